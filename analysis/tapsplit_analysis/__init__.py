@@ -1,0 +1,1 @@
+"""Queries, statistics and causal estimators."""

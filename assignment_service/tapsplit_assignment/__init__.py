@@ -1,0 +1,1 @@
+"""Decides who gets which variant, and keeps the definitions that say so."""

@@ -1,0 +1,1 @@
+"""Carries fetches, exposures and events from the collector to the warehouse."""

@@ -1,0 +1,1 @@
+"""Types and formats that every part of Tapsplit shares."""

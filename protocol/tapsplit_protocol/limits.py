@@ -1,0 +1,17 @@
+"""Limits on what a client may send, all well above real use."""
+
+MAX_FETCH_BYTES = 64 * 1024
+# Applies to the body as sent, and again after gunzip.
+MAX_BATCH_BYTES = 900 * 1024
+MAX_EVENTS_PER_BATCH = 1000
+MAX_IDS = 16
+MAX_ATTRIBUTES = 100
+MAX_PROPERTIES = 100
+MAX_EVENT_ID_LENGTH = 64
+# Ids, and the names of events, ids, attributes and properties.
+MAX_NAME_LENGTH = 256
+# Values of attributes and properties.
+MAX_TEXT_LENGTH = 2048
+MAX_NESTING = 16
+MAX_EVENT_VALUE = 1e15
+MAX_VARIANTS = 64

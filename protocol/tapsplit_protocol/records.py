@@ -1,0 +1,68 @@
+"""What travels in the event log, whether it is files or Kafka."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from tapsplit_protocol.wire import Id, Scalar
+
+KAFKA_TOPIC = "tapsplit-events"
+
+NOT_ENROLLED = "."
+FIRST_VARIANT_CODE = ord("0")
+
+
+class Record(Struct, array_like=True, gc=False):
+    """Stored as a MessagePack array. Fields may be appended with defaults, never moved or removed."""
+
+
+class FetchRecord(Record, tag="fetch"):
+    """One fetch, whatever the number of experiments.
+
+    `outcomes` has a character for each entry of the revision's index: `NOT_ENROLLED`, or
+    `chr(FIRST_VARIANT_CODE + i)` for the entry's variant `i`.
+    """
+
+    time: float
+    revision: int
+    ids: dict[str, Id]
+    attributes: dict[str, Scalar]
+    outcomes: str
+
+
+class IndexEntry(Struct, array_like=True, frozen=True):
+    experiment: str
+    run: int
+    unit: str
+    variants: tuple[str, ...]
+
+
+class IndexRecord(Record, tag="index"):
+    """Says what the outcomes of a revision's fetches mean. It may arrive late, and many times."""
+
+    revision: int
+    entries: list[IndexEntry]
+
+
+class BatchRecord(Record, tag="batch"):
+    """An `EventBatch` as JSON. Trusted back ends write these straight to Kafka."""
+
+    received_at: float
+    body: bytes
+
+
+LogRecord = FetchRecord | IndexRecord | BatchRecord
+
+
+class LogUnavailable(Exception):
+    """A record could not be made durable, so it must not be acknowledged."""
+
+
+class EventSink(Protocol):
+    """The writing end of the event log."""
+
+    def note(self, record: LogRecord) -> None:
+        """Log a record soon. Never waits on a disk or a broker, and never raises."""
+
+    def commit(self, record: LogRecord, key: str) -> None:
+        """Return once the record is durable, or raise `LogUnavailable`. `key` is its unit's id."""

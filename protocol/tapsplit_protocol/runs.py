@@ -1,0 +1,36 @@
+"""An experiment's history, as analysis needs to see it."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from tapsplit_protocol.experiments import Experiment
+from tapsplit_protocol.metrics import Exclusion, Metric
+
+
+class Phase(Struct, kw_only=True, frozen=True):
+    """A stretch of revisions in which units enrolled under one set of weights."""
+
+    number: int
+    first_revision: int
+    # Exclusive, and None while units still enrol.
+    end_revision: int | None
+    opened_at: datetime
+    # Each variant's share of the enrolled. They sum to 1, and may include zeros.
+    weights: dict[str, float]
+    # When a later change moved this phase's units, rolled out a winner or stopped the experiment.
+    measured_until: datetime | None
+
+
+class Run(Struct, kw_only=True, frozen=True):
+    """One run of an experiment or a holdout, with the definitions that its report uses."""
+
+    experiment: Experiment
+    number: int
+    revision: int
+    # Never empty. Rows with no revision belong to the first.
+    phases: tuple[Phase, ...]
+    # Unit ids that were ever pinned to a variant.
+    testers: frozenset[str] = frozenset()
+    metrics: dict[str, Metric] = {}
+    exclusions: dict[str, Exclusion] = {}

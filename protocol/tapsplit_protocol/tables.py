@@ -1,0 +1,63 @@
+"""The columns of the warehouse's tables. Times are UTC without a zone."""
+
+Columns = dict[str, str]
+
+CONTEXT_ATTRIBUTES = ("platform", "os_version", "app_version", "device_type", "country")
+CONTEXT: Columns = {**dict.fromkeys(CONTEXT_ATTRIBUTES, "VARCHAR"), "attributes": "JSON"}
+
+# Ids with a column of their own in `events`, and the column that holds each one's 64-bit key.
+# A unit's `unit_key` equals that key, and joins several times faster than the text.
+KEY_COLUMNS = {"user_id": "user_key", "device_id": "device_key"}
+
+ASSIGNMENTS: Columns = {
+    "experiment": "VARCHAR",
+    "run": "INTEGER",
+    "variant": "VARCHAR",
+    "unit_id": "VARCHAR",
+    "time": "TIMESTAMP",
+    "revision": "INTEGER",
+    **CONTEXT,
+    "unit_key": "BIGINT",
+}
+
+EXPOSURES: Columns = {
+    "event_id": "VARCHAR",
+    "experiment": "VARCHAR",
+    "run": "INTEGER",
+    "variant": "VARCHAR",
+    "unit_id": "VARCHAR",
+    "time": "TIMESTAMP",
+    "received_at": "TIMESTAMP",
+    "session_id": "VARCHAR",
+    "revision": "INTEGER",
+    **CONTEXT,
+    "unit_key": "BIGINT",
+}
+
+EVENTS: Columns = {
+    "event_id": "VARCHAR",
+    "name": "VARCHAR",
+    "value": "DOUBLE",
+    "user_id": "VARCHAR",
+    "device_id": "VARCHAR",
+    "ids": "JSON",
+    "time": "TIMESTAMP",
+    "received_at": "TIMESTAMP",
+    "session_id": "VARCHAR",
+    "properties": "JSON",
+    **CONTEXT,
+    **dict.fromkeys(KEY_COLUMNS.values(), "BIGINT"),
+}
+
+UNIT_DAYS: Columns = {"unit_id": "VARCHAR", "date": "DATE", **CONTEXT}
+
+TABLES: dict[str, Columns] = {
+    # Each fetch that gave a variant, and each imported assignment, repeats included.
+    "assignment_log": ASSIGNMENTS,
+    # The first row for each unit and variant, among `assignment_log` and `exposures`.
+    "assignments": ASSIGNMENTS,
+    "exposures": EXPOSURES,
+    "first_exposures": EXPOSURES,
+    "events": EVENTS,
+    "unit_days": UNIT_DAYS,
+}

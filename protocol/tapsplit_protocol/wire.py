@@ -1,0 +1,77 @@
+"""What clients and the server say to each other. Unknown fields are ignored in both directions."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from tapsplit_protocol import limits
+
+DEFAULT_UNIT = "user_id"
+SESSION_START = "session_start"
+
+Name = Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
+Text = Annotated[str, Meta(max_length=limits.MAX_TEXT_LENGTH)]
+EventId = Annotated[str, Meta(min_length=1, max_length=limits.MAX_EVENT_ID_LENGTH)]
+Scalar = Text | bool | int | float | None
+# The number 42 and the text "42" are one id. A null or empty id counts as absent.
+Id = Annotated[str, Meta(max_length=limits.MAX_NAME_LENGTH)] | int | None
+Ids = Annotated[dict[Name, Id], Meta(max_length=limits.MAX_IDS)]
+Attributes = Annotated[dict[Name, Scalar], Meta(max_length=limits.MAX_ATTRIBUTES)]
+Properties = Annotated[dict[Name, Any], Meta(max_length=limits.MAX_PROPERTIES)]
+
+
+class AssignmentRequest(Struct, gc=False):
+    ids: Ids
+    attributes: Attributes = {}
+
+
+class Assignment(Struct, frozen=True):
+    variant: str
+    unit: str = DEFAULT_UNIT
+    parameters: dict[str, Any] = {}
+
+
+class AssignmentReply(Struct, frozen=True):
+    revision: int
+    assignments: dict[str, Assignment]
+    killed: list[str] = []
+
+
+class Event(Struct, tag_field="type", kw_only=True, omit_defaults=True, gc=False):
+    id: EventId
+    time: datetime
+    session_id: Name | None = None
+    properties: Properties | None = None
+
+
+class Exposure(Event, tag="exposure", kw_only=True):
+    experiment: Name
+    variant: Name
+    revision: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
+    unit: Name = DEFAULT_UNIT
+
+
+class MetricEvent(Event, tag="metric", kw_only=True):
+    name: Name
+    value: Annotated[float, Meta(ge=-limits.MAX_EVENT_VALUE, le=limits.MAX_EVENT_VALUE)] | None = None
+
+
+class EventBatch(Struct, kw_only=True, omit_defaults=True):
+    """Events that share the ids and attributes that were in force when they happened."""
+
+    ids: Ids
+    events: Annotated[list[Exposure | MetricEvent], Meta(max_length=limits.MAX_EVENTS_PER_BATCH)]
+    attributes: Attributes = {}
+    sent_at: datetime | None = None
+
+
+class Rejection(Struct):
+    index: int
+    reason: str
+    id: str | None = None
+
+
+class BatchReceipt(Struct):
+    accepted: int
+    rejected: list[Rejection]

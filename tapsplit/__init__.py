@@ -1,0 +1,49 @@
+"""Tapsplit: experiments for mobile apps."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tapsplit.api.causal import compliance, observe, release
+    from tapsplit.api.experiments import analyze, report
+    from tapsplit.api.planning import aa, plan
+    from tapsplit.api.warehouse import connect
+    from tapsplit_analysis.results import Result
+    from tapsplit_protocol.errors import TapsplitError
+
+__all__ = [
+    "Result",
+    "TapsplitError",
+    "aa",
+    "analyze",
+    "compliance",
+    "connect",
+    "observe",
+    "plan",
+    "release",
+    "report",
+]
+
+# Loaded on first use, so that the command line starts without numpy or DuckDB.
+_HOMES = {
+    "Result": "tapsplit_analysis.results",
+    "TapsplitError": "tapsplit_protocol.errors",
+    "aa": "tapsplit.api.planning",
+    "analyze": "tapsplit.api.experiments",
+    "compliance": "tapsplit.api.causal",
+    "connect": "tapsplit.api.warehouse",
+    "observe": "tapsplit.api.causal",
+    "plan": "tapsplit.api.planning",
+    "release": "tapsplit.api.causal",
+    "report": "tapsplit.api.experiments",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tapsplit' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,51 @@
+"""Assembles the commands, and turns a user's mistake into a message."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from tapsplit.cli import causal, definitions, demo, experiments, planning, server, warehouse
+from tapsplit.cli.options import Data
+from tapsplit_protocol.errors import TapsplitError
+
+app = typer.Typer(
+    name="tapsplit",
+    help="Run experiments in mobile apps, and find out what they did. Start with `tapsplit demo`.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for area in (demo, server, definitions, experiments, planning, causal, warehouse):
+    app.add_typer(area.commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("tapsplit", version("tapsplit"))
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    data: Data = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    if data is not None:
+        os.environ["TAPSPLIT_DATA"] = str(data)
+
+
+def main() -> None:
+    try:
+        app(prog_name="tapsplit")
+    except (TapsplitError, OSError) as error:
+        from tapsplit_protocol.text import printable
+
+        sys.exit("\n".join(map(printable, f"Error: {error}".split("\n"))))

@@ -1,0 +1,27 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_settings_from_the_shell():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("TAPSPLIT_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    """With FAIL_ON_SKIP, a missing program is a failure. Only the public data may be absent."""
+    report = yield
+    if report.skipped and os.environ.get("FAIL_ON_SKIP") and "public data" not in str(report.longrepr):
+        report.outcome = "failed"
+        report.longrepr = f"Skipped where no skip is allowed: {call.excinfo.value}"
+    return report
