@@ -1,0 +1,1 @@
+"""Run each as `python -m benchmarks.NAME`, or all with `make bench`."""

@@ -1,0 +1,79 @@
+"""Opens a file or a data frame, whatever its format."""
+
+import shutil
+from glob import escape
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+from tapsplit.files.delimited import TextFile, read_delimited
+from tapsplit.files.options import ReadOptions
+from tapsplit.files.source import Source
+from tapsplit.files.workbook import read_workbook
+from tapsplit_protocol.errors import TapsplitError
+
+_PARQUET = b"PAR1"
+_GZIP = b"\x1f\x8b"
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+def read_file(db: DuckDBPyConnection, path: Path, options: ReadOptions, scratch: Path) -> Source:
+    name = str(path)
+    path = path.expanduser().absolute()
+    if not path.exists():
+        raise TapsplitError(f"There is no file {name}.")
+    if path.is_dir():
+        if not any(path.rglob("*.parquet")):
+            raise TapsplitError(f"{name} is a folder with no Parquet files in it. Name a file.")
+        return _typed(db.read_parquet(f"{escape(str(path))}/**/*.parquet", union_by_name=True))
+    if not path.is_file():
+        # A pipe can be read only once.
+        with path.open("rb") as pipe, (path := scratch / "piped").open("wb") as copy:
+            shutil.copyfileobj(pipe, copy)
+    with path.open("rb") as file:
+        signature = file.read(4)
+    if signature == _PARQUET:
+        return _typed(db.read_parquet(escape(str(path)), hive_partitioning=False))
+    if signature in _WORKBOOKS:
+        return read_workbook(db, path, name, options.sheet)
+
+    text = TextFile(path, name, gzipped=signature.startswith(_GZIP), encoding=options.encoding)
+    if options.encoding:
+        text = text.as_utf8(scratch)
+    with text.open() as start:
+        is_json = "".join(start.read(256).split()).startswith(('{"', "[{"))
+    return _read_json(db, text) if is_json else read_delimited(db, text)
+
+
+def read_frame(db: DuckDBPyConnection, frame: Any) -> Source:
+    if hasattr(frame, "reset_index") and hasattr(frame, "columns"):
+        levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
+        frame = frame.reset_index(levels) if levels else frame
+        return Source([str(name) for name in frame.columns], db.from_df(frame))
+    if not hasattr(frame, "__arrow_c_stream__"):
+        raise TapsplitError(
+            f"A {type(frame).__name__} is not a table. Give a path, or a pandas, Polars or Arrow table."
+        )
+    table = pa.table(frame)
+    return Source(table.column_names, db.from_arrow(table))
+
+
+def _typed(cells: DuckDBPyRelation) -> Source:
+    return Source(cells.columns, cells)
+
+
+def _read_json(db: DuckDBPyConnection, file: TextFile) -> Source:
+    # At depth 1 every value stays JSON, so DuckDB guesses no types. Any row may bring a new field.
+    cells = db.read_json(
+        escape(str(file.path)),
+        compression=file.compression,
+        records="true",
+        maximum_depth=1,
+        sample_size=-1,
+        map_inference_threshold=-1,
+        field_appearance_threshold=0,
+        hive_partitioning=False,
+    )
+    return Source(cells.columns, cells, row_label=lambda index: f"record {index + 1}", is_text=True)

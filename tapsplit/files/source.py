@@ -1,0 +1,24 @@
+"""A table's cells as its format holds them, before any are given a meaning."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from duckdb import DuckDBPyRelation
+
+
+def nth_row(index: int) -> str:
+    return f"row {index + 1}"
+
+
+@dataclass(frozen=True)
+class Source:
+    # One for each column of `cells`, as the user spelled it. It may be empty or repeated.
+    names: list[str]
+    cells: DuckDBPyRelation
+    row_label: Callable[[int], str] = nth_row
+    # Text formats are slow to scan, so the wanted columns are copied out once.
+    is_text: bool = False
+    # Semicolons are a sign of decimal commas, so there `1.234` may well be a thousand.
+    point_may_group: bool = False
+    # Names the fault in a file that DuckDB could not parse, where the format knows better than it.
+    diagnose: Callable[[], None] = lambda: None
