@@ -9,6 +9,8 @@ from tapsplit_protocol import limits
 
 DEFAULT_UNIT = "user_id"
 SESSION_START = "session_start"
+# The metric event in which an SDK counts the events that it gave up. Its properties are `type` and `reason`.
+EVENTS_DROPPED = "sdk_events_dropped"
 
 Name = Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
 Text = Annotated[str, Meta(max_length=limits.MAX_TEXT_LENGTH)]
@@ -75,3 +77,18 @@ class Rejection(Struct):
 class BatchReceipt(Struct):
     accepted: int
     rejected: list[Rejection]
+
+
+def property_fault(value: object, depth: int = 1) -> str | None:
+    """Say which limit the decoded JSON value of a property breaks, if any."""
+    if isinstance(value, str):
+        too_long = len(value) > limits.MAX_TEXT_LENGTH
+        return f"holds text of more than {limits.MAX_TEXT_LENGTH} characters" if too_long else None
+    if not isinstance(value, dict | list):
+        return None
+    if depth >= limits.MAX_NESTING:
+        return f"is nested more than {limits.MAX_NESTING} deep"
+    for part in [*value, *value.values()] if isinstance(value, dict) else value:
+        if fault := property_fault(part, depth + 1):
+            return fault
+    return None
