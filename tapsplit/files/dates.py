@@ -25,7 +25,8 @@ def parse_date(raw: str, text: str, order: str | None) -> str:
 
 
 def parse_time(raw: str, text: str, order: str | None) -> str:
-    clock = f"upper(regexp_replace(replace(regexp_extract({text}, '{_CLOCK}', 2), ',', '.'), '[^\\w:.]', '', 'g'))"
+    clock = f"replace(regexp_extract({text}, '{_CLOCK}', 2), ',', '.')"
+    clock = f"upper(regexp_replace({clock}, '[^\\w:.]', '', 'g'))"
     time_of_day = (
         f"CASE {clock} WHEN '' THEN TIME '00:00' ELSE try_strptime({clock}, {_CLOCK_FORMATS})::TIME END"
     )

@@ -1,6 +1,8 @@
 """Opens a file or a data frame, whatever its format."""
 
+import gzip
 import shutil
+import zlib
 from glob import escape
 from pathlib import Path
 from typing import Any
@@ -8,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-from tapsplit.files.delimited import TextFile, read_delimited
+from tapsplit.files.delimited import read_delimited
 from tapsplit.files.options import ReadOptions
 from tapsplit.files.source import Source
 from tapsplit.files.workbook import read_workbook
@@ -39,12 +41,26 @@ def read_file(db: DuckDBPyConnection, path: Path, options: ReadOptions, scratch:
     if signature in _WORKBOOKS:
         return read_workbook(db, path, name, options.sheet)
 
-    text = TextFile(path, name, gzipped=signature.startswith(_GZIP), encoding=options.encoding)
-    if options.encoding:
-        text = text.as_utf8(scratch)
-    with text.open() as start:
-        is_json = "".join(start.read(256).split()).startswith(('{"', "[{"))
-    return _read_json(db, text) if is_json else read_delimited(db, text)
+    text = scratch / "text"
+    opener = gzip.open if signature.startswith(_GZIP) else open
+    try:
+        with (
+            opener(path, "rt", encoding=options.encoding or "utf-8-sig") as original,
+            text.open("w", encoding="utf-8", newline="") as plain,
+        ):
+            plain.write(start := original.read(256))
+            shutil.copyfileobj(original, plain)
+    except LookupError:
+        raise TapsplitError(f"--encoding {options.encoding} is not a known encoding.") from None
+    except UnicodeError:
+        raise TapsplitError(
+            f"{name} is not {options.encoding or 'UTF-8'} text. Name its encoding with --encoding: "
+            "Excel's CSV is usually cp1252, and its Unicode Text is utf-16."
+        ) from None
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise TapsplitError(f"{name} is damaged or cut short: {error}.") from None
+    is_json = "".join(start.split()).startswith(('{"', "[{"))
+    return _read_json(db, text) if is_json else read_delimited(db, text, name)
 
 
 def read_frame(db: DuckDBPyConnection, frame: Any) -> Source:
@@ -64,16 +80,15 @@ def _typed(cells: DuckDBPyRelation) -> Source:
     return Source(cells.columns, cells)
 
 
-def _read_json(db: DuckDBPyConnection, file: TextFile) -> Source:
+def _read_json(db: DuckDBPyConnection, path: Path) -> Source:
     # At depth 1 every value stays JSON, so DuckDB guesses no types. Any row may bring a new field.
     cells = db.read_json(
-        escape(str(file.path)),
-        compression=file.compression,
+        escape(str(path)),
         records="true",
         maximum_depth=1,
         sample_size=-1,
         map_inference_threshold=-1,
-        field_appearance_threshold=0,
+        field_appearance_threshold=0.0,
         hive_partitioning=False,
     )
     return Source(cells.columns, cells, row_label=lambda index: f"record {index + 1}", is_text=True)

@@ -1,12 +1,15 @@
-"""Finds the row of column names below any title, and matches names as people type them."""
+"""Tells a table from the title above it and the total below, and matches names as people type them."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
+from tapsplit_protocol.errors import TapsplitError
+
 ROWS_SEARCHED = 60
 
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _FIGURE = re.compile(r"[-+(]?[\d\s.,:/%-]+\)?")
 
 
@@ -31,6 +34,13 @@ def header_position(rows: Sequence[Sequence[str]]) -> int:
         return sum(1 for cell in cells if cell and not _FIGURE.fullmatch(cell))
 
     return max((position for position, row in enumerate(rows) if not is_blank(row)), key=words)
+
+
+def refuse_total(last_row: Sequence[str], name: str) -> None:
+    """Read as data, a row of totals would be one enormous unit."""
+    label = next((cell.strip() for cell in last_row if cell.strip()), "")
+    if _TOTAL.fullmatch(label):
+        raise TapsplitError(f"{name} ends with a {label!r} row, which is not data. Delete that row.")
 
 
 def name_key(name: str) -> str:

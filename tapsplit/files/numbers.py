@@ -24,7 +24,8 @@ def spelled_with(text: str, decimal: str) -> str:
 
 
 def parse(raw: str, text: str, decimal: str) -> str:
-    digits = f"replace(regexp_replace(regexp_extract({text}, '[\\d.,].*'), '[^-+\\deE{decimal}]', '', 'g'), ',', '.')"
+    unsigned = f"regexp_extract({text}, '[\\d.,].*')"
+    digits = f"replace(regexp_replace({unsigned}, '[^-+\\deE{decimal}]', '', 'g'), ',', '.')"
     sign = f"CASE WHEN regexp_matches({text}, '^\\D*[-−(]') THEN -1 ELSE 1 END"
     scale = f"CASE WHEN contains({raw}, '%') THEN 100 ELSE 1 END"
     plain = f"TRY_CAST({raw} AS DOUBLE)"

@@ -20,5 +20,5 @@ class Source:
     is_text: bool = False
     # Semicolons are a sign of decimal commas, so there `1.234` may well be a thousand.
     point_may_group: bool = False
-    # Names the fault in a file that DuckDB could not parse, where the format knows better than it.
-    diagnose: Callable[[], None] = lambda: None
+    # For a file that DuckDB cannot parse: the same cells from a tidied copy, or an error naming the line.
+    mended: Callable[[], DuckDBPyRelation] | None = None

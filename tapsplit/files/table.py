@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
@@ -15,7 +16,6 @@ from tapsplit.files.conventions import Survey
 from tapsplit.files.formats import read_file, read_frame
 from tapsplit.files.header import name_key
 from tapsplit.files.options import Kind, ReadOptions
-from tapsplit.files.source import Source
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 
 _BATCH_ROWS = 250_000
@@ -38,7 +38,7 @@ class InputTable:
             config={"temp_directory": self._scratch.name, "autoinstall_known_extensions": False}
         )
         self._db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-        with self._explaining_faults(None):
+        with self._explaining_faults():
             self._source = (
                 read_file(self._db, Path(source), options, Path(self._scratch.name))
                 if is_path
@@ -75,11 +75,11 @@ class InputTable:
     @contextmanager
     def _converting(self, columns: Mapping[str, Kind]) -> Iterator[duckdb.DuckDBPyRelation]:
         """Yields the converted rows. If running them meets a bad cell, finds it and names it."""
-        with self._explaining_faults(self._source):
+        with self._explaining_faults():
             cells = self._select(list(columns))
             conversions = self._plan(dict(zip(cells, columns.values(), strict=True)))
             values = (
-                f"coalesce({way.value}, CASE WHEN NOT {way.missing} THEN error('{_BAD_CELL}') END) AS v{index}"
+                f"coalesce({way.value}, if({way.missing}, NULL, error('{_BAD_CELL}'))) AS v{index}"
                 for index, way in enumerate(conversions.values())
             )
             try:
@@ -106,7 +106,13 @@ class InputTable:
             cells.append(Cells(spelled, f"w{index}", "json" if str(stored) == "JSON" else stored.id))
         self._rows = source.project(", ".join(selected))
         if self._source.is_text:
-            self._rows.create("wanted")
+            try:
+                self._rows.create("wanted")
+            except duckdb.InvalidInputException:
+                if self._source.mended is None:
+                    raise
+                self._source = replace(self._source, cells=self._source.mended(), mended=None)
+                return self._select(names)
             self._rows = self._db.table("wanted")
         return cells
 
@@ -142,11 +148,9 @@ class InputTable:
         )
 
     @contextmanager
-    def _explaining_faults(self, source: Source | None) -> Iterator[None]:
+    def _explaining_faults(self) -> Iterator[None]:
         try:
             yield
         except (duckdb.Error, pa.ArrowException) as error:
-            if source is not None:
-                source.diagnose()
-            cause = str(error).strip().split("\n")[0]
+            cause = str(error).strip().split("\n")[0].replace(f"{self._scratch.name}/text", self.name)
             raise TapsplitError(f"{self.name} cannot be read. {cause}") from error

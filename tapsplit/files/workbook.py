@@ -7,7 +7,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 from python_calamine import CalamineError, CalamineWorkbook
 
-from tapsplit.files.header import ROWS_SEARCHED, header_position, name_key
+from tapsplit.files.header import ROWS_SEARCHED, header_position, name_key, refuse_total
 from tapsplit.files.source import Source
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 
@@ -19,6 +19,8 @@ def read_workbook(db: DuckDBPyConnection, path: Path, name: str, sheet: str | No
         raise TapsplitError(f"{name} has no header in its first {ROWS_SEARCHED} rows.")
     position = header_position(top)
     kept = [at for at in range(position + 1, len(rows)) if any(map(_label, rows[at]))]
+    if kept:
+        refuse_total([_label(cell) for cell in rows[kept[-1]]], name)
     # A column may mix numbers, dates and text, so each cell keeps its own type as JSON.
     columns = {
         f"c{column}": pa.array([msgspec.json.encode(rows[at][column]) for at in kept], pa.string())
@@ -35,7 +37,9 @@ def _label(cell: object) -> str:
 def _sheet_rows(path: Path, name: str, sheet: str | None) -> list[list[object]]:
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheets = {title: book.get_sheet_by_name(title) for title in book.sheet_names}
+            sheets = {
+                title: book.get_sheet_by_name(title, load_merged_cells=False) for title in book.sheet_names
+            }
     except CalamineError as error:
         raise TapsplitError(
             f"{name} cannot be read as a workbook: {error}. If it is a zip archive, unpack it first."
