@@ -1,0 +1,33 @@
+# Each target installs what it needs into .venv. Only Python 3.11+ and make are assumed.
+PYTHON ?= python3
+UV := $(or $(shell command -v uv),.tools/bin/uv)
+RUN := $(UV) run --locked
+
+.PHONY: demo test lint format wheel bench
+
+demo: | $(UV)
+	$(RUN) --no-dev tapsplit demo
+
+test: | $(UV)
+	$(RUN) pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: | $(UV)
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+format: | $(UV)
+	$(RUN) ruff check --fix-only .
+	$(RUN) ruff format .
+
+# Builds the wheel, installs it outside the checkout and runs the demo from it.
+wheel: | $(UV)
+	UV=$(abspath $(UV)) scripts/check-wheel.sh
+
+bench: | $(UV)
+	$(RUN) --group peers python -m benchmarks $(ARGS)
+
+.tools/bin/uv:
+	$(PYTHON) -m venv .tools
+	.tools/bin/python -m pip install --quiet uv
