@@ -1,10 +1,56 @@
-"""Definitions of metrics, and of the units to leave out of them."""
+"""Definitions of metrics, of the units to leave out of them, and of how an experiment is judged."""
 
-from typing import Any, Literal
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-MetricType = Literal["count", "sum", "conversion"]
+from tapsplit_protocol.errors import TapsplitError, UnknownName
+
+MetricType = Literal[
+    "count",
+    "sum",
+    "mean",
+    "conversion",
+    "ratio",
+    "active_days",
+    "retention",
+    "funnel",
+    "quantile",
+    "combination",
+]
+Direction = Literal["increase", "decrease"]
+Days = Annotated[int, Meta(ge=1, le=3650)]
+Positive = Annotated[float, Meta(gt=0, le=1e15)]
+
+DEFAULT_PLANNED_UNITS = 10_000
+DEFAULT_LOOKBACK_DAYS = 14
+
+# For each type, the fields that it needs and those that it may also have.
+_CAPS = ("cap", "cap_percentile")
+_FIELDS: dict[MetricType, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "count": (("event",), ("window_days", *_CAPS)),
+    "sum": (("event",), ("value", "window_days", *_CAPS)),
+    "mean": (("event",), ("value", "window_days", *_CAPS)),
+    "conversion": (("event",), ("window_days",)),
+    "ratio": (("numerator", "denominator"), ("window_days", *_CAPS)),
+    "active_days": ((), ("event", "window_days", *_CAPS)),
+    "retention": (("day",), ("event", "window_days")),
+    "funnel": (("steps",), ("window_days",)),
+    "quantile": (("event", "quantile"), ("value", "window_days", *_CAPS)),
+    "combination": (("weights",), ("window_days", *_CAPS)),
+}
+_TYPED_FIELDS = sorted({name for needed, allowed in _FIELDS.values() for name in (*needed, *allowed)})
+# These give each unit one number, so other metrics can be made of them.
+_PART_TYPES = ("count", "sum", "conversion", "active_days", "retention", "funnel")
+
+
+class Step(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A funnel step with a filter of its own."""
+
+    event: str
+    where: dict[str, Any] = {}
 
 
 class Metric(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -12,13 +58,74 @@ class Metric(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unkno
     type: MetricType
     event: str | None = None
     description: str = ""
+    # Rules, written as in targeting, on an event's properties and context.
+    where: dict[str, Any] = {}
+    # The property to read in place of the event's own value.
+    value: str | None = None
+    # Counts only this long after a unit enters. For retention, the days counted from `day` on.
+    window_days: Annotated[float, Meta(gt=0, le=3650)] | None = None
+    cap: Positive | None = None
+    cap_percentile: Annotated[float, Meta(ge=50, lt=100)] | None = None
+    direction: Direction = "increase"
+    # The smallest change worth having or, in a guardrail, worth minding: percent of the control's value.
+    min_effect: Positive | None = None
+    numerator: str | None = None
+    denominator: str | None = None
+    day: Days | None = None
+    steps: Annotated[tuple[str | Step, ...], Meta(min_length=2, max_length=10)] | None = None
+    quantile: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    weights: Annotated[dict[str, float], Meta(min_length=1)] | None = None
+
+    def __post_init__(self) -> None:
+        needed, allowed = _FIELDS[self.type]
+        for name in _TYPED_FIELDS:
+            given = getattr(self, name) not in (None, "")
+            if name in needed and not given:
+                raise ValueError(f"A {self.type} metric needs `{name}`. Add it")
+            if given and name not in (*needed, *allowed):
+                raise ValueError(f"A {self.type} metric takes no `{name}`. Remove it, or change the type")
+        if self.cap and self.cap_percentile:
+            raise ValueError("A metric takes `cap` or `cap_percentile`, not both. Remove one")
+        if self.type == "retention" and (self.window_days or 1) % 1:
+            raise ValueError("Retention counts calendar days, so give `window_days` as a whole number")
+        if not all(map(math.isfinite, (self.weights or {}).values())):
+            raise ValueError("Each of `weights` must be a finite number")
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The keys of the metrics that this one is made of."""
+        if self.numerator and self.denominator:
+            return (self.numerator, self.denominator)
+        return tuple(self.weights or ())
+
+    @property
+    def funnel(self) -> tuple[Step, ...]:
+        return tuple(Step(event=step) if isinstance(step, str) else step for step in self.steps or ())
+
+    def check_parts(self, metrics: Mapping[str, "Metric"]) -> None:
+        for key in self.parts:
+            if key not in metrics:
+                raise UnknownName("metric", key, metrics, f"the definitions, which {self.key!r} is made of")
+            if metrics[key].type not in _PART_TYPES:
+                raise TapsplitError(
+                    f"The metric {self.key!r} cannot be made of {key!r}, which is a {metrics[key].type}. "
+                    f"Use metrics of these types: {', '.join(_PART_TYPES)}."
+                )
 
 
 class Exclusion(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Units that results leave out, such as bots and staff."""
+    """Units that results leave out, such as bots and staff. Meeting any one field is enough."""
 
     key: str
+    description: str = ""
+    # Rules, written as in targeting, on the attributes of a unit's first fetch.
     where: dict[str, Any] = {}
+    ids: tuple[str | int, ...] = ()
+    max_daily_events: Annotated[int, Meta(ge=1)] | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.where or self.ids or self.max_daily_events):
+            raise ValueError("An exclusion needs `where`, `ids` or `max_daily_events`. Add one")
 
 
 class MetricRoles(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -32,5 +139,12 @@ class AnalysisPlan(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid
     """How an experiment is to be judged."""
 
     exclusions: tuple[str, ...] = ()
+    # Shown in every report, after platform.
+    segments: tuple[str, ...] = ()
     # Declaring a horizon trades the freedom to peek for narrower intervals.
-    horizon_days: int | None = None
+    horizon_days: Days | None = None
+    # Always-valid intervals are tightest at about this many units, in control and one variant together.
+    planned_units: Annotated[int, Meta(ge=10, le=10**10)] = DEFAULT_PLANNED_UNITS
+    alpha: Annotated[float, Meta(ge=0.0001, le=0.5)] = 0.05
+    # How much of each unit's history regression adjustment uses. 0 turns adjustment off.
+    lookback_days: Annotated[int, Meta(ge=0, le=365)] = DEFAULT_LOOKBACK_DAYS
