@@ -3,6 +3,7 @@
 import gzip
 import shutil
 import zlib
+from functools import partial
 from glob import escape
 from pathlib import Path
 from typing import Any
@@ -67,17 +68,25 @@ def read_frame(db: DuckDBPyConnection, frame: Any) -> Source:
     if hasattr(frame, "reset_index") and hasattr(frame, "columns"):
         levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
         frame = frame.reset_index(levels) if levels else frame
-        return Source([str(name) for name in frame.columns], db.from_df(frame))
+        return Source(
+            [str(name) for name in frame.columns], db.from_df(frame), column=partial(_series, frame)
+        )
     if not hasattr(frame, "__arrow_c_stream__"):
         raise TapsplitError(
             f"A {type(frame).__name__} is not a table. Give a path, or a pandas, Polars or Arrow table."
         )
     table = pa.table(frame)
-    return Source(table.column_names, db.from_arrow(table))
+    return Source(table.column_names, db.from_arrow(table), column=table.column)
 
 
 def _typed(cells: DuckDBPyRelation) -> Source:
-    return Source(cells.columns, cells)
+    return Source(cells.columns, cells, column=lambda at: cells.project(f"#{at + 1}").to_arrow_table()[0])
+
+
+def _series(frame: Any, position: int) -> pa.ChunkedArray | None:
+    series = frame.iloc[:, position]
+    is_typed = series.dtype.kind in "biuf" or series.dtype == "str"
+    return pa.table([pa.array(series)], names=["cells"])[0] if is_typed else None
 
 
 def _read_json(db: DuckDBPyConnection, path: Path) -> Source:

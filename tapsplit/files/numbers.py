@@ -1,7 +1,7 @@
 """Numbers as people write them, in SQL."""
 
 # Squares and sums of anything larger would overflow.
-LARGEST = "1e100"
+LARGEST = 1e100
 
 _YES = "('true', 'yes', 'y', 't', 'on', 'wahr', 'vrai', 'verdadero')"
 _NO = "('false', 'no', 'n', 'f', 'off', 'falsch', 'faux', 'falso')"

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import pyarrow as pa
 from duckdb import DuckDBPyRelation
 
 
@@ -16,6 +17,8 @@ class Source:
     names: list[str]
     cells: DuckDBPyRelation
     row_label: Callable[[int], str] = nth_row
+    # Gives the column at a position, where the source is typed and that is cheap.
+    column: Callable[[int], pa.ChunkedArray | None] = lambda position: None
     # Text formats are slow to scan, so the wanted columns are copied out once.
     is_text: bool = False
     # Semicolons are a sign of decimal commas, so there `1.234` may well be a thousand.

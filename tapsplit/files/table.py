@@ -12,6 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from tapsplit.files.cells import Cells, Conversion
+from tapsplit.files.clean import already_clean
 from tapsplit.files.conventions import Survey
 from tapsplit.files.formats import read_file, read_frame
 from tapsplit.files.header import name_key
@@ -61,8 +62,16 @@ class InputTable:
         return self._source.row_label(index)
 
     def read(self, columns: Mapping[str, Kind]) -> pa.Table:
-        with self._converting(columns) as rows:
-            return rows.to_arrow_table().rename_columns(list(columns))
+        found = {}
+        with self._explaining_faults():
+            for name, kind in columns.items():
+                stored = self._source.column(self._position(name))
+                if stored is not None and (clean := already_clean(stored, kind)) is not None:
+                    found[name] = clean
+        if rest := {name: kind for name, kind in columns.items() if name not in found}:
+            with self._converting(rest) as rows:
+                found.update(zip(rest, rows.to_arrow_table().columns, strict=True))
+        return pa.table({name: found[name] for name in columns})
 
     def batches(self, columns: Mapping[str, Kind]) -> Iterator[pa.RecordBatch]:
         """Like `read`, in bounded memory. Every cell is checked before the first batch comes."""
@@ -94,13 +103,17 @@ class InputTable:
             finally:
                 self._db.execute("DROP TABLE IF EXISTS wanted")
 
+    def _position(self, name: str) -> int:
+        if (spelled := self.find(name)) is None:
+            raise UnknownName("column", name, self.columns, self.name)
+        return self._names.index(spelled)
+
     def _select(self, names: list[str]) -> list[Cells]:
         source = self._source.cells
         selected, cells = [], []
         for index, name in enumerate(names):
-            if (spelled := self.find(name)) is None:
-                raise UnknownName("column", name, self.columns, self.name)
-            position = self._names.index(spelled)
+            position = self._position(name)
+            spelled = self._names[position]
             stored = source.types[position]
             selected.append(f"#{position + 1} AS w{index}")
             cells.append(Cells(spelled, f"w{index}", "json" if str(stored) == "JSON" else stored.id))
