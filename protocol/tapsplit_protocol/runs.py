@@ -9,12 +9,16 @@ from tapsplit_protocol.metrics import Exclusion, Metric
 
 
 class Phase(Struct, kw_only=True, frozen=True):
-    """A stretch of revisions in which units enrolled under one set of weights."""
+    """A stretch of revisions in which units enrolled under one set of weights.
+
+    A revision that is in no phase enrolled nobody: the experiment was paused, over or rolled out.
+    """
 
     number: int
     first_revision: int
     # Exclusive, and None while units still enrol.
     end_revision: int | None
+    # Imported rows may be older. Only the experiment's `start` leaves old data out.
     opened_at: datetime
     # Each variant's share of the enrolled. They sum to 1, and may include zeros.
     weights: dict[str, float]
@@ -34,3 +38,5 @@ class Run(Struct, kw_only=True, frozen=True):
     testers: frozenset[str] = frozenset()
     metrics: dict[str, Metric] = {}
     exclusions: dict[str, Exclusion] = {}
+    # A holdout serves no parameters, so it has assignments and no exposures.
+    is_holdout: bool = False
