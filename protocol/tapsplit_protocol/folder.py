@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from typing import Annotated
 
 import msgspec
 
@@ -12,12 +13,18 @@ from tapsplit_protocol.errors import TapsplitError
 FORMAT = 1
 DEFAULT_FOLDER = "tapsplit-data"
 FOLDER_VARIABLE = "TAPSPLIT_DATA"
+MAX_RETENTION_DAYS = 36_500
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True):
+class _Versioned(msgspec.Struct, frozen=True, kw_only=True):
+    """All that every release can rely on finding in `store.json`. The format covers the whole folder."""
+
     format: int = FORMAT
+
+
+class Settings(_Versioned, frozen=True, kw_only=True):
     time_zone: str = "UTC"
-    retention_days: int | None = None
+    retention_days: Annotated[int, msgspec.Meta(ge=1, le=MAX_RETENTION_DAYS)] | None = None
 
 
 @dataclass(frozen=True)
@@ -34,14 +41,23 @@ class DataFolder:
                     f"There is no Tapsplit store in {folder.root}. Name one with --data, "
                     "or make one with `tapsplit apply`, `tapsplit serve` or `tapsplit demo`."
                 )
-            folder.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            folder.save_settings(Settings())
-        if (found := folder.settings().format) > FORMAT:
-            raise TapsplitError(
-                f"The store in {folder.root} has format {found}, and this release reads up to {FORMAT}. "
-                "Upgrade Tapsplit. Nothing was changed."
-            )
+            folder._create()
+        folder.settings()
         return folder
+
+    def _create(self) -> None:
+        # Tapsplit deletes files in these, so it must not adopt someone else's.
+        taken = [path for path in (self.log, self.parquet, self.cache) if any(path.glob("*"))]
+        # Another process may have made the store meanwhile.
+        if self.settings_file.exists():
+            return
+        if taken:
+            raise TapsplitError(
+                f"{self.root} has no store.json, yet already holds {taken[0].name}/. "
+                "Put store.json back, or name a new folder with --data."
+            )
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.save_settings(Settings())
 
     @property
     def settings_file(self) -> Path:
@@ -69,8 +85,14 @@ class DataFolder:
         return self.root / "cache"
 
     def settings(self) -> Settings:
+        stored = self.settings_file.read_bytes()
         try:
-            return msgspec.json.decode(self.settings_file.read_bytes(), type=Settings)
+            if (found := msgspec.json.decode(stored, type=_Versioned).format) > FORMAT:
+                raise TapsplitError(
+                    f"The store in {self.root} has format {found}, and this release reads up to {FORMAT}. "
+                    "Upgrade Tapsplit. Nothing was changed."
+                )
+            return msgspec.json.decode(stored, type=Settings)
         except msgspec.DecodeError as error:
             raise TapsplitError(f"{self.settings_file} is not valid: {error}.") from None
 

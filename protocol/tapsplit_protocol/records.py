@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from tapsplit_protocol.wire import Id, Scalar
 
@@ -49,6 +49,12 @@ class BatchRecord(Record, tag="batch"):
 
     received_at: float
     body: bytes
+
+
+class RecordGroup(Record, tag="group"):
+    """Several encoded records that travel as one."""
+
+    records: list[Raw]
 
 
 LogRecord = FetchRecord | IndexRecord | BatchRecord

@@ -5,6 +5,9 @@ Columns = dict[str, str]
 CONTEXT_ATTRIBUTES = ("platform", "os_version", "app_version", "device_type", "country")
 CONTEXT: Columns = {**dict.fromkeys(CONTEXT_ATTRIBUTES, "VARCHAR"), "attributes": "JSON"}
 
+# Targeting ignores the letter case of these, so their columns hold one spelling of each value.
+LETTER_CASE = {"platform": "lower", "device_type": "lower", "country": "upper"}
+
 # Ids with a column of their own in `events`, and the column that holds each one's 64-bit key.
 # A unit's `unit_key` equals that key, and joins several times faster than the text.
 KEY_COLUMNS = {"user_id": "user_key", "device_id": "device_key"}
@@ -32,6 +35,7 @@ EXPOSURES: Columns = {
     "revision": "INTEGER",
     **CONTEXT,
     "unit_key": "BIGINT",
+    "properties": "JSON",
 }
 
 EVENTS: Columns = {
@@ -51,6 +55,29 @@ EVENTS: Columns = {
 
 UNIT_DAYS: Columns = {"unit_id": "VARCHAR", "date": "DATE", **CONTEXT}
 
+EXPERIMENTS: Columns = {
+    "experiment": "VARCHAR",
+    "run": "INTEGER",
+    "status": "VARCHAR",
+    "hypothesis": "VARCHAR",
+    "unit": "VARCHAR",
+    "control": "VARCHAR",
+    "variants": "VARCHAR[]",
+    "started_at": "TIMESTAMP",
+    "ended_at": "TIMESTAMP",
+    "definition": "JSON",
+}
+
+REJECTS: Columns = {
+    "received_at": "TIMESTAMP",
+    "reason": "VARCHAR",
+    "event_id": "VARCHAR",
+    "payload": "VARCHAR",
+    "user_id": "VARCHAR",
+    "device_id": "VARCHAR",
+    **CONTEXT,
+}
+
 TABLES: dict[str, Columns] = {
     # Each fetch that gave a variant, and each imported assignment, repeats included.
     "assignment_log": ASSIGNMENTS,
@@ -60,4 +87,13 @@ TABLES: dict[str, Columns] = {
     "first_exposures": EXPOSURES,
     "events": EVENTS,
     "unit_days": UNIT_DAYS,
+    "experiments": EXPERIMENTS,
+    "rejects": REJECTS,
 }
+
+
+def canonical(attribute: str, value: str) -> str:
+    """A value of an attribute, spelled as its column holds it."""
+    if attribute not in LETTER_CASE:
+        return value
+    return value.upper() if LETTER_CASE[attribute] == "upper" else value.lower()

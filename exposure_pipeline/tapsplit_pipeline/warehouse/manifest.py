@@ -1,0 +1,95 @@
+"""The one record of which files make up the warehouse. Replacing it is what publishes a change."""
+
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from tapsplit_pipeline.disk import sync
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.folder import DataFolder
+
+
+class DataFile(Struct, frozen=True, omit_defaults=True):
+    name: str
+    rows: int
+    bytes: int
+    # Size in memory, which decides how many files can be merged at once.
+    weight: int
+    earliest: datetime | None = None
+
+
+class KeyFile(Struct, frozen=True):
+    name: str
+    keys: int
+    written_at: float
+
+
+class Restart(Struct):
+    """Where a run after an experiment's first begins."""
+
+    revision: int
+    time: datetime | None = None
+
+
+class Manifest(Struct, kw_only=True):
+    # Changes whenever a query could give another answer.
+    data_version: str = ""
+    published_at: float | None = None
+    last_received_at: float | None = None
+    files: dict[str, list[DataFile]] = {}
+    seen: list[KeyFile] = []
+    indexed_revisions: set[int] = set()
+    definitions_revision: int | None = None
+    restarts: dict[str, dict[int, Restart]] = {}
+    # The zone that the catalog counts days in.
+    time_zone: str = "UTC"
+    # Retention has deleted every row that was stored with an earlier time.
+    expired_before: datetime | None = None
+    # Running totals, which erasure and retention leave alone.
+    added: dict[str, int] = {}
+    duplicates: int = 0
+    sdk_dropped: dict[str, int] = {}
+
+    def data_files(self) -> set[str]:
+        return {file.name for files in self.files.values() for file in files}
+
+    def key_files(self) -> set[str]:
+        return {file.name for file in self.seen}
+
+    def note_restart(self, experiment: str, run: int, revision: int, time: datetime | None = None) -> None:
+        if run > 1:
+            restart = self.restarts.setdefault(experiment, {}).setdefault(run, Restart(revision))
+            restart.revision = min(restart.revision, revision)
+            restart.time = time or restart.time
+
+
+def manifest_path(folder: DataFolder) -> Path:
+    return folder.parquet / "manifest.json"
+
+
+def read_manifest(folder: DataFolder) -> Manifest:
+    path = manifest_path(folder)
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Manifest)
+    except FileNotFoundError:
+        # The catalog is only ever put in place after a manifest.
+        if not folder.catalog.exists():
+            return Manifest()
+        if path.exists():
+            return read_manifest(folder)
+        problem = "is missing"
+    except msgspec.DecodeError as error:
+        problem = f"is damaged ({error})"
+    raise TapsplitError(f"{path} {problem}. Restore the store from a backup. Nothing was changed.")
+
+
+def write_manifest(folder: DataFolder, manifest: Manifest) -> None:
+    """The caller holds the publisher's lock."""
+    draft = manifest_path(folder).with_suffix(".draft")
+    draft.write_bytes(msgspec.json.encode(manifest))
+    sync(draft)
+    sync(folder.parquet)
+    draft.replace(manifest_path(folder))
+    sync(folder.parquet)

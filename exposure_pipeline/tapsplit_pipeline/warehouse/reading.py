@@ -1,0 +1,64 @@
+"""Gives readers the warehouse as it stands at one moment."""
+
+import glob
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
+
+import duckdb
+
+from tapsplit_pipeline.warehouse.catalog import listed_files, write_catalog
+from tapsplit_pipeline.warehouse.files import unique_name
+from tapsplit_pipeline.warehouse.manifest import Manifest, read_manifest
+from tapsplit_pipeline.warehouse.views import view_queries
+from tapsplit_protocol.folder import DataFolder
+
+_STORED_PREFIX = "stored_"
+
+
+def connect(folder: DataFolder) -> duckdb.DuckDBPyConnection:
+    """A read-only snapshot, good for an hour.
+
+    It opens a catalog of its own with absolute paths. The store's has relative ones, which DuckDB looks up
+    in the working directory first, and then on a search path that cannot hold a comma.
+    """
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "temp_directory": str(Path(gettempdir(), unique_name("tapsplit-spill-")))
+    }
+    with TemporaryDirectory(prefix="tapsplit-") as scratch:
+        catalog = Path(scratch, folder.catalog.name)
+        with duckdb.connect() as writer:
+            write_catalog(writer, catalog, _current_manifest(folder), folder.parquet)
+        connection = duckdb.connect(catalog, read_only=True, config=config)
+    return connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """What another engine needs to see the same tables."""
+
+    # Each stored table's Parquet files, with the characters of a glob pattern escaped.
+    files: dict[str, list[str]]
+    # Queries over those, in DuckDB's dialect and in dependency order.
+    views: dict[str, str]
+
+
+def snapshot(folder: DataFolder) -> Snapshot:
+    manifest = _current_manifest(folder)
+    files = {
+        f"{_STORED_PREFIX}{table}": [glob.escape(str(path)) for path in paths]
+        for table, paths in listed_files(manifest, folder.parquet).items()
+    }
+    return Snapshot(files, view_queries(manifest, _STORED_PREFIX))
+
+
+def _current_manifest(folder: DataFolder) -> Manifest:
+    manifest = read_manifest(folder)
+    if manifest.published_at is None or manifest.time_zone != folder.settings().time_zone:
+        # Imported here, since most readers never need numpy or Arrow.
+        from tapsplit_pipeline.warehouse.publisher import publish_settings
+
+        publish_settings(folder, time.time)
+        return read_manifest(folder)
+    return manifest

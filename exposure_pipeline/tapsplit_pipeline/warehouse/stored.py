@@ -1,0 +1,90 @@
+"""What the Parquet files hold. The tables that analysts query are views over these."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from tapsplit_pipeline.warehouse.sql import key_of
+from tapsplit_protocol import tables
+from tapsplit_protocol.tables import KEY_COLUMNS, Columns
+
+ID_MAP = "MAP(VARCHAR, VARCHAR)"
+
+# Who sent a row. Erasure finds a person by these.
+SENDER: Columns = {
+    **dict.fromkeys(KEY_COLUMNS, "VARCHAR"),
+    **dict.fromkeys(KEY_COLUMNS.values(), "BIGINT"),
+    "other_ids": ID_MAP,
+}
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    columns: Columns
+    # Rows of one unit lie together, which speeds joins and compresses well.
+    order: str
+
+    @property
+    def holds_activity(self) -> bool:
+        """Whether its rows tell what someone did, so that retention and erasure apply."""
+        return "time" in self.columns
+
+
+_BY_SENDER = "user_key, device_key, time"
+_BY_EXPERIMENT = "experiment, unit_key, time"
+
+STORED: dict[str, StoredTable] = {
+    "events": StoredTable(tables.EVENTS | SENDER, _BY_SENDER),
+    # `run` is null unless an import gave it.
+    "exposures": StoredTable(tables.EXPOSURES | SENDER, _BY_EXPERIMENT),
+    # Only imported ones. The rest are in `fetches`, a row for all experiments at once.
+    "assignments": StoredTable(tables.ASSIGNMENTS, _BY_EXPERIMENT),
+    "fetches": StoredTable(
+        {
+            "time": "TIMESTAMP",
+            "revision": "INTEGER",
+            "outcomes": "VARCHAR",
+            **tables.CONTEXT,
+            **SENDER,
+            "other_keys": "MAP(VARCHAR, BIGINT)",
+        },
+        _BY_SENDER,
+    ),
+    # What each character of a revision's outcomes means. `place` counts from 1.
+    "indexes": StoredTable(
+        {
+            "revision": "INTEGER",
+            "place": "INTEGER",
+            "experiment": "VARCHAR",
+            "run": "INTEGER",
+            "unit": "VARCHAR",
+            "variants": "MAP(INTEGER, VARCHAR)",
+        },
+        "experiment, revision",
+    ),
+    "rejects": StoredTable({"time": "TIMESTAMP"} | tables.REJECTS | SENDER, "time"),
+    "experiments": StoredTable(tables.EXPERIMENTS, "experiment, run"),
+    # Keys of erased ids, never the ids. A linked one was seen beside an id that was named.
+    "forgotten": StoredTable(
+        {"id_name": "VARCHAR", "id_key": "BIGINT", "linked": "BOOLEAN", "until": "TIMESTAMP"}, "id_key"
+    ),
+}
+
+# Columns that are worked out from another: their source, and the SQL.
+_DERIVED = {
+    **{key: (name, key_of(name)) for name, key in KEY_COLUMNS.items()},
+    **{name: (name, f"{case}({name})") for name, case in tables.LETTER_CASE.items()},
+    "unit_key": ("unit_id", key_of("unit_id")),
+    "other_keys": (
+        "other_ids",
+        f"map(map_keys(other_ids), [{key_of('id')} FOR id IN map_values(other_ids)])",
+    ),
+}
+
+
+def conformed(table: str, given: Collection[str]) -> str:
+    """The select list that makes a stored table's columns out of the `given` ones."""
+    selected = []
+    for name, kind in STORED[table].columns.items():
+        source, expression = _DERIVED.get(name, (name, f'"{name}"'))
+        selected.append(f'CAST({expression if source in given else "NULL"} AS {kind}) AS "{name}"')
+    return ", ".join(selected)

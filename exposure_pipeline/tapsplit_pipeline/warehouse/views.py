@@ -1,0 +1,97 @@
+"""The tables that analysts see, as SQL that runs on DuckDB and transpiles to Spark."""
+
+from collections.abc import Iterable
+
+from tapsplit_pipeline.warehouse.manifest import Manifest
+from tapsplit_pipeline.warehouse.sql import literal
+from tapsplit_protocol.records import NOT_ENROLLED
+from tapsplit_protocol.tables import ASSIGNMENTS, CONTEXT, EXPOSURES, KEY_COLUMNS, TABLES
+
+
+def view_queries(manifest: Manifest, stored: str) -> dict[str, str]:
+    """Each table's query, in dependency order. A stored table's name is prefixed with `stored`."""
+    assigned = _select(ASSIGNMENTS)
+    return {
+        **{
+            name: f"{_select(TABLES[name])} FROM {stored}{name} AS r"
+            for name in ("events", "experiments", "rejects")
+        },
+        "exposures": _with_runs(EXPOSURES, f"{stored}exposures", manifest),
+        "assignment_log": " UNION ALL ".join(
+            [*_expanded_fetches(stored), _with_runs(ASSIGNMENTS, f"{stored}assignments", manifest)]
+        ),
+        "assignments": _first_rows(
+            ASSIGNMENTS, f"({assigned} FROM assignment_log AS r UNION ALL {assigned} FROM exposures AS r)"
+        ),
+        "first_exposures": _first_rows(EXPOSURES, "exposures"),
+        "unit_days": _unit_days(stored, manifest.time_zone),
+    }
+
+
+def _select(columns: Iterable[str], **expressions: str) -> str:
+    return "SELECT " + ", ".join(f'{expressions.get(name, f"r.{name}")} AS "{name}"' for name in columns)
+
+
+def _expanded_fetches(stored: str) -> list[str]:
+    """One query for each kind of unit, so that an experiment reads only the ids that it uses."""
+    kinds = [(f"i.unit = '{name}'", f"r.{name}", f"r.{key}") for name, key in KEY_COLUMNS.items()]
+    others = f"i.unit NOT IN ({', '.join(map(literal, KEY_COLUMNS))})"
+    kinds.append((others, "r.other_ids[i.unit]", "r.other_keys[i.unit]"))
+    outcome = "ascii(substring(r.outcomes, i.place, 1))"
+    meaning = {"experiment": "i.experiment", "run": "i.run", "variant": f"i.variants[{outcome}]"}
+    return [
+        f"""{_select(ASSIGNMENTS, **meaning, unit_id=unit_id, unit_key=unit_key)}
+        FROM {stored}fetches AS r JOIN {stored}indexes AS i ON r.revision = i.revision
+        WHERE {uses_unit} AND {outcome} > {ord(NOT_ENROLLED)}"""
+        for uses_unit, unit_id, unit_key in kinds
+    ]
+
+
+def _with_runs(columns: Iterable[str], source: str, manifest: Manifest) -> str:
+    """A row's run follows from its revision, or else its time.
+
+    It is worked out on reading, because news of a restart may arrive after the run's first rows.
+    """
+    spans = []
+    for experiment, restarts in manifest.restarts.items():
+        runs = sorted(restarts)
+        revisions = [*(restarts[run].revision for run in runs), "NULL"]
+        times = [f"CAST({literal(restarts[run].time or '9999-12-31')} AS TIMESTAMP)" for run in runs]
+        times.append("CAST(NULL AS TIMESTAMP)")
+        spans += [
+            f"({literal(experiment)}, {run}, {revisions[n]}, CAST({revisions[n + 1]} AS INTEGER), "
+            f"{times[n]}, {times[n + 1]})"
+            for n, run in enumerate(runs)
+        ]
+    if not spans:
+        return f"{_select(columns, run='coalesce(r.run, 1)')} FROM {source} AS r"
+    return f"""{_select(columns, run="coalesce(r.run, s.run, 1)")} FROM {source} AS r
+        LEFT JOIN (VALUES {", ".join(spans)})
+            AS s(experiment, run, first_revision, end_revision, first_time, end_time)
+        ON r.experiment = s.experiment
+            AND coalesce(r.revision >= s.first_revision, r.time >= s.first_time)
+            AND coalesce(
+                CASE WHEN r.revision IS NULL THEN r.time < s.end_time ELSE r.revision < s.end_revision END,
+                TRUE
+            )"""
+
+
+def _first_rows(columns: Iterable[str], source: str) -> str:
+    return f"""{_select(columns)} FROM {source} AS r QUALIFY row_number() OVER (
+        PARTITION BY r.experiment, r.run, r.variant, r.unit_id ORDER BY r.time, r.revision
+    ) = 1"""
+
+
+def _unit_days(stored: str, time_zone: str) -> str:
+    local = "r.time" if time_zone == "UTC" else f"r.time AT TIME ZONE 'UTC' AT TIME ZONE {literal(time_zone)}"
+    columns, date = ["unit_id", "date", "time", *CONTEXT], f"CAST({local} AS DATE)"
+    sender = "r.user_id, r.device_id"
+    # An imported exposure has only its unit's id.
+    exposed = f"{sender}, CASE WHEN r.other_ids IS NULL THEN r.unit_id END"
+    # Rows from a back end have no context, and must not hide that of the day's last use of the app.
+    latest = {name: f"arg_max(r.{name}, CASE WHEN r.{name} IS NOT NULL THEN r.time END)" for name in CONTEXT}
+    return f"""{_select(TABLES["unit_days"], **latest)} FROM (
+        {_select(columns, unit_id=f"coalesce({sender})", date=date)} FROM {stored}events AS r
+        UNION ALL
+        {_select(columns, unit_id=f"coalesce({exposed})", date=date)} FROM {stored}exposures AS r
+    ) AS r WHERE r.unit_id IS NOT NULL GROUP BY r.unit_id, r.date"""
