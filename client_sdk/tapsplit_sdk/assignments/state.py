@@ -1,0 +1,101 @@
+"""What one session holds, and the few ways in which that may change."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, TypeVar
+
+from tapsplit_sdk.assignments.values import Details, Enrolment, Reason, as_json, decoder_for
+from tapsplit_sdk.context import JSON_FAULTS, Context
+from tapsplit_sdk.diagnostics import Diagnostics
+
+T = TypeVar("T")
+
+# The default's type, the value (None for the default), and for a mutable value the way to copy it from JSON.
+Answer = tuple[type, Any, Callable[[bytes], Any] | None]
+
+_IMMUTABLE = (bool, int, float, str)
+
+
+class SessionState:
+    """Callers hold the runtime's lock, except to look in `answers`."""
+
+    def __init__(self, context: Context, diagnostics: Diagnostics) -> None:
+        self.context = context
+        self.open = True
+        # The units whose assignments a fetch is still expected to bring.
+        self.awaited: set[str] = set()
+        # Reads that need nothing more done, so that repeating one takes a single look-up.
+        self.answers: dict[str, Answer] = {}
+        self._diagnostics = diagnostics
+        self._by_parameter: dict[str, Enrolment] = {}
+        self._read: set[str] = set()
+        self._mistyped: set[str] = set()
+        self._exposed: set[str] = set()
+        self._killed: set[str] = set()
+
+    def restart(self, context: Context, changed_units: set[str]) -> None:
+        """Begin again under other ids, holding on to the experiments of the units that are unchanged."""
+        self.context = context
+        self.awaited |= changed_units
+        self._hold(held for held in self._by_parameter.values() if held.unit not in changed_units)
+        self._read &= self._by_parameter.keys()
+        self._mistyped &= self._read
+        self._exposed.clear()
+        self.answers.clear()
+
+    def forget(self) -> None:
+        self._by_parameter.clear()
+        self.answers.clear()
+
+    def adopt(self, offered: Iterable[Enrolment], killed: Collection[str], *, final: bool) -> None:
+        """Take up assignments for the awaited units, but for no experiment of which anything was read."""
+
+        def replaceable(enrolment: Enrolment) -> bool:
+            return enrolment.unit in self.awaited and self._read.isdisjoint(enrolment.parameters)
+
+        kept = [held for held in self._by_parameter.values() if not replaceable(held)]
+        settled = {held.experiment for held in kept}
+        self._hold([*(new for new in offered if replaceable(new) and new.experiment not in settled), *kept])
+        self.kill(killed)
+        if final:
+            self.awaited.clear()
+
+    def kill(self, experiments: Collection[str]) -> None:
+        if not self._killed.issuperset(experiments):
+            self._killed.update(experiments)
+            self.answers.clear()
+
+    def read(self, name: str, default: T) -> tuple[Details[T], Answer]:
+        self._read.add(name)
+        the_default: Answer = (type(default), None, None)
+        if (held := self._by_parameter.get(name)) is None:
+            return Details(default, Reason.NOT_FETCHED if self.awaited else Reason.NOT_ASSIGNED), the_default
+        source = held.experiment, held.variant
+        if held.experiment in self._killed:
+            return Details(default, Reason.KILLED, *source), the_default
+        if (parameter := held.parameters[name]) is None:
+            return Details(default, Reason.LEFT_TO_DEFAULT, *source), the_default
+        try:
+            decode, encoded = decoder_for(default).decode, as_json(parameter, default)
+            value = decode(encoded)
+        except JSON_FAULTS as error:
+            self._mistyped.add(name)
+            message = f"{name!r} in {held.experiment!r} does not match its default, which is used: {error}."
+            self._diagnostics.report("wrong_type", message)
+            return Details(default, Reason.WRONG_TYPE, *source), the_default
+        self._mistyped.discard(name)
+        kept, copy = (value, None) if isinstance(value, _IMMUTABLE) else (encoded, decode)
+        return Details(value, Reason.ASSIGNED, *source), (type(default), kept, copy)
+
+    def expose(self, name: str) -> Enrolment | None:
+        """The experiment behind `name`, the first time that an exposure is due for it."""
+        self._read.add(name)
+        held = self._by_parameter.get(name)
+        if held is None or name in self._mistyped:
+            return None
+        if held.experiment in self._exposed or held.experiment in self._killed:
+            return None
+        self._exposed.add(held.experiment)
+        return held
+
+    def _hold(self, enrolments: Iterable[Enrolment]) -> None:
+        self._by_parameter = {name: held for held in enrolments for name in held.parameters}

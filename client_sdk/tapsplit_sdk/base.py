@@ -1,0 +1,195 @@
+"""What `Client` and `Backend` share: the way out for events, and the end of life."""
+
+import atexit
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Self, TypeVar
+from weakref import WeakSet
+
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.wire import AssignmentReply
+from tapsplit_sdk.assignments.kills import Kills, after_reply
+from tapsplit_sdk.assignments.state import SessionState
+from tapsplit_sdk.assignments.values import enrolments
+from tapsplit_sdk.context import Context
+from tapsplit_sdk.diagnostics import Diagnostic
+from tapsplit_sdk.events.queue import EventQueue
+from tapsplit_sdk.events.recorder import Recorder
+from tapsplit_sdk.events.rows import DropReason, Kind, Row
+from tapsplit_sdk.events.sqlite import SqliteRows
+from tapsplit_sdk.events.uploader import Uploader
+from tapsplit_sdk.runtime import Runtime
+from tapsplit_sdk.session import Session
+from tapsplit_sdk.storage import FolderStorage, MemoryStorage
+from tapsplit_sdk.timing import Deadline, Timer
+from tapsplit_sdk.transports.connections import SocketConnection
+from tapsplit_sdk.transports.http import HttpTransport
+from tapsplit_sdk.transports.interfaces import Connection, EventTransport
+
+T = TypeVar("T")
+StoragePlace = str | os.PathLike[str] | MemoryStorage | None
+
+_EVENTS_WORTH_AN_UPLOAD = 100
+_BACKGROUND_UPLOAD_SECONDS = 120.0
+_CLOSE_SECONDS = 3.0
+
+
+class BaseClient(ABC):
+    def __init__(
+        self,
+        url: str,
+        key: str,
+        runtime: Runtime,
+        *,
+        storage: StoragePlace,
+        connection: Connection | None,
+        events: EventTransport | None,
+        flush_interval: float,
+        max_events: int,
+    ) -> None:
+        if max_events < 1 or flush_interval <= 0:
+            raise TapsplitError("max_events and flush_interval must be above zero.")
+        self._runtime = runtime
+        self._connection = connection or SocketConnection(url)
+        self._http = HttpTransport(self._connection, key, runtime.clock)
+        self._events = events or self._http
+        if storage is None or isinstance(storage, MemoryStorage):
+            self._storage, disk = storage or MemoryStorage(), None
+        else:
+            self._storage = folder = FolderStorage(storage, runtime.diagnostics)
+            disk = SqliteRows(folder.folder)
+        self._queue = EventQueue(runtime, self._storage.rows, disk, max_events)
+        self._recorder = Recorder(runtime, self._enqueue, self._queue.count_drop)
+        self._uploader = Uploader(runtime, self._queue, self._events, self._drop_report)
+        self._flush_interval, self._upload_timer = flush_interval, Timer(runtime.clock)
+        self._added_since_upload = 0
+        self._states: WeakSet[SessionState] = WeakSet()
+        self._kills: Kills = {}
+        self._closed = False
+
+    @property
+    def pending(self) -> int:
+        """How many events are queued."""
+        return len(self._queue)
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """The latest distinct faults. They also go to the logger `tapsplit_sdk`."""
+        return self._runtime.diagnostics.recent()
+
+    def flush(self, timeout: float = 10.0) -> bool:
+        """Upload now, whatever the back-off. True if every event that was queued has been dealt with."""
+        return bool(self._within(timeout, self._upload))
+
+    def close(self, timeout: float = _CLOSE_SECONDS) -> bool:
+        """Upload, and stop within `timeout`. If False, events are left in storage for the next launch."""
+        with self._runtime.lock:
+            if self._closed:
+                return not self.pending
+            self._closed = True
+            self._runtime.stop()
+            _unclosed.discard(self)
+        delivered: list[bool] = []
+        self._within(timeout, lambda deadline: self._finish(deadline, delivered))
+        return any(delivered)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def _own_context(self) -> Context:
+        """The ids under which drops are reported."""
+
+    def _await_fetches(self, deadline: Deadline) -> None:  # noqa: B027
+        """Give the fetches in flight time to land, for the sake of the next launch."""
+
+    def _start(self) -> None:
+        self._runtime.repeat(self._tick)
+        if self._runtime.threads:
+            _unclosed.add(self)
+
+    def _warm_up(self) -> None:
+        """Load the HTTP library now, so that a bounded wait is spent on the network alone."""
+        if isinstance(self._connection, SocketConnection):
+            self._runtime.guarded(self._connection.pool.get)
+
+    def _tick(self) -> float:
+        """Upload if it is time, and return the seconds until it next will be."""
+        if not self._upload_wait():
+            self._upload_timer.start(self._flush_interval)
+            self._upload(Deadline(_BACKGROUND_UPLOAD_SECONDS))
+        return min(self._upload_wait(), self._flush_interval)
+
+    def _upload_wait(self) -> float:
+        return max(self._upload_timer.remaining(), self._uploader.backoff.remaining())
+
+    def _upload(self, deadline: Deadline) -> bool:
+        self._added_since_upload = 0
+        return not self._recorder.consent or self._uploader.upload(deadline)
+
+    def _upload_soon(self) -> None:
+        self._upload_timer.start(0)
+        self._runtime.wake()
+
+    def _enqueue(self, row: Row) -> None:
+        self._queue.add(row)
+        self._added_since_upload += 1
+        if self._added_since_upload == _EVENTS_WORTH_AN_UPLOAD:
+            self._upload_soon()
+        else:
+            self._runtime.wake(now=False)
+
+    def _drop_report(self, kind: Kind, reason: DropReason, events: int) -> Row:
+        return self._recorder.drop_report(self._own_context(), kind, reason, events)
+
+    def _finish(self, deadline: Deadline, delivered: list[bool]) -> None:
+        try:
+            done = self._upload(deadline)
+            while not done and 0 < (asked := self._uploader.backoff.asked.remaining()) < deadline.remaining():
+                time.sleep(asked)
+                done = self._upload(deadline)
+            delivered.append(done)
+            self._await_fetches(deadline)
+        finally:
+            self._queue.close()
+            self._events.close()
+            self._http.close()
+
+    def _within(self, seconds: float, job: Callable[[Deadline], T]) -> T | None:
+        """The job's result, or None if it is late. On a thread, not even a hung DNS look-up can hold us."""
+        deadline, results = Deadline(seconds), []
+        self._runtime.start(lambda: results.append(job(deadline)))(deadline.remaining())
+        return results[0] if results else None
+
+    def _hear_kills(self, reply: AssignmentReply, from_others: Kills | None = None) -> None:
+        with self._runtime.lock:
+            known = self._kills
+            self._kills = after_reply(known | (from_others or {}), reply, self._runtime.clock())
+            if self._kills.keys() - known.keys():
+                for state in self._states:
+                    state.kill(self._kills)
+
+    def _one_off(self, context: Context, units: set[str], reply: AssignmentReply | None) -> Session:
+        """A session that holds what one reply gave `units`, and follows no later change of ids."""
+        state = SessionState(context, self._runtime.diagnostics)
+        state.open, state.awaited = False, units
+        with self._runtime.lock:
+            if reply is not None:
+                state.adopt(enrolments(reply, units), self._kills, final=True)
+            self._states.add(state)
+        return Session(state, self._runtime, self._recorder, None)
+
+
+_unclosed: set[BaseClient] = set()
+
+
+@atexit.register
+def _close_all() -> None:
+    deadline = Deadline(_CLOSE_SECONDS)
+    for client in list(_unclosed):
+        client.close(deadline.remaining())

@@ -1,0 +1,269 @@
+"""The client for an app: one device, and one person at a time."""
+
+import time
+from collections.abc import Mapping
+
+from tapsplit_protocol.wire import DEFAULT_UNIT, SESSION_START, AssignmentReply
+from tapsplit_sdk.assignments import cache
+from tapsplit_sdk.assignments.cache import Snapshot
+from tapsplit_sdk.assignments.fetcher import Fetcher
+from tapsplit_sdk.assignments.state import SessionState
+from tapsplit_sdk.base import BaseClient, StoragePlace
+from tapsplit_sdk.context import SESSION_ID, Context, clean_ids, new_id
+from tapsplit_sdk.identity import Identity
+from tapsplit_sdk.runtime import Runtime
+from tapsplit_sdk.session import Session
+from tapsplit_sdk.storage import as_id
+from tapsplit_sdk.timing import Clock, Deadline
+from tapsplit_sdk.transports.http import Fetched
+from tapsplit_sdk.transports.interfaces import Connection
+
+_CONSENT = "consent"
+# Chosen ahead and sent with fetches, so that a warm start already holds its session's assignments.
+_NEXT_SESSION_ID = "next_session_id"
+
+
+class Client(BaseClient):
+    """Make one at launch, and share it between threads. Times are in seconds.
+
+    With `threads=False` nothing happens in the background: the host calls `refresh` and `flush`.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        key: str,
+        *,
+        ids: Mapping[str, object] | None = None,
+        attributes: Mapping[str, object] | None = None,
+        storage: StoragePlace = None,
+        consent: bool | None = None,
+        wait: float = 0.5,
+        session_gap: float = 30 * 60,
+        refresh_interval: float = 5 * 60,
+        flush_interval: float = 10,
+        max_events: int = 10_000,
+        clock: Clock = time.time,
+        threads: bool = True,
+        connection: Connection | None = None,
+    ) -> None:
+        runtime = Runtime(clock, threads=threads)
+        super().__init__(
+            url,
+            key,
+            runtime,
+            storage=storage,
+            connection=connection,
+            events=None,
+            flush_interval=flush_interval,
+            max_events=max_events,
+        )
+        self._wait, self._session_gap = wait, session_gap
+        self._identity = Identity(ids, attributes, self._storage, runtime.diagnostics)
+        self._fetcher = Fetcher(runtime, self._http, refresh_interval, self._question, self._answered)
+        stored = cache.load(self._storage, runtime.diagnostics)
+        self._snapshot, self._kills = stored.snapshot, stored.kills
+        self._snapshot_number = 0
+        self._current: tuple[Session, SessionState] | None = None
+        self._left_at: float | None = None
+        self._recorder.consent = self._storage.read(_CONSENT) in (None, b"yes")
+        if consent is not None or not self._recorder.consent:
+            self.set_consent(bool(consent))
+        if not self._fitting_snapshot():
+            self._warm_up()
+        self._start()
+
+    @property
+    def ids(self) -> dict[str, str]:
+        return dict(self._identity.context.ids)
+
+    @property
+    def current(self) -> Session:
+        """The latest session, or a new one if that has ended."""
+        return self._open_session(resume=True)
+
+    def session(self) -> Session:
+        """Start a session. It waits for a fetch only if nothing is cached for these ids and versions."""
+        return self._open_session(resume=False)
+
+    def foreground(self) -> Session:
+        """Call when the app appears. It resumes the session, or after `session_gap` away starts one."""
+        with self._runtime.lock:
+            left_at, self._left_at = self._left_at, None
+            if (
+                self._current
+                and left_at is not None
+                and abs(self._runtime.clock() - left_at) >= self._session_gap
+            ):
+                self._current[0].end()
+        self._runtime.wake()
+        return self.current
+
+    def background(self) -> None:
+        """Call when the app leaves the screen. It uploads what is queued, and stops refreshing."""
+        with self._runtime.lock:
+            if self._left_at is None:
+                self._left_at = self._runtime.clock()
+            self._queue.save()
+        self._upload_soon()
+
+    def assign(self, ids: Mapping[str, object]) -> Session:
+        """Fetch the experiments whose unit is one of these further ids, such as that of a single search."""
+        person, extra = self._identity.context, clean_ids(ids, self._runtime.diagnostics)
+        asked = Context(clean_ids(person.ids | extra, self._runtime.diagnostics), person.attributes)
+        reply = self._within(self._wait, lambda deadline: self._fetch_once(asked, deadline))
+        with self._runtime.lock:
+            if self._current and (session_id := self._current[0].id):
+                asked = asked.with_ids({SESSION_ID: session_id})
+            return self._one_off(
+                asked, set(extra), reply if self._identity.context.ids == person.ids else None
+            )
+
+    def identify(self, ids: Mapping[str, object], attributes: Mapping[str, object] | None = None) -> None:
+        """Replace all ids but the device's. `attributes` are the person's, and go when they do."""
+        with self._runtime.lock:
+            before = self._identity.context
+            self._identity.set_person(ids, attributes)
+            changed_units = before.changed_units(self._identity.context)
+            if not changed_units:
+                self._follow_attributes(before)
+                return
+            for state in self._states:
+                if not state.open:
+                    state.forget()
+            cold = self._restart_sessions(changed_units)
+        self._fetch_for_sessions(cold=cold)
+
+    def log_in(self, user_id: object, attributes: Mapping[str, object] | None = None) -> None:
+        self.identify({DEFAULT_UNIT: user_id}, attributes)
+
+    def log_out(self) -> None:
+        self.identify({})
+
+    def set_attributes(self, attributes: Mapping[str, object]) -> None:
+        """Add to the device's attributes, or with None remove one. Values follow at the next session."""
+        with self._runtime.lock:
+            before = self._identity.context
+            self._identity.update_device(attributes)
+            self._follow_attributes(before)
+
+    def set_consent(self, granted: bool) -> None:
+        """Without consent nothing is queued or sent, fetches included. The choice is stored."""
+        with self._runtime.lock:
+            had, self._recorder.consent = self._recorder.consent, granted
+            self._storage.write(_CONSENT, b"yes" if granted else b"no")
+            if not granted:
+                self._uploader.withdraw()
+                self._snapshot = None
+                self._storage.take(cache.FILE_NAME)
+            if had or not granted:
+                return
+            cold = self._restart_sessions(set())
+        self._fetch_for_sessions(cold=cold)
+
+    def refresh(self, timeout: float = 10.0) -> bool:
+        """Fetch now, as on a push message. Kills apply at once, and other changes at the next session."""
+        return not self._closed and bool(self._within(timeout, self._fetcher.fetch))
+
+    def _open_session(self, *, resume: bool) -> Session:
+        with self._runtime.lock:
+            if resume and self._current and self._current[1].open:
+                return self._current[0]
+            state = SessionState(self._identity.context, self._runtime.diagnostics)
+            session = Session(state, self._runtime, self._recorder, self._upload_soon)
+            self._states.add(state)
+            self._current = session, state
+            if not resume:
+                self._left_at = None
+            cold = self._begin(state, set(state.context.ids))
+        self._fetch_for_sessions(cold=cold)
+        return session
+
+    def _begin(self, state: SessionState, new_units: set[str]) -> bool:
+        """Start a session in `state` from the cache. True if the cache is not for this context."""
+        warm = self._fitting_snapshot() is not None
+        session_id = (warm and as_id(self._storage.take(_NEXT_SESSION_ID))) or new_id()
+        context = self._identity.context.with_ids({SESSION_ID: session_id})
+        state.restart(context, new_units | {SESSION_ID})
+        state.adopt(self._snapshot.enrolments_for(context) if self._snapshot else [], self._kills, final=warm)
+        self._recorder.metric(context, SESSION_START)
+        return not warm
+
+    def _restart_sessions(self, changed_units: set[str]) -> bool:
+        return any([self._begin(state, changed_units) for state in self._open_states()])  # noqa: C419
+
+    def _fetch_for_sessions(self, *, cold: bool) -> None:
+        if self._closed or not self._recorder.consent or not self._open_states():
+            return
+        if cold:
+            self._fetcher.fetch_and_wait(self._wait)
+        else:
+            self._fetcher.fetch_in_background()
+
+    def _follow_attributes(self, before: Context) -> None:
+        if (attributes := self._identity.context.attributes) != before.attributes:
+            for state in self._open_states():
+                state.context = Context(state.context.ids, attributes)
+            self._fetch_for_sessions(cold=False)
+
+    def _open_states(self) -> list[SessionState]:
+        with self._runtime.lock:
+            return [state for state in self._states if state.open]
+
+    def _fitting_snapshot(self) -> Snapshot | None:
+        fits = self._snapshot and self._snapshot.context.answers_for(self._identity.context)
+        return self._snapshot if fits else None
+
+    def _question(self) -> tuple[Context, Fetched | None] | None:
+        if not self._recorder.consent:
+            return None
+        snapshot = self._fitting_snapshot()
+        known = Fetched(snapshot.reply, snapshot.etag) if snapshot else None
+        for state in self._open_states():
+            if state.awaited:
+                return state.context, known
+        return self._identity.context.with_ids(
+            {SESSION_ID: self._storage.lasting_id(_NEXT_SESSION_ID)}
+        ), known
+
+    def _answered(self, snapshot: Snapshot, number: int) -> None:
+        """Keep a reply, unless it was for other ids or has been overtaken. Its kills count in any case."""
+        if self._recorder.consent and snapshot.context.answers_for(self._identity.context):
+            if number > self._snapshot_number or not self._fitting_snapshot():
+                self._snapshot, self._snapshot_number = snapshot, number
+            waiting = [state for state in self._open_states() if state.awaited]
+        else:
+            waiting = []
+        self._store(snapshot.reply)
+        for state in waiting:
+            state.adopt(snapshot.enrolments_for(state.context), self._kills, final=True)
+        if waiting:
+            # That fetch was for the session in progress, so the next session still needs one.
+            self._fetch_for_sessions(cold=False)
+
+    def _fetch_once(self, context: Context, deadline: Deadline) -> AssignmentReply | None:
+        if self._closed or not self._recorder.consent:
+            return None
+        if fetched := self._fetcher.ask(context, None, deadline):
+            self._store(fetched.reply)
+        return fetched and fetched.reply
+
+    def _store(self, reply: AssignmentReply) -> None:
+        with self._runtime.lock:
+            # Another client in the same folder may have stored a kill that this reply is too old to know.
+            self._hear_kills(reply, cache.stored_kills(self._storage))
+            if self._recorder.consent:
+                cache.save(self._storage, self._snapshot, self._kills)
+
+    def _tick(self) -> float:
+        refreshing = self._left_at is None and self._recorder.consent and self._open_states()
+        if refreshing and not self._fetcher.seconds_until_due():
+            self._fetcher.fetch_in_background()
+        until_upload = super()._tick()
+        return min(until_upload, self._fetcher.seconds_until_due()) if refreshing else until_upload
+
+    def _own_context(self) -> Context:
+        return self._identity.context
+
+    def _await_fetches(self, deadline: Deadline) -> None:
+        self._fetcher.finish(deadline)

@@ -1,0 +1,39 @@
+"""Groups queued events into batches within the server's limits."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from tapsplit_protocol import limits
+from tapsplit_sdk.context import encode
+from tapsplit_sdk.events.rows import Row
+
+# For `sent_at`, and the JSON around the events.
+_ENVELOPE_BYTES = 100
+
+
+class Batch(NamedTuple):
+    context: bytes
+    rows: list[Row]
+
+    def body(self, now: float) -> bytes:
+        """The `EventBatch` as JSON. Events go out byte for byte as they were stored."""
+        sent_at = encode(datetime.fromtimestamp(now, UTC))
+        events = b",".join(row.event for row in self.rows)
+        return b'%s,"sent_at":%s,"events":[%s]}' % (self.context.removesuffix(b"}"), sent_at, events)
+
+
+def batches(rows: Iterable[Row], most_events: int) -> Iterator[Batch]:
+    by_context: dict[bytes, list[Row]] = {}
+    for row in rows:
+        by_context.setdefault(row.context, []).append(row)
+    for context, group in by_context.items():
+        taken: list[Row] = []
+        size, room = 0, limits.MAX_BATCH_BYTES - _ENVELOPE_BYTES - len(context)
+        for row in group:
+            if taken and (len(taken) == most_events or size + len(row.event) > room):
+                yield Batch(context, taken)
+                taken, size = [], 0
+            taken.append(row)
+            size += len(row.event) + len(",")
+        yield Batch(context, taken)

@@ -1,0 +1,89 @@
+"""What the event queue needs of the place where events lie, and that place in memory."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import count, islice
+from typing import Literal, NamedTuple, Protocol
+
+# A report counts dropped events, and is never dropped to make room.
+Kind = Literal["metric", "exposure", "report"]
+DropReason = Literal["queue_full", "invalid", "refused"]
+
+
+class Row(NamedTuple):
+    """An event as JSON, with the JSON of the ids and attributes that were in force when it happened."""
+
+    kind: Kind
+    context: bytes
+    event: bytes
+    number: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.context) + len(self.event)
+
+
+DropReport = Callable[[Kind, DropReason, int], Row]
+
+
+class Rows(Protocol):
+    """Each method is atomic."""
+
+    def add(self, row: Row) -> None: ...
+
+    def oldest(self, limit: int, kind: Kind | None = None) -> list[Row]: ...
+
+    def load(self) -> tuple[int, int]:
+        """How many rows there are, and their total size."""
+
+    def remove(self, rows: Sequence[Row], reason: DropReason | None = None) -> None:
+        """Remove those of `rows` that are still here. Given a reason, count them as dropped."""
+
+    def count_drops(self, kind: Kind, reason: DropReason, events: int) -> None: ...
+
+    def report_drops(self, report: DropReport) -> None:
+        """Turn each count of drops into a row, and start counting afresh."""
+
+    def clear(self) -> None: ...
+
+
+class MemoryRows:
+    def __init__(self) -> None:
+        self.drops: Counter[tuple[Kind, DropReason]] = Counter()
+        self._rows: dict[int, Row] = {}
+        self._numbers = count(1)
+
+    def __bool__(self) -> bool:
+        return bool(self._rows or self.drops)
+
+    def holds(self, row: Row) -> bool:
+        return self._rows.get(row.number) == row
+
+    def add(self, row: Row) -> None:
+        number = next(self._numbers)
+        self._rows[number] = Row(row.kind, row.context, row.event, number)
+
+    def oldest(self, limit: int, kind: Kind | None = None) -> list[Row]:
+        return list(islice((row for row in self._rows.values() if kind in (None, row.kind)), limit))
+
+    def load(self) -> tuple[int, int]:
+        return len(self._rows), sum(row.size for row in self._rows.values())
+
+    def remove(self, rows: Sequence[Row], reason: DropReason | None = None) -> None:
+        for row in rows:
+            if self.holds(row):
+                del self._rows[row.number]
+                if reason:
+                    self.count_drops(row.kind, reason, 1)
+
+    def count_drops(self, kind: Kind, reason: DropReason, events: int) -> None:
+        self.drops[kind, reason] += events
+
+    def report_drops(self, report: DropReport) -> None:
+        for (kind, reason), events in self.drops.items():
+            self.add(report(kind, reason, events))
+        self.drops.clear()
+
+    def clear(self) -> None:
+        self._rows.clear()
+        self.drops.clear()
