@@ -27,9 +27,12 @@ def try_lock(file: IO[bytes]) -> bool:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Exclude other processes and threads. The system lets go if the holder dies."""
+def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
+    """Exclude other processes and threads. The system lets go if the holder dies.
+
+    Raises `BlockingIOError` if the lock is taken and `wait` is false.
+    """
     path.parent.mkdir(mode=0o700, exist_ok=True)
     with path.open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield

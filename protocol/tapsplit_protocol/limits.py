@@ -13,5 +13,10 @@ MAX_NAME_LENGTH = 256
 # Values of attributes and properties.
 MAX_TEXT_LENGTH = 2048
 MAX_NESTING = 16
+# As JSON: a batch's ids and attributes together, which are stored with each event, and one event's properties.
+MAX_CONTEXT_BYTES = 32 * 1024
+MAX_PROPERTIES_BYTES = 32 * 1024
+# How far an event's corrected time may lie from its arrival.
+MAX_EVENT_DISTANCE_DAYS = 3653
 MAX_EVENT_VALUE = 1e15
 MAX_VARIANTS = 64

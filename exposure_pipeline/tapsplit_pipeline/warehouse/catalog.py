@@ -8,8 +8,9 @@ from tapsplit_pipeline.warehouse.manifest import Manifest
 from tapsplit_pipeline.warehouse.sql import literal, read_parquet
 from tapsplit_pipeline.warehouse.stored import STORED
 from tapsplit_pipeline.warehouse.views import view_queries
+from tapsplit_protocol.folder import DataFolder
 
-SCHEMA = "files"
+_SCHEMA = "files"
 
 
 def empty_file(table: str) -> str:
@@ -22,16 +23,37 @@ def listed_files(manifest: Manifest, parquet: Path) -> dict[str, list[Path]]:
     return {table: [parquet / name for name in names[table] or [empty_file(table)]] for table in STORED}
 
 
-def write_catalog(database: DuckDBPyConnection, path: Path, manifest: Manifest, parquet: Path) -> None:
-    """`parquet` is the folder as the views are to spell it."""
+def write_shared_catalog(
+    database: DuckDBPyConnection, path: Path, manifest: Manifest, folder: DataFolder
+) -> None:
+    """For any client started in the data folder. Paths are relative, or a copy would read the original."""
+    # Clients older than DuckDB 2.0 can read only views that were bound. Binding finds the files
+    # through a search path, which is split at commas.
+    bound = "," not in str(folder.root)
+    database.execute(f"SET file_search_path = {literal(folder.root)}")
+    _write(database, path, manifest, Path(folder.parquet.name), bound=bound)
+
+
+def write_private_catalog(
+    database: DuckDBPyConnection, path: Path, manifest: Manifest, folder: DataFolder
+) -> None:
+    """For one reader, wherever its working directory is."""
+    _write(database, path, manifest, folder.parquet, bound=False)
+
+
+def _write(
+    database: DuckDBPyConnection, path: Path, manifest: Manifest, parquet: Path, *, bound: bool
+) -> None:
     views = {
-        f"{SCHEMA}.{table}": f"SELECT * FROM {read_parquet(paths)}"
+        f"{_SCHEMA}.{table}": f"SELECT * FROM {read_parquet(paths)}"
         for table, paths in listed_files(manifest, parquet).items()
-    } | view_queries(manifest, f"{SCHEMA}.")
+    } | view_queries(manifest, f"{_SCHEMA}.")
+    option = "" if bound else "WITH (DEFER_BINDING)"
     for leftover in (path, path.with_name(f"{path.name}.wal")):
         leftover.unlink(missing_ok=True)
     database.execute(
-        f"""ATTACH {literal(path)} AS draft (BLOCK_SIZE 16384); USE draft; BEGIN; CREATE SCHEMA {SCHEMA};
-        {"".join(f"CREATE VIEW {name} WITH (DEFER_BINDING) AS {query};" for name, query in views.items())}
+        f"""ATTACH {literal(path)} AS draft (BLOCK_SIZE 16384, STORAGE_VERSION 'v1.2.0');
+        USE draft; BEGIN; CREATE SCHEMA {_SCHEMA};
+        {"".join(f"CREATE VIEW {name} {option} AS {query};" for name, query in views.items())}
         COMMIT; CHECKPOINT; USE memory; DETACH draft"""
     )

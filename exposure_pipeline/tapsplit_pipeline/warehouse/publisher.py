@@ -14,10 +14,10 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from tapsplit_pipeline.disk import locked
-from tapsplit_pipeline.warehouse.catalog import empty_file, write_catalog
+from tapsplit_pipeline.warehouse.catalog import empty_file, write_shared_catalog
 from tapsplit_pipeline.warehouse.files import copy_to_parquet, unique_name, workspace, write_rows
 from tapsplit_pipeline.warehouse.forgotten import is_forgotten
-from tapsplit_pipeline.warehouse.manifest import DataFile, KeyFile, Manifest, read_manifest, write_manifest
+from tapsplit_pipeline.warehouse.manifest import DataFile, KeyFile, read_manifest, write_manifest
 from tapsplit_pipeline.warehouse.seen import Hashes, KeySet, first_copies, hash_ids, write_union
 from tapsplit_pipeline.warehouse.sql import read_files
 from tapsplit_pipeline.warehouse.stored import STORED, conformed
@@ -64,9 +64,9 @@ def publishing_lock(folder: DataFolder) -> AbstractContextManager[None]:
     return locked(folder.parquet / "publish.lock")
 
 
-def upkeep_lock(folder: DataFolder) -> AbstractContextManager[None]:
+def upkeep_lock(folder: DataFolder, *, wait: bool = True) -> AbstractContextManager[None]:
     """Held to replace or delete data files, or to rely on their staying. Take it before the other."""
-    return locked(folder.parquet / "upkeep.lock")
+    return locked(folder.parquet / "upkeep.lock", wait=wait)
 
 
 class Change:
@@ -114,6 +114,9 @@ class Change:
         self.replace(table, [], written)
         return sum(file.rows for file in written)
 
+    def overwrite(self, table: str, query: str) -> None:
+        self.manifest.files[table] = write_rows(self._database, self._folder, table, query, row_weight=1)
+
     def replace(self, table: str, old: Iterable[DataFile], new: Iterable[DataFile]) -> None:
         old = set(old)
         kept = [file for file in self.manifest.files.get(table, ()) if file not in old]
@@ -151,7 +154,7 @@ def publishing(folder: DataFolder, clock: Clock, *, same_answers: bool = False) 
             if not folder.catalog.exists():
                 _write_empty_files(database, folder)
             # A draft that outlives its writer tells the next one that the catalog is behind.
-            write_catalog(database, draft, after, Path(folder.parquet.name))
+            write_shared_catalog(database, draft, after, folder)
             for name in before.data_files() - after.data_files():
                 # Readers get their hour from now.
                 os.utime(folder.parquet / name, (now, now))

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory, gettempdir
 
 import duckdb
 
-from tapsplit_pipeline.warehouse.catalog import listed_files, write_catalog
+from tapsplit_pipeline.warehouse.catalog import listed_files, write_private_catalog
 from tapsplit_pipeline.warehouse.files import unique_name
 from tapsplit_pipeline.warehouse.manifest import Manifest, read_manifest
 from tapsplit_pipeline.warehouse.views import view_queries
@@ -29,7 +29,7 @@ def connect(folder: DataFolder) -> duckdb.DuckDBPyConnection:
     with TemporaryDirectory(prefix="tapsplit-") as scratch:
         catalog = Path(scratch, folder.catalog.name)
         with duckdb.connect() as writer:
-            write_catalog(writer, catalog, _current_manifest(folder), folder.parquet)
+            write_private_catalog(writer, catalog, _current_manifest(folder), folder)
         connection = duckdb.connect(catalog, read_only=True, config=config)
     return connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true")
 

@@ -9,7 +9,9 @@ from tapsplit_protocol.folder import DataFolder
 
 
 def literal(value: object) -> str:
-    return "'" + str(value).replace("'", "''") + "'"
+    quoted = "'" + str(value).replace("'", "''") + "'"
+    # A NUL would end the statement.
+    return "(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in quoted else quoted
 
 
 def key_of(text: str) -> str:

@@ -1,0 +1,178 @@
+"""Checks a batch of events and corrects its clock.
+
+The collector and the consumer both call this with the same bytes and time of arrival, so they agree.
+"""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from tapsplit_protocol import limits
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.wire import (
+    Attributes,
+    EventBatch,
+    EventId,
+    Exposure,
+    Id,
+    Ids,
+    MetricEvent,
+    Rejection,
+    Scalar,
+    property_fault,
+)
+
+# A smaller difference between two clocks is more likely the network's delay.
+CLOCK_TOLERANCE_SECONDS = 60
+_MAX_DISTANCE_SECONDS = limits.MAX_EVENT_DISTANCE_DAYS * 86_400
+_MAX_REASON_LENGTH = 300
+
+Event = Exposure | MetricEvent
+UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class InvalidBatch(TapsplitError):
+    """The batch as a whole cannot be used."""
+
+    def __init__(self, message: str, too_large: bool = False) -> None:
+        super().__init__(message)
+        self.too_large = too_large
+
+
+class CheckedBatch(Struct, gc=False):
+    ids: dict[str, str]
+    attributes: dict[str, Scalar]
+    context_bytes: int
+    # What to add to the device's clock to get ours.
+    skew: float
+    # The good events, each with its time on the device and its properties as JSON.
+    events: list[Event]
+    device_times: list[float]
+    properties: list[bytes | None]
+    rejected: list[Rejection]
+
+
+class _Envelope(Struct):
+    """An `EventBatch` whose events are still undecoded."""
+
+    ids: Ids
+    events: list[Raw]
+    attributes: Attributes = {}
+    sent_at: datetime | None = None
+
+
+class _Identified(Struct):
+    id: EventId
+
+
+_decode_batch = msgspec.json.Decoder(EventBatch).decode
+_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_decode_event = msgspec.json.Decoder(Event).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def ids_as_text(ids: Mapping[str, Id]) -> dict[str, str]:
+    return {name: str(value) for name, value in ids.items() if value is not None and value != ""}
+
+
+def raw_events(body: bytes) -> list[Raw]:
+    return _decode_envelope(body).events
+
+
+def check_batch(body: bytes, received_at: float) -> CheckedBatch:
+    batch, decoded = _decode(body)
+    ids = ids_as_text(batch.ids)
+    context_bytes = len(_encode((ids, batch.attributes)))
+    if context_bytes > limits.MAX_CONTEXT_BYTES:
+        raise InvalidBatch(
+            f"`ids` and `attributes` take more than {limits.MAX_CONTEXT_BYTES} bytes. Send fewer."
+        )
+    skew = received_at - _seconds(batch.sent_at) if batch.sent_at else 0.0
+    if abs(skew) < CLOCK_TOLERANCE_SECONDS:
+        skew = 0.0
+    earliest, latest = received_at - skew - _MAX_DISTANCE_SECONDS, received_at - skew + _MAX_DISTANCE_SECONDS
+
+    checked = CheckedBatch(ids, batch.attributes, context_bytes, skew, [], [], [], [])
+    for index, event in enumerate(decoded):
+        if isinstance(event, Rejection):
+            checked.rejected.append(event)
+            continue
+        time, properties, fault = _seconds(event.time), None, None
+        if not earliest <= time <= latest:
+            fault = f"`time` is more than {limits.MAX_EVENT_DISTANCE_DAYS} days from the event's arrival."
+        elif type(event) is Exposure and event.unit not in ids:
+            fault = f"`ids` has no `{event.unit}`, which is this exposure's `unit`."
+        elif not ids:
+            fault = "`ids` has no id, so the event belongs to nobody."
+        elif event.properties:
+            properties, fault = _encoded_properties(event.properties)
+        if fault:
+            checked.rejected.append(Rejection(index, fault, event.id))
+        else:
+            checked.events.append(event)
+            checked.device_times.append(time)
+            checked.properties.append(properties)
+    return checked
+
+
+def _seconds(time: datetime) -> float:
+    """A time with no zone is UTC, wherever this runs."""
+    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+
+
+def _encoded_properties(properties: dict[str, Any]) -> tuple[bytes | None, str | None]:
+    """Gives the JSON, or else the fault."""
+    for name, value in properties.items():
+        if fault := property_fault(value):
+            return None, f"The property `{name}` {fault}."
+    encoded = _encode(properties)
+    if len(encoded) > limits.MAX_PROPERTIES_BYTES:
+        return None, f"`properties` take more than {limits.MAX_PROPERTIES_BYTES} bytes."
+    return encoded, None
+
+
+def _decode(body: bytes) -> tuple[EventBatch | _Envelope, list[Event] | list[Event | Rejection]]:
+    if len(body) > limits.MAX_BATCH_BYTES:
+        raise InvalidBatch(
+            f"The batch is larger than {limits.MAX_BATCH_BYTES} bytes. Split it.", too_large=True
+        )
+    try:
+        batch = _decode_batch(body)
+    except UNDECODABLE:
+        return _decode_singly(body)
+    return batch, batch.events
+
+
+def _decode_singly(body: bytes) -> tuple[_Envelope, list[Event | Rejection]]:
+    try:
+        envelope = _decode_envelope(body)
+    except UNDECODABLE as error:
+        raise InvalidBatch(f"The batch is not valid: {explain(error)}") from None
+    if len(envelope.events) > limits.MAX_EVENTS_PER_BATCH:
+        raise InvalidBatch(
+            f"`events` has more than {limits.MAX_EVENTS_PER_BATCH} items. Split it.", too_large=True
+        )
+    return envelope, [_event_or_rejection(index, raw) for index, raw in enumerate(envelope.events)]
+
+
+def _event_or_rejection(index: int, raw: Raw) -> Event | Rejection:
+    try:
+        event: Event = _decode_event(raw)
+    except UNDECODABLE as error:
+        try:
+            return Rejection(index, explain(error), msgspec.json.decode(raw, type=_Identified).id)
+        except UNDECODABLE:
+            return Rejection(index, explain(error))
+    return event
+
+
+def explain(error: Exception) -> str:
+    """Why decoding failed. msgspec may quote the input, so the length is bounded."""
+    if isinstance(error, RecursionError):
+        return f"It is nested more than {limits.MAX_NESTING} deep."
+    if isinstance(error, UnicodeDecodeError):
+        return "It holds text that is not UTF-8."
+    return f"{str(error)[:_MAX_REASON_LENGTH]}."

@@ -1,0 +1,98 @@
+"""Sorts the log's entries into what the warehouse stores, and sets aside whatever is not valid."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from tapsplit_pipeline.batches import UNDECODABLE, InvalidBatch, check_batch, explain, raw_events
+from tapsplit_pipeline.delivery import Delivery, Reject
+from tapsplit_pipeline.log.source import Entry
+from tapsplit_protocol import limits
+from tapsplit_protocol.records import BatchRecord, FetchRecord, IndexRecord, LogRecord, RecordGroup
+
+# A batch's context is repeated for each event, so rows can outweigh the log's bytes many times over.
+_DELIVERY_WEIGHT = 96 << 20
+_ROW_WEIGHT = 100
+_LATEST_TIME = 2**33
+_INTEGERS = range(2**31)
+
+_decode_entry = msgspec.msgpack.Decoder(LogRecord | RecordGroup).decode
+_decode_member = msgspec.msgpack.Decoder(LogRecord).decode
+
+
+def deliveries(entries: Iterable[Entry], now: float) -> Iterator[Delivery]:
+    """Each is small enough to be stored at once."""
+    delivery, weight = Delivery(), 0
+    for stream, offset, payload in entries:
+        try:
+            record = _decode_entry(payload)
+        except UNDECODABLE as error:
+            record = _unreadable(error)
+        if type(record) is not RecordGroup:
+            weight += _add(delivery, record, payload, (stream, offset), now)
+        else:
+            for place, raw in enumerate(record.records):
+                try:
+                    member = _decode_member(raw)
+                except UNDECODABLE as error:
+                    member = _unreadable(error)
+                weight += _add(delivery, member, bytes(raw), (stream, offset, place), now)
+        if weight >= _DELIVERY_WEIGHT:
+            yield delivery
+            delivery, weight = Delivery(), 0
+    if weight:
+        yield delivery
+
+
+def _unreadable(error: Exception) -> str:
+    return f"The log record cannot be decoded: {explain(error)}"
+
+
+def _add(delivery: Delivery, record: LogRecord | str, payload: bytes, origin: object, now: float) -> int:
+    """Takes a record, or why there is none. Returns the weight that it adds."""
+    if type(record) is FetchRecord and _is_sound_fetch(record, payload):
+        delivery.fetches.append(record)
+        delivery.fetch_payloads.append(payload)
+        return 2 * len(payload) + _ROW_WEIGHT
+    if type(record) is BatchRecord and 0 <= record.received_at < _LATEST_TIME:
+        return _add_batch(delivery, record, origin)
+    if type(record) is IndexRecord and all(
+        number in _INTEGERS for number in (record.revision, *(entry.run for entry in record.entries))
+    ):
+        delivery.indexes[record.revision] = record
+        return len(payload)
+    reason = (
+        record if isinstance(record, str) else "The log record has a time, revision or size out of range."
+    )
+    delivery.rejects.append(Reject(repr(origin), now, reason, payload))
+    return len(payload) + _ROW_WEIGHT
+
+
+def _is_sound_fetch(fetch: FetchRecord, payload: bytes) -> bool:
+    is_small = len(payload) - len(fetch.outcomes) <= 2 * limits.MAX_FETCH_BYTES
+    return is_small and 0 <= fetch.time < _LATEST_TIME and fetch.revision in _INTEGERS
+
+
+def _add_batch(delivery: Delivery, record: BatchRecord, origin: object) -> int:
+    try:
+        batch = check_batch(record.body, record.received_at)
+    except InvalidBatch as error:
+        delivery.rejects.append(Reject(repr(origin), record.received_at, str(error), record.body))
+        return len(record.body) + _ROW_WEIGHT
+    delivery.batches.append(batch)
+    delivery.batch_times.append(record.received_at)
+    if batch.rejected:
+        raws = raw_events(record.body)
+        for bad in batch.rejected:
+            delivery.rejects.append(
+                Reject(
+                    f"{origin!r} {bad.index}",
+                    record.received_at,
+                    bad.reason,
+                    bytes(raws[bad.index]),
+                    bad.id,
+                    batch.ids,
+                    batch.attributes,
+                )
+            )
+    return len(record.body) + (len(batch.events) + len(batch.rejected)) * (batch.context_bytes + _ROW_WEIGHT)

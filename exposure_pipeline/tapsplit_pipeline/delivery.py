@@ -1,0 +1,198 @@
+"""Turns decoded records into Arrow columns, and stores them in one change."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, compress
+from typing import Any, cast
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike, NDArray
+
+from tapsplit_pipeline.batches import CLOCK_TOLERANCE_SECONDS, CheckedBatch, ids_as_text
+from tapsplit_pipeline.warehouse.publisher import Arrivals, Change, Tally
+from tapsplit_pipeline.warehouse.seen import hash_ids
+from tapsplit_protocol.records import FIRST_VARIANT_CODE, FetchRecord, IndexRecord
+from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES, KEY_COLUMNS
+from tapsplit_protocol.wire import EVENTS_DROPPED, Exposure, MetricEvent, Scalar
+
+_PAYLOAD_BYTES_KEPT = 2048
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Reject(msgspec.Struct, gc=False):
+    # Where in the log it lay, which tells it from a second delivery.
+    origin: str
+    received_at: float
+    reason: str
+    payload: bytes
+    event_id: str | None = None
+    ids: dict[str, str] = {}
+    attributes: dict[str, Scalar] = {}
+
+
+@dataclass
+class Delivery:
+    batches: list[CheckedBatch] = field(default_factory=list)
+    batch_times: list[float] = field(default_factory=list)
+    fetches: list[FetchRecord] = field(default_factory=list)
+    fetch_payloads: list[bytes] = field(default_factory=list)
+    indexes: dict[int, IndexRecord] = field(default_factory=dict)
+    rejects: list[Reject] = field(default_factory=list)
+
+    def arrivals(self) -> dict[str, Arrivals]:
+        """The slow part, which needs no lock."""
+        found = _event_arrivals(self.batches, self.batch_times) if self.batches else {}
+        if self.fetches:
+            found["fetches"] = _fetch_arrivals(self.fetches, self.fetch_payloads)
+        if self.rejects:
+            found["rejects"] = _reject_arrivals(self.rejects)
+        return found
+
+    def store(self, change: Change, arrivals: Mapping[str, Arrivals]) -> None:
+        manifest, tally = change.manifest, Tally()
+        for table, arrived in arrivals.items():
+            new_rows = change.add(table, arrived, tally)
+            if table == "events":
+                _count_sdk_drops(new_rows, manifest.sdk_dropped)
+        manifest.duplicates += tally.known
+        if times := [*self.batch_times, *(fetch.time for fetch in self.fetches[-1:])]:
+            manifest.last_received_at = max(manifest.last_received_at or 0, *times)
+        new = [index for index in self.indexes.values() if index.revision not in manifest.indexed_revisions]
+        for index in new:
+            manifest.indexed_revisions.add(index.revision)
+            for entry in index.entries:
+                manifest.note_restart(entry.experiment, entry.run, index.revision)
+        if any(index.entries for index in new):
+            change.append("indexes", _index_rows(new))
+
+
+def _timestamps(seconds: ArrayLike) -> NDArray[np.datetime64]:
+    return np.rint(np.asarray(seconds) * 1e6).astype(np.int64).view("datetime64[us]")
+
+
+def _text(values: Sequence[str | bytes | None]) -> pa.Array:
+    return pa.array(values, pa.string())
+
+
+def _json(values: Sequence[bytes | None]) -> pa.Array:
+    """Marked as JSON, so that DuckDB does not parse it again."""
+    return pa.ExtensionArray.from_storage(pa.json_(), pa.array(values, pa.binary()).view(pa.string()))
+
+
+def _context_text(values: list[Scalar]) -> pa.Array:
+    return _text([value or None if isinstance(value, str | None) else _encode(value) for value in values])
+
+
+def _senders(ids: Sequence[dict[str, str]], attributes: Sequence[dict[str, Scalar]]) -> dict[str, pa.Array]:
+    others = [[pair for pair in some.items() if pair[0] not in KEY_COLUMNS] for some in ids]
+    return {
+        **{name: _text([some.get(name) for some in ids]) for name in KEY_COLUMNS},
+        "other_ids": pa.array(others, pa.map_(pa.string(), pa.string())),
+        **{name: _context_text([some.get(name) for some in attributes]) for name in CONTEXT_ATTRIBUTES},
+        "attributes": _json([_encode(some) if some else None for some in attributes]),
+    }
+
+
+def _event_arrivals(batches: Sequence[CheckedBatch], batch_times: Sequence[float]) -> dict[str, Arrivals]:
+    ids = [batch.ids for batch in batches]
+    senders = _senders(ids, [batch.attributes for batch in batches])
+    events = list(chain.from_iterable(batch.events for batch in batches))
+    batch_of = np.repeat(np.arange(len(batches)), [len(batch.events) for batch in batches])
+    properties = _json(list(chain.from_iterable(batch.properties for batch in batches)))
+
+    device_times = np.fromiter(
+        chain.from_iterable(batch.device_times for batch in batches), float, len(events)
+    )
+    received = np.array(batch_times)[batch_of]
+    times = device_times + np.array([batch.skew for batch in batches])[batch_of]
+    # Nothing happens after it arrives. The clock was set back between the event and its upload.
+    times = np.where(times > received + CLOCK_TOLERANCE_SECONDS, received, times)
+
+    def arrivals(
+        chosen: NDArray[np.bool_], some: Sequence[Exposure | MetricEvent], **own: pa.Array
+    ) -> Arrivals:
+        event_ids, sender = [event.id for event in some], batch_of[chosen]
+        columns = {
+            **{name: column.take(sender) for name, column in senders.items()},
+            "event_id": _text(event_ids),
+            "time": _timestamps(times[chosen]),
+            "received_at": _timestamps(received[chosen]),
+            "session_id": _text([event.session_id for event in some]),
+            "properties": properties.filter(chosen),
+        }
+        return Arrivals(pa.table(columns | own), hash_ids(event_ids), _timestamps(device_times[chosen]))
+
+    is_exposure = np.array([type(event) is Exposure for event in events], bool)
+    exposures = cast(list[Exposure], list(compress(events, is_exposure.tolist())))
+    metrics = cast(list[MetricEvent], list(compress(events, (~is_exposure).tolist())))
+    exposed_ids = (ids[number] for number in batch_of[is_exposure].tolist())
+    return {
+        "exposures": arrivals(
+            is_exposure,
+            exposures,
+            experiment=_text([event.experiment for event in exposures]),
+            variant=_text([event.variant for event in exposures]),
+            revision=pa.array([event.revision for event in exposures], pa.int32()),
+            unit_id=_text([some[event.unit] for some, event in zip(exposed_ids, exposures, strict=True)]),
+        ),
+        "events": arrivals(
+            ~is_exposure,
+            metrics,
+            name=_text([event.name for event in metrics]),
+            value=pa.array([event.value for event in metrics], pa.float64()),
+            ids=_json(list(map(_encode, ids))).take(batch_of[~is_exposure]),
+        ),
+    }
+
+
+def _fetch_arrivals(fetches: Sequence[FetchRecord], payloads: Sequence[bytes]) -> Arrivals:
+    times = _timestamps([fetch.time for fetch in fetches])
+    columns = {
+        "time": times,
+        "revision": pa.array([fetch.revision for fetch in fetches], pa.int32()),
+        "outcomes": _text([fetch.outcomes for fetch in fetches]),
+        **_senders([ids_as_text(fetch.ids) for fetch in fetches], [fetch.attributes for fetch in fetches]),
+    }
+    return Arrivals(pa.table(columns), hash_ids(payloads), times)
+
+
+def _reject_arrivals(rejects: Sequence[Reject]) -> Arrivals:
+    times = _timestamps([reject.received_at for reject in rejects])
+    payloads = [reject.payload[:_PAYLOAD_BYTES_KEPT].decode(errors="backslashreplace") for reject in rejects]
+    columns = {
+        "time": times,
+        "received_at": times,
+        "reason": _text([reject.reason for reject in rejects]),
+        "event_id": _text([reject.event_id for reject in rejects]),
+        "payload": _text(payloads),
+        **_senders([reject.ids for reject in rejects], [reject.attributes for reject in rejects]),
+    }
+    # A topic that was made anew reuses its offsets. Garbage has no time of its own, so none is used.
+    hashes = hash_ids(reject.origin.encode() + reject.payload for reject in rejects)
+    return Arrivals(pa.table(columns), hashes, _timestamps(np.zeros(len(rejects))))
+
+
+def _index_rows(indexes: Sequence[IndexRecord]) -> pa.Table:
+    rows = [
+        (index.revision, place, entry.experiment, entry.run, entry.unit, entry.variants)
+        for index in indexes
+        for place, entry in enumerate(index.entries, 1)
+    ]
+    *plain, variants = zip(*rows, strict=True)
+    coded = [list(enumerate(keys, FIRST_VARIANT_CODE)) for keys in variants]
+    return pa.table(
+        [*map(pa.array, plain), pa.array(coded, pa.map_(pa.int32(), pa.string()))],
+        names=["revision", "place", "experiment", "run", "unit", "variants"],
+    )
+
+
+def _count_sdk_drops(events: pa.Table, totals: dict[str, int]) -> None:
+    reports = events.select(["value", "properties"]).filter(pc.equal(events["name"], EVENTS_DROPPED))
+    for report in reports.to_pylist():
+        properties: dict[str, Any] = msgspec.json.decode(report["properties"] or "{}")
+        kind = "exposure" if properties.get("type") == "exposure" else "metric"
+        totals[kind] = totals.get(kind, 0) + max(0, int(report["value"] or 0))

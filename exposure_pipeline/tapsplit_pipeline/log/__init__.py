@@ -1,0 +1,1 @@
+"""The event log: what every kind shares, and the embedded one of append-only files."""
