@@ -186,6 +186,7 @@ class Client(BaseClient):
         context = self._identity.context.with_ids({SESSION_ID: session_id})
         state.restart(context, new_units | {SESSION_ID})
         state.adopt(self._snapshot.enrolments_for(context) if self._snapshot else [], self._kills, final=warm)
+        self._fetcher.postpone()
         self._recorder.metric(context, SESSION_START)
         return not warm
 

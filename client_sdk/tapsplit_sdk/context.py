@@ -17,9 +17,9 @@ SESSION_ID = "session_id"
 JSON_FAULTS = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
 
 _VERSIONS = ("app_version", "os_version")
-_MOST_ID_BYTES = 16 * 1024
+_MOST_ID_BYTES = 8 * 1024
 # The rest is room for the device and session ids, and for the JSON around it all.
-_MOST_ATTRIBUTE_BYTES = limits.MAX_FETCH_BYTES - _MOST_ID_BYTES - 4096
+_MOST_ATTRIBUTE_BYTES = limits.MAX_CONTEXT_BYTES - _MOST_ID_BYTES - 2048
 _scalar = msgspec.json.Decoder(Scalar)
 
 
@@ -76,8 +76,8 @@ def _scalars(
     kept: dict[str, Any] = {}
     for name, value in values.items():
         try:
-            encoded = encode(value)
-            scalar, size = _scalar.decode(encoded), len(encode(name)) + len(encoded) + len(":,")
+            scalar = _scalar.decode(encode(value))
+            size = len(encode({name: scalar}))
         except JSON_FAULTS:
             fault = f"It must be a number, a boolean, or text of up to {limits.MAX_TEXT_LENGTH} characters"
         else:

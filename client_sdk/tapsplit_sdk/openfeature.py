@@ -1,13 +1,14 @@
 """An OpenFeature provider, with parameters as flags. It needs the extra `tapsplit[openfeature]`."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tapsplit_protocol.wire import DEFAULT_UNIT
 from tapsplit_sdk.assignments.values import Reason
 from tapsplit_sdk.backend import Backend
 from tapsplit_sdk.client import Client
+from tapsplit_sdk.context import DEVICE_ID
 from tapsplit_sdk.session import Session
 
 try:
@@ -39,15 +40,17 @@ _REASONS = {
 
 
 class TapsplitProvider(AbstractProvider):
-    """The targeting key is the id called `unit`. Attributes named `*_id` are ids too.
+    """The targeting key is the id called `unit`, and `other_ids` names the attributes that are ids too.
 
     Over a `Client`, flags come from the current session, and a new targeting key is a log-in.
     Over a `Backend`, each context has a fetch of its own. Shutting down closes either.
     """
 
-    def __init__(self, client: Client | Backend, *, unit: str = DEFAULT_UNIT) -> None:
+    def __init__(
+        self, client: Client | Backend, *, unit: str = DEFAULT_UNIT, other_ids: Collection[str] = (DEVICE_ID,)
+    ) -> None:
         super().__init__()
-        self._client, self._unit = client, unit
+        self._client, self._unit, self._other_ids = client, unit, other_ids
         self._identifying = threading.Lock()
         self._identified = False
 
@@ -128,11 +131,11 @@ class TapsplitProvider(AbstractProvider):
 
     def _session_of(self, client: Client, ids: dict[str, Any], attributes: dict[str, Any]) -> Session:
         """Until a context names somebody, the client keeps the ids that the app gave it."""
-        if ids or self._identified:
-            self._identified = True
-            client.identify(ids, attributes)
-        elif attributes:
-            client.identify(client.ids, attributes)
+        self._identified |= bool(ids)
+        known = client.ids
+        same_person = ids.get(self._unit) == known.get(self._unit) or not self._identified
+        if self._identified or attributes:
+            client.identify(known | ids if same_person else ids, attributes)
         return client.current
 
     def _split(self, context: EvaluationContext | None) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -144,7 +147,7 @@ class TapsplitProvider(AbstractProvider):
             for name, value in context.attributes.items()
             if isinstance(value, str) or not isinstance(value, Sequence | Mapping)
         }
-        ids: dict[str, Any] = {name: value for name, value in flat.items() if name.endswith("_id")}
+        ids: dict[str, Any] = {name: value for name, value in flat.items() if name in self._other_ids}
         if context.targeting_key:
             ids[self._unit] = context.targeting_key
         return ids, {name: value for name, value in flat.items() if name not in ids}

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from tapsplit_protocol.wire import (
+    DEFAULT_UNIT,
     SESSION_START,
     Assignment,
     AssignmentReply,
@@ -18,12 +19,13 @@ from tapsplit_protocol.wire import (
 from tapsplit_sdk.backend import Backend
 from tapsplit_sdk.base import BaseClient
 from tapsplit_sdk.client import Client
-from tapsplit_sdk.context import encode
+from tapsplit_sdk.context import DEVICE_ID, SESSION_ID, encode
 from tapsplit_sdk.transports.interfaces import Response
 
 __all__ = ["FakeBackend", "FakeClient"]
 
 _URL, _KEY = "http://localhost", "fake"
+_USUAL_IDS = (DEFAULT_UNIT, DEVICE_ID, SESSION_ID)
 
 
 class _FakeServer:
@@ -39,7 +41,9 @@ class _FakeServer:
             batch = msgspec.json.decode(gzip.decompress(body), type=EventBatch)
             self.events += batch.events
             return Response(202, {}, encode(BatchReceipt(len(batch.events), [])))
-        unit = next(iter(msgspec.json.decode(body)["ids"]))
+        ids = msgspec.json.decode(body)["ids"]
+        # The most particular id: one passed to `assign`, else the user's, else the device's.
+        unit = min(ids, key=lambda name: _USUAL_IDS.index(name) if name in _USUAL_IDS else -1)
         served = {
             experiment: msgspec.structs.replace(assignment, unit=unit)
             for experiment, assignment in self.assignments.items()

@@ -34,15 +34,16 @@ class Fetcher:
     def fetch(self, deadline: Deadline) -> bool:
         with self._runtime.lock:
             question, number = self._question(), next(self._numbers)
+            self.postpone()
         if question is None or (fetched := self.ask(*question, deadline)) is None:
             return False
         with self._runtime.lock:
-            self._fresh.start(self._interval)
             self._answered(Snapshot(question[0], *fetched, self._runtime.clock()), number)
         return True
 
     def ask(self, context: Context, known: Fetched | None, deadline: Deadline) -> Fetched | None:
         if self._backoff.asked.remaining():
+            self._fresh.start(0)
             return None
         try:
             fetched = self._http.fetch(context, known, deadline)
@@ -69,6 +70,10 @@ class Fetcher:
                     self._once_more = True
                     return
             self._launch()
+
+    def postpone(self) -> None:
+        """Put the periodic fetch off, because another is about to be made."""
+        self._fresh.start(self._interval)
 
     def seconds_until_due(self) -> float:
         if self._in_flight:

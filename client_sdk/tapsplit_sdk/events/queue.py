@@ -134,7 +134,7 @@ class EventQueue:
         with self._lock:
             return [*self._on_disk(action), action(self._memory)]
 
-    def _on_disk(self, action: Callable[[Rows], T]) -> list[T]:
+    def _on_disk(self, action: Callable[[Rows], T], *, may_retry: bool = True) -> list[T]:
         """The action's result, in a list that is empty if there is no disk or it failed."""
         if self._disk is None:
             return []
@@ -142,7 +142,9 @@ class EventQueue:
         try:
             return [action(self._disk)]
         except DISK_FAULTS as fault:
-            self._disk.recover(fault)
+            if may_retry and self._disk.recover(fault):
+                self._diagnostics.report("storage", f"{self._disk.file} was damaged, and has been set aside.")
+                return self._on_disk(action, may_retry=False)
             self._disk_rests_until = started + (time.monotonic() - started) * _REST_FACTOR
             self._diagnostics.report("storage", f"{self._disk.file}: {fault}. New events wait in memory.")
             return []

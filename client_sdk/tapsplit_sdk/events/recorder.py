@@ -13,9 +13,6 @@ from tapsplit_sdk.context import JSON_FAULTS, SESSION_ID, Context, encode, is_na
 from tapsplit_sdk.events.rows import DropReason, Kind, Row
 from tapsplit_sdk.runtime import Runtime
 
-# Leaves room in a batch for the largest context, and for the rest of the event.
-_MOST_PROPERTY_BYTES = limits.MAX_BATCH_BYTES - 2 * limits.MAX_FETCH_BYTES
-
 
 class Recorder:
     def __init__(
@@ -84,12 +81,11 @@ class Recorder:
             )
             return {}
         kept: dict[str, Any] = {}
-        room = _MOST_PROPERTY_BYTES
+        room = limits.MAX_PROPERTIES_BYTES
         for name, value in properties.items():
             try:
-                encoded = encode(value)
-                size, plain = len(encode(name)) + len(encoded), msgspec.json.decode(encoded)
-                fault = property_fault(plain)
+                plain = msgspec.json.decode(encode(value))
+                size, fault = len(encode({name: plain})), property_fault(plain)
             except JSON_FAULTS:
                 size, fault = 0, "cannot be written as JSON"
             if not is_name(name):

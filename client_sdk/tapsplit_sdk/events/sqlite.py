@@ -82,14 +82,15 @@ class SqliteRows:
             with suppress(sqlite3.Error):
                 connection.close()
 
-    def recover(self, fault: Exception) -> None:
-        """Set a damaged file aside, so that the next call starts a new one."""
+    def recover(self, fault: Exception) -> bool:
+        """If the fault is a damaged file, set it aside so that the next call starts a new one."""
         code = getattr(fault, "sqlite_errorcode", 0) & 0xFF
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        if damaged := code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             self.close()
             for suffix in ("-shm", "-wal", ""):
                 with suppress(OSError):
                     Path(f"{self.file}{suffix}").replace(f"{self.file}.damaged{suffix}")
+        return damaged
 
     def _database(self) -> sqlite3.Connection:
         if self._connection is None:

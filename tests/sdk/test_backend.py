@@ -1,0 +1,73 @@
+from tapsplit_protocol.wire import EVENTS_DROPPED
+from tapsplit_sdk import Backend, Reason
+from tests.support.sdk import FEED, FETCH, KEY, URL
+
+U1, U9 = {"user_id": "u1"}, {"user_id": "u9"}
+
+
+def backend_of(server, **options):
+    return Backend(URL, KEY, connection=server, **{"threads": False, "wait": 60} | options)
+
+
+def test_each_call_has_its_own_assignments_and_exposures(server):
+    server.serve({"feed": {"variant": "control", "parameters": {"size": 10}}}, for_ids=U9)
+    with backend_of(server, threads=True) as backend:
+        first, second = backend.assign(U1, {"country": "DE"}), backend.assign(U9)
+        backend.assign(U1)
+        assert [first.get("size", 1), second.get("size", 1), first.get("size", 1)] == [25, 10, 25]
+        second.track("purchase", 4.99)
+        assert backend.flush(60)
+    assert [
+        (event["ids"], event["attributes"], event.get("variant")) for event in server.events.values()
+    ] == [
+        (U1, {"country": "DE"}, "large"),
+        (U9, {}, "control"),
+        (U9, {}, None),
+    ]
+
+
+def test_a_change_applies_to_the_next_call_and_a_kill_to_those_in_progress(server):
+    backend = backend_of(server)
+    earlier = backend.assign(U1)
+    server.serve({"feed": {"variant": "huge", "parameters": {"size": 50}}}, revision=2)
+    assert (backend.assign(U1).get("size", 10), earlier.get("size", 10)) == (50, 25)
+    server.serve({}, revision=3, killed=["feed"])
+    backend.assign(U9)
+    assert earlier.get("size", 10) == 10
+    server.serve(FEED, revision=2)
+    assert backend.assign(U1).details("size", 10).reason is Reason.KILLED
+
+
+def test_tracking_needs_no_fetch_but_needs_an_id(server):
+    backend = backend_of(server)
+    backend.track("purchase", 4.99, {"sku": "a1"}, ids={"user_id": 42}, attributes={"country": "DE"})
+    backend.track("purchase", 1, ids={"user_id": None})
+    assert backend.assign({}).get("size", 10) == 10
+    assert backend.flush()
+    [purchase], [report] = server.named("purchase"), server.named(EVENTS_DROPPED)
+    assert (purchase["ids"], purchase["properties"]) == ({"user_id": "42"}, {"sku": "a1"})
+    assert (report["value"], list(report["ids"])) == (1, ["backend_id"])
+    assert not server.fetches
+
+
+def test_a_slow_server_gives_defaults(server):
+    with backend_of(server, threads=True, wait=0.05) as backend, server.holding_next(FETCH):
+        assert backend.assign(U1).details("size", 10).reason is Reason.NOT_FETCHED
+
+
+def test_in_an_outage_calls_stop_waiting_until_one_finds_the_server_back(server, clock):
+    backend = backend_of(server, clock=clock)
+    for _ in range(3):
+        server.answer_next(FETCH, 503)
+    assert [backend.assign(U1).get("size", 10) for _ in range(20)] == [10] * 20
+    assert server.statuses[FETCH] == [503] * 3
+    clock.now += 10
+    assert [backend.assign(U1).get("size", 10) for _ in range(3)] == [25] * 3
+
+
+def test_one_users_rate_limit_is_no_outage(server, clock):
+    backend = backend_of(server, clock=clock)
+    for _ in range(5):
+        server.answer_next(FETCH, 429, headers={"retry-after": "60"})
+        assert backend.assign(U9).get("size", 10) == 10
+    assert backend.assign(U1).get("size", 10) == 25

@@ -1,0 +1,126 @@
+"""Runs the scenarios that an SDK in any language must pass. docs/protocol.md describes their steps."""
+
+import dataclasses
+import json
+from datetime import datetime
+
+import pytest
+
+from tapsplit_sdk import MemoryStorage
+from tests.support.needs import ROOT
+from tests.support.sdk import FETCH, Clock, ScriptedServer, client_of
+
+VECTORS = json.loads((ROOT / "protocol" / "vectors" / "sdk-scenarios.json").read_text())
+
+
+class Player:
+    """Has a method for each kind of step."""
+
+    def __init__(self, storage):
+        self.storage, self.server = storage, ScriptedServer()
+        self.clock = Clock(datetime.fromisoformat(VECTORS["start_time"]).timestamp())
+        self.client = self.session = None
+        self.events_checked = 0
+
+    def play(self, steps):
+        for step in steps:
+            arguments = {name: value for name, value in step.items() if name not in ("do", "expect", "times")}
+            for _ in range(step.get("times", 1)):
+                result = getattr(self, step["do"])(**arguments)
+                # As JSON, so that false is not 0 and 2.0 is not 2.
+                assert "expect" not in step or json.dumps(result) == json.dumps(step["expect"]), step
+
+    def serve(self, reply, for_ids=None):
+        self.server.serve(**reply, for_ids=for_ids)
+
+    def answer_next(self, path, status, body, headers=None):
+        self.server.answer_next(path, status, body.encode(), headers)
+
+    def network(self, state):
+        self.server.network = state
+
+    def advance_clock(self, seconds):
+        self.clock.now += seconds
+
+    def launch(self, **options):
+        self.client = client_of(self.server, storage=self.storage, clock=self.clock, **options)
+
+    def kill_process(self):
+        self.client = self.session = None
+
+    def damage_cache(self, how):
+        def damaged(content):
+            return content[: {"empty": 0, "cut_short": len(content) // 2}[how]]
+
+        if isinstance(self.storage, MemoryStorage):
+            self.storage.write("assignments.json", damaged(self.storage.read("assignments.json")))
+        else:
+            file = self.storage / "assignments.json"
+            file.write_bytes(damaged(file.read_bytes()))
+
+    def start_session(self):
+        self.session = self.client.session()
+
+    def end_session(self):
+        self.session.end()
+
+    def foreground(self):
+        self.session = self.client.foreground()
+
+    def background(self):
+        self.client.background()
+
+    def identify(self, ids, attributes=None):
+        self.client.identify(ids, attributes)
+
+    def set_consent(self, granted):
+        self.client.set_consent(granted)
+
+    def refresh(self, meanwhile=None):
+        played = []
+        if meanwhile:
+            self.server.delays[FETCH].append(lambda: played.append(self.play(meanwhile)))
+        fetched = self.client.refresh()
+        assert played or not meanwhile
+        return fetched
+
+    def flush(self):
+        return self.client.flush()
+
+    def get(self, name, default):
+        return self.session.get(name, default)
+
+    def peek(self, name, default):
+        return self.session.peek(name, default)
+
+    def details(self, name, default):
+        return dataclasses.asdict(self.session.details(name, default))
+
+    def expose(self, name):
+        self.session.expose(name)
+
+    def track(self, name, value=None):
+        self.session.track(name, value)
+
+    def expect_requests(self, path, count, statuses=None):
+        answered = self.server.statuses.pop(path, [])
+        assert len(answered) == count
+        assert statuses in (None, answered)
+
+    def expect_events(self, events):
+        arrived = list(self.server.events.values())[self.events_checked :]
+        self.events_checked += len(arrived)
+        assert len(arrived) == len(events), arrived
+        assert [fields_like(event, wanted) for event, wanted in zip(arrived, events, strict=True)] == events
+
+
+def fields_like(found, wanted):
+    if not isinstance(wanted, dict):
+        return found
+    return {name: fields_like(found.get(name), value) for name, value in wanted.items()}
+
+
+@pytest.mark.parametrize("place", ["disk", "memory"])
+@pytest.mark.parametrize("scenario", VECTORS["scenarios"], ids=lambda scenario: scenario["name"])
+def test_scenario(scenario, place, tmp_path):
+    Player(tmp_path if place == "disk" else MemoryStorage()).play(scenario["steps"])
