@@ -18,7 +18,8 @@ from tapsplit_sdk.timing import Clock, Deadline
 from tapsplit_sdk.transports.http import Fetched
 from tapsplit_sdk.transports.interfaces import Connection
 
-_CONSENT = "consent"
+# An empty file, which neither a full disk nor truncation can turn back into consent.
+_OPTED_OUT = "opted_out"
 # Chosen ahead and sent with fetches, so that a warm start already holds its session's assignments.
 _NEXT_SESSION_ID = "next_session_id"
 
@@ -66,9 +67,9 @@ class Client(BaseClient):
         self._snapshot_number = 0
         self._current: tuple[Session, SessionState] | None = None
         self._left_at: float | None = None
-        self._recorder.consent = self._storage.read(_CONSENT) in (None, b"yes")
-        if consent is not None or not self._recorder.consent:
-            self.set_consent(bool(consent))
+        if consent is not None:
+            self.set_consent(consent)
+        self._obey_stored_opt_out()
         if not self._fitting_snapshot():
             self._warm_up()
         self._start()
@@ -151,8 +152,10 @@ class Client(BaseClient):
         """Without consent nothing is queued or sent, fetches included. The choice is stored."""
         with self._runtime.lock:
             had, self._recorder.consent = self._recorder.consent, granted
-            self._storage.write(_CONSENT, b"yes" if granted else b"no")
-            if not granted:
+            if granted:
+                self._storage.take(_OPTED_OUT)
+            else:
+                self._storage.write(_OPTED_OUT, b"")
                 self._uploader.withdraw()
                 self._snapshot = None
                 self._storage.take(cache.FILE_NAME)
@@ -165,10 +168,17 @@ class Client(BaseClient):
         """Fetch now, as on a push message. Kills apply at once, and other changes at the next session."""
         return not self._closed and bool(self._within(timeout, self._fetcher.fetch))
 
+    def _obey_stored_opt_out(self) -> None:
+        """It may be from an earlier launch, or from another process in the same folder."""
+        with self._runtime.lock:
+            if self._recorder.consent and self._storage.read(_OPTED_OUT) is not None:
+                self.set_consent(False)
+
     def _open_session(self, *, resume: bool) -> Session:
         with self._runtime.lock:
             if resume and self._current and self._current[1].open:
                 return self._current[0]
+            self._obey_stored_opt_out()
             state = SessionState(self._identity.context, self._runtime.diagnostics)
             session = Session(state, self._runtime, self._recorder, self._upload_soon)
             self._states.add(state)
@@ -216,6 +226,7 @@ class Client(BaseClient):
         return self._snapshot if fits else None
 
     def _question(self) -> tuple[Context, Fetched | None] | None:
+        self._obey_stored_opt_out()
         if not self._recorder.consent:
             return None
         snapshot = self._fitting_snapshot()
@@ -262,6 +273,10 @@ class Client(BaseClient):
             self._fetcher.fetch_in_background()
         until_upload = super()._tick()
         return min(until_upload, self._fetcher.seconds_until_due()) if refreshing else until_upload
+
+    def _upload(self, deadline: Deadline) -> bool:
+        self._obey_stored_opt_out()
+        return super()._upload(deadline)
 
     def _own_context(self) -> Context:
         return self._identity.context

@@ -44,8 +44,10 @@ class FolderStorage(MemoryStorage):
         self._diagnostics = diagnostics
 
     def read(self, name: str) -> bytes | None:
+        if (unwritten := super().read(name)) is not None:
+            return unwritten
         try:
-            return super().read(name) or (self.folder / name).read_bytes()
+            return (self.folder / name).read_bytes()
         except OSError:
             return None
 
@@ -80,9 +82,10 @@ class FolderStorage(MemoryStorage):
         except OSError as error:
             super().write(name, value)
             self._diagnostics.report("storage", f"Could not write {target}: {error.strerror}.")
-            # The old value could bring a killed experiment, or withdrawn consent, back at the next launch.
+            # The old value could bring a killed experiment back at the next launch.
             with suppress(OSError):
-                target.unlink()
+                if value and not first:
+                    target.unlink()
         finally:
             with suppress(OSError):
                 draft.unlink()

@@ -153,6 +153,16 @@ def test_withdrawn_consent_leaves_no_trace_of_the_person_on_disk(server, tmp_pat
     assert not any(b"someone-private" in file.read_bytes() for file in tmp_path.iterdir())
 
 
+def test_consent_withdrawn_in_one_process_stops_the_others(server, tmp_path):
+    app, widget = client_of(server, storage=tmp_path), client_of(server, storage=tmp_path)
+    session = widget.session()
+    app.set_consent(False)
+    session.track("purchase")
+    widget.flush()
+    widget.refresh()
+    assert (widget.pending, server.batches, len(server.fetches)) == (0, [], 1)
+
+
 def test_withdrawn_consent_stops_an_upload_between_batches(server):
     client = client_of(server)
     for _ in range(3):

@@ -75,7 +75,7 @@ def test_a_cache_from_a_later_release_is_fetched_afresh(server, tmp_path):
 
 
 def test_only_the_owner_can_read_the_files(server, tmp_path):
-    client = client_of(server, storage=tmp_path / "sdk", consent=True)
+    client = client_of(server, storage=tmp_path / "sdk")
     client.session()
     client.refresh()
     modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in (tmp_path / "sdk").iterdir()}

@@ -1,0 +1,49 @@
+"""kafka-python's producer, made fit to sit behind a queue that keeps the events until they are confirmed."""
+
+from typing import Any
+
+from kafka import KafkaProducer
+from kafka.net.compat import KafkaNetClient
+
+DEFAULTS = {
+    "client_id": "tapsplit-sdk",
+    "acks": "all",
+    # The warehouse drops repeats anyway.
+    "enable_idempotence": False,
+    "linger_ms": 5,
+    # The queue is the place to wait for a broker. The producer's own buffer has no bound on its size.
+    "bootstrap_timeout_ms": 5_000,
+    "max_block_ms": 5_000,
+    "request_timeout_ms": 5_000,
+    "delivery_timeout_ms": 10_000,
+    "reconnect_backoff_max_ms": 1_000,
+    # The server makes the topic, with the partitions and replicas that it should have.
+    "allow_auto_create_topics": False,
+    "metrics_enabled": False,
+}
+
+
+class Producer(KafkaProducer):  # type: ignore[misc]
+    def __init__(self, **settings: Any) -> None:
+        networks = []
+
+        def keep_network(**config: Any) -> Any:
+            networks.append(KafkaNetClient(**config))
+            return networks[-1]
+
+        try:
+            super().__init__(**DEFAULTS | settings, kafka_client=keep_network)
+        except Exception:
+            # Otherwise each attempt during an outage would leave a thread and its sockets behind.
+            while networks:
+                networks.pop().close()
+            raise
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Does nothing: `close` calls this first, and would stop at its time-out with the producer open."""
+
+    def close(self, timeout: float | None = None, null_logger: bool = False) -> None:
+        # Only kafka-python's own exit hook and finaliser set `null_logger`. That hook would run
+        # before ours, and leave the last upload with no producer.
+        if not null_logger:
+            super().close(timeout)
