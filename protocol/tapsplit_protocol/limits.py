@@ -20,3 +20,14 @@ MAX_PROPERTIES_BYTES = 32 * 1024
 MAX_EVENT_DISTANCE_DAYS = 3653
 MAX_EVENT_VALUE = 1e15
 MAX_VARIANTS = 64
+
+# What one unit may ask of one worker: a burst, then a steady rate.
+# The burst of events is ten times the SDK's whole queue, so that no backlog trips it.
+FETCH_BURST = 2_000
+FETCHES_PER_SECOND = 100
+EVENT_BURST = 100_000
+EVENTS_PER_SECOND = 1_000
+# A request that has not arrived whole in this time is cut off.
+MAX_REQUEST_SECONDS = 60
+# The body of any other request, such as a file of definitions.
+MAX_ADMIN_BYTES = 32 * 1024 * 1024

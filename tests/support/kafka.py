@@ -4,8 +4,11 @@ import os
 import subprocess
 import uuid
 
+import msgspec
 import pytest
 
+from tapsplit_pipeline.log.kafka.sink import KafkaSink
+from tapsplit_protocol.records import LogRecord, RecordGroup
 from tests.support.needs import ROOT, program
 from tests.support.waiting import free_port, listening, wait_until
 
@@ -67,3 +70,24 @@ def kafka_broker(tmp_path_factory):
 
 def unique_topic():
     return f"test-{uuid.uuid4().hex}"
+
+
+def working_sink(settings, spool):
+    sink = KafkaSink(settings, spool)
+    wait_until(lambda: sink.fault is None, "the sink to reach Kafka")
+    return sink
+
+
+def read_records(source, count):
+    """Poll until at least `count` records have come, and return them decoded."""
+    records = []
+
+    def read_more():
+        for _, _, payload in source.poll(2**20, 0.2):
+            record = msgspec.msgpack.decode(payload, type=LogRecord | RecordGroup)
+            members = record.records if isinstance(record, RecordGroup) else [payload]
+            records.extend(msgspec.msgpack.decode(member, type=LogRecord) for member in members)
+        return len(records) >= count
+
+    wait_until(read_more, f"{count} records")
+    return records

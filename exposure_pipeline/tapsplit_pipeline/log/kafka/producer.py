@@ -1,0 +1,80 @@
+"""Sends messages to Kafka, and refuses at once while Kafka is known to be down."""
+
+import logging
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from kafka import KafkaProducer
+from kafka.errors import KafkaError
+
+from tapsplit_pipeline.log.kafka.settings import WAIT_SECONDS, KafkaSettings
+from tapsplit_pipeline.log.kafka.topic import Topic
+from tapsplit_pipeline.log.notes import EMPTY_GROUP
+from tapsplit_protocol.records import LogUnavailable
+
+log = logging.getLogger(__name__)
+
+
+class Producer:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._topic = Topic(settings)
+        self._client: Any = None
+        # Why nothing can be sent, or None.
+        self.fault: str | None = f"Connecting to Kafka at {settings.servers}."
+
+    def send(self, values: Iterable[bytes], key: bytes | None = None) -> None:
+        """Return once every in-sync replica has the messages, or raise `LogUnavailable`."""
+        if fault := self.fault:
+            raise LogUnavailable(fault)
+        self._deliver(values, key)
+
+    def check(self) -> None:
+        """Find out whether Kafka works. During an outage this takes seconds."""
+        try:
+            self._topic.ensure()
+            if self.fault:
+                self._client = self._client or self._connect()
+                # Only a real write shows that rights and replicas are in order.
+                self._deliver([EMPTY_GROUP], None)
+                self.fault = None
+                log.info("Kafka at %s is taking events.", self._settings.servers)
+        except LogUnavailable as error:
+            self._trip(error)
+
+    def close(self) -> None:
+        if self._client is not None:
+            with suppress(KafkaError):
+                self._client.close(timeout=1)
+        self._topic.close()
+
+    def _connect(self) -> Any:
+        return self._settings.connect(
+            KafkaProducer,
+            acks="all",
+            # The warehouse drops repeats anyway, and without this several requests can be in flight.
+            enable_idempotence=False,
+            # The client's buffer has no bound on its size, so this is what empties it in an outage.
+            delivery_timeout_ms=WAIT_SECONDS * 1000,
+            max_block_ms=WAIT_SECONDS * 1000,
+            batch_size=256 * 1024,
+            allow_auto_create_topics=False,
+            metrics_enabled=False,
+        )
+
+    def _deliver(self, values: Iterable[bytes], key: bytes | None) -> None:
+        deadline = time.monotonic() + WAIT_SECONDS
+        try:
+            for sent in [self._client.send(self._settings.topic, value, key) for value in values]:
+                sent.get(max(0, deadline - time.monotonic()))
+        except KafkaError as error:
+            failure = self._settings.failure(error)
+            self._trip(failure)
+            raise failure from error
+
+    def _trip(self, error: LogUnavailable) -> None:
+        if self.fault != str(error):
+            log.warning("%s Events are refused until it works again, and phones keep them.", error)
+        self.fault = str(error)

@@ -1,0 +1,9 @@
+import pytest
+
+from tapsplit_pipeline.log.kafka.settings import KafkaSettings
+from tests.support.kafka import kafka_broker, unique_topic  # noqa: F401
+
+
+@pytest.fixture
+def settings(kafka_broker):  # noqa: F811
+    return KafkaSettings(kafka_broker.servers, unique_topic(), {"heartbeat_interval_ms": 100})

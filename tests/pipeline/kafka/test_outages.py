@@ -1,0 +1,76 @@
+import gc
+import os
+import threading
+from contextlib import closing
+
+import pytest
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+
+from tapsplit_pipeline.log.file_source import backlog_bytes
+from tapsplit_pipeline.log.kafka.settings import KafkaSettings
+from tapsplit_pipeline.log.kafka.sink import KafkaSink
+from tapsplit_pipeline.log.kafka.source import KafkaSource
+from tapsplit_protocol.records import BatchRecord, FetchRecord, LogUnavailable
+from tests.support.kafka import Broker, read_records, working_sink
+from tests.support.pipeline import index
+from tests.support.waiting import free_port, wait_until
+
+
+def fetch(unit):
+    return FetchRecord(1.0, 1, {"user_id": unit}, {}, "0")
+
+
+def test_in_an_outage_batches_are_refused_and_notes_wait_even_across_a_restart(tmp_path):
+    spool = tmp_path / "spool"
+    with Broker(tmp_path / "kafka") as broker:
+        settings = KafkaSettings(broker.servers)
+        with working_sink(settings, spool) as sink:
+            sink.commit(BatchRecord(1, b"before"), "u1")
+            broker.kill()
+            wait_until(lambda: sink.fault, "the idle sink to notice")
+            with pytest.raises(LogUnavailable, match=broker.servers):
+                sink.commit(BatchRecord(2, b"refused"), "u1")
+            sink.note(index(1, "feed"))
+            sink.note(fetch("u1"))
+            wait_until(lambda: backlog_bytes(spool), "the notes to be spooled")
+            assert sink.healthy
+
+        with KafkaSink(settings, spool) as sink:
+            sink.note(fetch("u2"))
+            broker.start()
+            wait_until(lambda: sink.fault is None and not backlog_bytes(spool), "the spool to be forwarded")
+            sink.commit(BatchRecord(3, b"after"), "u1")
+
+        with closing(KafkaSource(settings, "readers")) as source:
+            arrived = read_records(source, 5)
+    expected = [
+        BatchRecord(1.0, b"before"),
+        BatchRecord(3.0, b"after"),
+        index(1, "feed"),
+        fetch("u1"),
+        fetch("u2"),
+    ]
+    assert sorted(arrived, key=repr) == sorted(expected, key=repr)
+
+
+def test_a_sink_with_neither_kafka_nor_a_disk_says_so_and_keeps_its_notes(tmp_path, monkeypatch):
+    monkeypatch.setattr("tapsplit_pipeline.log.kafka.settings._COMMON", {"bootstrap_timeout_ms": 100})
+    spool = tmp_path / "spool"
+    spool.write_text("a file, where a folder should be")
+    with KafkaSink(KafkaSettings(f"127.0.0.1:{free_port()}"), spool) as sink:
+        sink.note(fetch("u1"))
+        wait_until(lambda: not sink.healthy, "the sink to fail")
+        spool.unlink()
+        wait_until(lambda: sink.healthy and backlog_bytes(spool), "the note to be spooled")
+
+
+@pytest.mark.parametrize("kind", [KafkaAdminClient, KafkaConsumer, KafkaProducer])
+def test_trying_again_and_again_leaks_no_threads_or_sockets(kind):
+    settings, threads = KafkaSettings(f"127.0.0.1:{free_port()}"), set(threading.enumerate())
+    descriptors = len(os.listdir("/dev/fd"))  # noqa: PTH208
+    for _ in range(5):
+        with pytest.raises(LogUnavailable, match=f"Cannot reach Kafka at {settings.servers}"):
+            settings.connect(kind, bootstrap_timeout_ms=20)
+    gc.collect()
+    assert set(threading.enumerate()) <= threads
+    assert len(os.listdir("/dev/fd")) < descriptors + 5  # noqa: PTH208
