@@ -68,6 +68,7 @@ class BaseClient(ABC):
         self._states: WeakSet[SessionState] = WeakSet()
         self._kills: Kills = {}
         self._closed = False
+        runtime.in_child.append(self._forget_answers)
 
     @property
     def pending(self) -> int:
@@ -165,6 +166,11 @@ class BaseClient(ABC):
         deadline, results = Deadline(seconds), []
         self._runtime.start(lambda: results.append(job(deadline)))(deadline.remaining())
         return results[0] if results else None
+
+    def _forget_answers(self) -> None:
+        """Send the next read the long way, which restarts the background work that a fork has ended."""
+        for state in self._states:
+            state.answers.clear()
 
     def _hear_kills(self, reply: AssignmentReply, from_others: Kills | None = None) -> None:
         with self._runtime.lock:

@@ -48,6 +48,7 @@ class Session:
     def details(self, name: str, default: T, *, expose: bool = True) -> Details[T]:
         """Like `get`, with the experiment, the variant and the reason."""
         with self._runtime.lock:
+            self._runtime.wake(now=False)
             details, answer = self._state.read(name, default)
             if expose:
                 if details.reason.exposes:

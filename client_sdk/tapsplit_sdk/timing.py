@@ -1,6 +1,7 @@
 """Waits that survive a jumping clock."""
 
 import random
+import threading
 import time
 from collections.abc import Callable
 
@@ -17,7 +18,7 @@ class Deadline:
     """A bound on real time, whatever the host's clock says."""
 
     def __init__(self, seconds: float) -> None:
-        self._end = time.monotonic() + seconds
+        self._end = time.monotonic() + min(seconds, threading.TIMEOUT_MAX)
 
     def remaining(self) -> float:
         return max(self._end - time.monotonic(), 0.0)

@@ -1,5 +1,6 @@
 """What the client does by itself when it has threads."""
 
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -36,7 +37,7 @@ def test_a_warm_start_returns_while_its_fetch_is_still_out(server, launch):
     used_once(launch())
     server.serve({}, revision=2)
     with server.holding_next(FETCH) as arrived:
-        client = launch(wait=NEVER)
+        client = launch(wait=math.inf)
         assert client.session().get("size", 10) == 25
         assert arrived.wait(60)
     client.close(60)

@@ -239,6 +239,25 @@ def test_a_forked_child_sends_its_own_events_and_its_parent_carries_on(server, t
     assert values(server, "busy") == list(range(1000))
 
 
+def test_a_forked_child_that_only_reads_still_hears_of_a_kill(tmp_path):
+    run(
+        """
+        import time
+        server = ScriptedServer(FEED)
+        session = client_of(server, threads=True, refresh_interval=0.01).session()
+        assert session.get("size", 10) == 25
+        if os.fork() == 0:
+            server.serve({}, revision=2, killed=["feed"])
+            deadline = time.monotonic() + 60
+            while session.get("size", 10) == 25 and time.monotonic() < deadline:
+                time.sleep(0.01)
+            os._exit(session.get("size", 10))
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 10
+        """,
+        tmp_path,
+    )
+
+
 def test_a_script_that_forgets_to_close_still_delivers(server):
     with on_a_socket(through(server)) as url:
         run(f"Client(sys.argv[2], {KEY!r}, wait=60).session().track('purchase', 1)", None, url)

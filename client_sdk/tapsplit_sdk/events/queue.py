@@ -28,10 +28,11 @@ class EventQueue:
         self._left_behind: set[Row] = set()
         # Too high after uploads and too low after other processes' writes, until `trim` counts again.
         self._count, self._size = self._load()
-        # A SQLite connection must not cross a fork, and what is in memory is the parent's to send.
+        # A SQLite connection must not cross a fork.
         if disk:
             runtime.before_fork.append(disk.close)
-        runtime.in_child.append(memory.clear)
+        # Either process may exit first, so both keep the events, which count once. Counts would double.
+        runtime.in_child.append(memory.drops.clear)
 
     def __len__(self) -> int:
         return self._load()[0]
