@@ -10,6 +10,7 @@ from tapsplit_protocol.errors import UnknownName
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 Row = dict[str, Any]
 Window = Literal["cumulative", "daily", "since_exposure"]
@@ -95,6 +96,28 @@ class Result(Struct, kw_only=True):
     charts: list[Chart] = []
     # How the figures were made: the revision, data cut-off, kind of interval and so on.
     about: Row = {}
+
+    def __repr__(self) -> str:
+        from tapsplit_analysis.views.terminal import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from tapsplit_analysis.views.html import notebook
+
+        return notebook(self)
+
+    def plot(self, name: str | None = None) -> "Figure":
+        """Draw `effects`, `segments`, `cumulative`, `daily`, `since_exposure` or one of `charts`."""
+        from tapsplit_analysis.views.drawing import plot
+
+        return plot(self, name)
+
+    def to_html(self) -> str:
+        """One self-contained page."""
+        from tapsplit_analysis.views.html import page
+
+        return page(self)
 
     def to_dict(self) -> Row:
         document: Row = msgspec.json.decode(self.to_json())

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from tapsplit_protocol.errors import TapsplitError, UnknownName
+from tapsplit_protocol.rules import RuleSource
 
 MetricType = Literal[
     "count",
@@ -24,7 +25,7 @@ Direction = Literal["increase", "decrease"]
 Days = Annotated[int, Meta(ge=1, le=3650)]
 Positive = Annotated[float, Meta(gt=0, le=1e15)]
 
-DEFAULT_PLANNED_UNITS = 10_000
+DEFAULT_PLANNED_UNITS = 5000
 DEFAULT_LOOKBACK_DAYS = 14
 
 # For each type, the fields that it needs and those that it may also have.
@@ -50,7 +51,7 @@ class Step(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown
     """A funnel step with a filter of its own."""
 
     event: str
-    where: dict[str, Any] = {}
+    where: RuleSource = {}
 
 
 class Metric(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -59,7 +60,7 @@ class Metric(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unkno
     event: str | None = None
     description: str = ""
     # Rules, written as in targeting, on an event's properties and context.
-    where: dict[str, Any] = {}
+    where: RuleSource = {}
     # The property to read in place of the event's own value.
     value: str | None = None
     # Counts only this long after a unit enters. For retention, the days counted from `day` on.
@@ -119,8 +120,8 @@ class Exclusion(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_un
     key: str
     description: str = ""
     # Rules, written as in targeting, on the attributes of a unit's first fetch.
-    where: dict[str, Any] = {}
-    ids: tuple[str | int, ...] = ()
+    where: RuleSource = {}
+    ids: tuple[str, ...] = ()
     max_daily_events: Annotated[int, Meta(ge=1)] | None = None
 
     def __post_init__(self) -> None:

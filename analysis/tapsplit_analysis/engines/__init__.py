@@ -1,0 +1,19 @@
+"""What runs the queries: DuckDB in this process, or a Spark cluster."""
+
+from typing import Protocol
+
+import pyarrow as pa
+
+
+class Engine(Protocol):
+    """Sees the warehouse's tables at one moment. Queries are in DuckDB's dialect."""
+
+    name: str
+
+    def fetch(self, query: str) -> pa.Table: ...
+
+    def keep(self, name: str, query: str) -> None:
+        """Compute a temporary table once, replacing any of that name."""
+
+    def upload(self, name: str, rows: pa.Table) -> None:
+        """Make a temporary table. Values that came from phones reach a query in this way alone."""

@@ -1,0 +1,34 @@
+"""Notes every statement that an engine runs, as a script that DuckDB can run again."""
+
+import pyarrow as pa
+
+from tapsplit_analysis.engines import Engine
+from tapsplit_analysis.queries.sql import literal
+
+
+class RecordingEngine:
+    def __init__(self, engine: Engine) -> None:
+        self.name = engine.name
+        self.statements: list[str] = []
+        self._engine = engine
+
+    def fetch(self, query: str) -> pa.Table:
+        self.statements.append(query)
+        return self._engine.fetch(query)
+
+    def keep(self, name: str, query: str) -> None:
+        self.statements.append(f"CREATE OR REPLACE TEMPORARY TABLE {name} AS {query}")
+        self._engine.keep(name, query)
+
+    def upload(self, name: str, rows: pa.Table) -> None:
+        """Only for tables of text."""
+        columns = ", ".join(
+            f"unnest([{', '.join(map(_text, values))}]) AS {column}"
+            for column, values in rows.to_pydict().items()
+        )
+        self.statements.append(f"CREATE OR REPLACE TEMPORARY TABLE {name} AS SELECT {columns}")
+        self._engine.upload(name, rows)
+
+
+def _text(value: str) -> str:
+    return literal(value) if value.isprintable() else f"decode(unhex('{value.encode().hex()}'))"

@@ -1,0 +1,105 @@
+"""Runs queries on Spark, translating them with sqlglot."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import sqlglot
+from sqlglot import exp
+
+from tapsplit_protocol.errors import TapsplitError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+# These decide what the queries mean, so they are set even on a session that the user made.
+_SEMANTICS = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.timestampType": "TIMESTAMP_LTZ",
+    "spark.sql.variable.substitute": "false",
+}
+
+
+class SparkEngine:
+    name = "spark"
+
+    def __init__(self, session: "SparkSession") -> None:
+        self._session = session
+
+    def fetch(self, query: str) -> pa.Table:
+        return self._session.sql(to_spark(query)).toArrow()
+
+    def keep(self, name: str, query: str) -> None:
+        # A checkpoint also cuts the plan short, and Spark plans every later query that much sooner.
+        self._session.sql(to_spark(query)).localCheckpoint().createOrReplaceTempView(name)
+
+    def upload(self, name: str, rows: pa.Table) -> None:
+        self._session.createDataFrame(rows).createOrReplaceTempView(name)
+
+
+@contextmanager
+def open_spark(
+    files: Mapping[str, Sequence[str]], views: Mapping[str, str], master: str | None
+) -> Iterator[SparkEngine]:
+    """Uses the running Spark application, if there is one, and leaves its settings and views alone."""
+    try:
+        from pyspark.errors import PySparkException
+        from pyspark.sql import SparkSession
+    except ImportError:
+        raise TapsplitError(
+            "--engine spark needs pyspark. Install it with `pip install 'tapsplit[spark]'`."
+        ) from None
+    from py4j.protocol import Py4JError  # type: ignore[import-untyped]
+
+    running = SparkSession.getActiveSession()
+    if running and master and master != running.sparkContext.master:
+        raise TapsplitError(
+            f"This process already runs Spark on {running.sparkContext.master}. Stop that, or name no master."
+        )
+    builder = SparkSession.builder.appName("tapsplit").config("spark.ui.showConsoleProgress", "false")
+    builder = builder.config("spark.log.level", "ERROR").config("spark.ui.enabled", "false")
+    try:
+        application = running or (builder.master(master) if master else builder).getOrCreate()
+    except (PySparkException, Py4JError) as error:
+        raise TapsplitError(
+            f"Spark did not start. Check Java 17 or later, and --master. {_cause(error)}"
+        ) from error
+    try:
+        session = application.newSession()
+        for setting, value in _SEMANTICS.items():
+            session.conf.set(setting, value)
+        for name, paths in files.items():
+            session.read.parquet(*(f"file://{path}" for path in paths)).createOrReplaceTempView(name)
+        for name, query in views.items():
+            session.sql(to_spark(query)).createOrReplaceTempView(name)
+        yield SparkEngine(session)
+    except (PySparkException, Py4JError) as error:
+        raise TapsplitError(
+            f"Spark could not run a query. Executors must see the store at the same path. {_cause(error)}"
+        ) from error
+    finally:
+        if running is None:
+            application.stop()
+
+
+def to_spark(query: str) -> str:
+    tree = sqlglot.parse_one(query, read="duckdb")
+    # Innermost first, so that nothing is lost inside a node that was replaced.
+    for node in reversed(list(tree.walk())):
+        if isinstance(node, exp.PercentileCont):
+            node.replace(exp.Anonymous(this="percentile", expressions=[node.this, node.expression]))
+        elif isinstance(node, exp.Bracket) and node.expressions[0].is_int:
+            # Without the column's type, sqlglot cannot tell that positions must count from 1.
+            node.replace(exp.Anonymous(this="try_element_at", expressions=[node.this, node.expressions[0]]))
+        elif isinstance(node, exp.Anonymous) and node.name.lower() == "epoch_us":
+            # The files' times have no zone, and Spark reads them as a type that unix_micros refuses.
+            node.replace(exp.UnixMicros(this=exp.cast(node.expressions[0], "TIMESTAMPLTZ")))
+        elif isinstance(node, exp.Anonymous) and node.name.lower() == "hash":
+            # Spark's `hash` has only 32 bits.
+            node.set("this", "xxhash64")
+    return tree.sql(dialect="spark")
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(str(error).strip().split("\n")[:2])

@@ -1,0 +1,1 @@
+"""Turns the aggregates of a randomised experiment into effects, checks and verdicts."""

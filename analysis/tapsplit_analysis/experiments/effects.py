@@ -1,0 +1,236 @@
+"""Estimates each metric's effect, as rows of a result."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tapsplit_analysis.experiments.design import Design, Measure
+from tapsplit_analysis.experiments.evidence import Breakdown, Evidence
+from tapsplit_analysis.results import Effect, Window
+from tapsplit_analysis.stats.arrays import Flags, Floats, defined, divide
+from tapsplit_analysis.stats.contrast import Contrast, contrast
+from tapsplit_analysis.stats.hypotheses import units_needed
+from tapsplit_analysis.stats.moments import Moments
+from tapsplit_analysis.stats.multiple import benjamini_hochberg, holm
+
+_PLAIN_METHODS = {"mean": "welch", "ratio": "delta", "quantile": "quantile", "proportion": "unpooled"}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One metric in one variant against the control, at each level of a breakdown."""
+
+    measure: Measure
+    arm: int
+    breakdown: Breakdown
+    best: Contrast
+    unadjusted: Contrast
+    needed: Floats
+    # The recommended row of each level that has units.
+    rows: dict[int, Effect]
+    other_rows: list[Effect]
+
+    @property
+    def smaller_arm(self) -> Floats:
+        return np.minimum(self.best.n, self.best.n_control)
+
+    @property
+    def is_reliable(self) -> Flags:
+        return (self.smaller_arm >= self.needed) & (self.best.variance > 0)
+
+
+def estimate(measure: Measure, arms: Moments, untouched: Moments | None = None) -> Contrast:
+    if measure.form == "proportion":
+        # A proportion's variance is p(1 − p), with no correction for the sample's size.
+        arms = replace(arms, squares=arms.squares * divide(arms.n - 1, arms.n, 0.0)[..., None, None])
+    found = contrast(arms, ratio=measure.form == "ratio", untouched=untouched)
+    if measure.form == "mean":
+        return found
+    return replace(found, degrees_of_freedom=np.full_like(found.effect, np.inf))
+
+
+def units_so_far(breakdown: Breakdown, arm: int) -> Floats:
+    """How far a comparison has come, at each level."""
+    units: Floats = breakdown.counts[:, :, [0, arm]].sum(axis=(1, 2))
+    return units
+
+
+def compare(
+    design: Design,
+    breakdown: Breakdown,
+    population: str,
+    progress: Callable[[int], ArrayLike],
+    window: Window | None = None,
+) -> list[Comparison]:
+    """`progress` gives an arm's `units_so_far`. With a `window`, the levels are days."""
+    comparisons = []
+    for measure in design.measures:
+        for arm in design.treatments if measure.key in breakdown.moments else ():
+            arms = breakdown.pair(measure, arm)
+            best = unadjusted = estimate(measure, arms)
+            if best.adjusted.any():
+                unadjusted = estimate(measure, arms.of_variables(range(measure.width)))
+            writer = _Writer(design, measure, arm, breakdown, population, progress(arm), window)
+            others = []
+            if window is None and best.adjusted.any():
+                others = [row for level, row in writer.rows(unadjusted).items() if best.adjusted[level]]
+            if window is None and measure.form == "proportion":
+                others = list(writer.pooled_rows(best, arms).values())
+            for row in others:
+                row.recommended = False
+            comparisons.append(
+                Comparison(
+                    measure, arm, breakdown, best, unadjusted, units_needed(arms), writer.rows(best), others
+                )
+            )
+    return comparisons
+
+
+def sitewide(design: Design, evidence: Evidence, diluted: Comparison, withheld: str | None) -> Effect:
+    """The triggered effect, spread over everyone assigned."""
+    assert evidence.triggered is not None and evidence.assigned.by_trigger is not None
+    measure, arm, everyone = diluted.measure, diluted.arm, diluted.best
+    if measure.form == "quantile":
+        withheld = withheld or "A quantile does not spread from the triggered to everyone. Read diluted."
+    untriggered = evidence.assigned.by_trigger.pair(measure, arm)[:1].pooled(2)
+    # Only a total can be measured from exposure, and still be a part of the total from first fetch.
+    source = evidence.triggered.whole if measure.additive else evidence.assigned.by_trigger
+    found = replace(
+        estimate(measure, source.pair(measure, arm)[-1:], untriggered),
+        n=everyone.n,
+        n_control=everyone.n_control,
+        baseline=everyone.baseline,
+        baseline_variance=everyone.baseline_variance,
+    )
+    whole = evidence.assigned.whole
+    row = _Writer(design, measure, arm, whole, "sitewide", units_so_far(whole, arm)).rows(found)[0]
+    if withheld is None and row.effect is None:
+        withheld = "Too few units have been exposed in one of the arms."
+    if withheld is None:
+        return row
+    return Effect(
+        metric=row.metric,
+        variant=row.variant,
+        population=row.population,
+        method=row.method,
+        n=row.n,
+        n_control=row.n_control,
+        reason=withheld,
+    )
+
+
+def correct_whole(design: Design, rows: Sequence[Effect]) -> None:
+    """Holm across the primary metrics and variants, and Benjamini-Hochberg across the rest."""
+    primary = {measure.key for measure in design.measures if measure.role == "primary"}
+    _correct([row for row in rows if row.metric in primary], holm)
+    _correct([row for row in rows if row.metric not in primary], benjamini_hochberg)
+
+
+def correct_segments(rows: Sequence[Effect]) -> None:
+    _correct(rows, benjamini_hochberg)
+
+
+def recommended_rows(comparisons: Iterable[Comparison]) -> list[Effect]:
+    return [row for comparison in comparisons for row in comparison.rows.values()]
+
+
+def all_rows(comparisons: Iterable[Comparison]) -> Iterator[Effect]:
+    for comparison in comparisons:
+        yield from comparison.rows.values()
+        yield from comparison.other_rows
+
+
+def _correct(rows: Sequence[Effect], method: Callable[[ArrayLike], Floats]) -> None:
+    p_values = [np.nan if row.p_value is None else row.p_value for row in rows]
+    for row, adjusted in zip(rows, method(p_values).tolist(), strict=True):
+        row.p_adjusted = defined(adjusted)
+
+
+@dataclass(frozen=True)
+class _Writer:
+    design: Design
+    measure: Measure
+    arm: int
+    breakdown: Breakdown
+    population: str
+    units: ArrayLike
+    window: Window | None = None
+
+    def rows(self, found: Contrast) -> dict[int, Effect]:
+        inference = self.design.inference
+        margin = inference.critical(self.units, found.degrees_of_freedom) * found.se
+        lift_margin = inference.critical(self.units) * found.lift_se
+        figures = {
+            "control_mean": found.baseline,
+            "effect": found.effect,
+            "se": found.se,
+            "ci_low": found.effect - margin,
+            "ci_high": found.effect + margin,
+            "p_value": inference.p_value(found.effect / found.se, self.units, found.degrees_of_freedom),
+            "lift": found.lift,
+            "lift_low": found.lift - lift_margin,
+            "lift_high": found.lift + lift_margin,
+        }
+        labels = self.breakdown.dimension.labels
+        rows = {}
+        for level, label in enumerate(labels):
+            if label and not self.breakdown.counts[level][:, [0, self.arm]].any():
+                continue
+            row = Effect(
+                metric=self.measure.key,
+                variant=self.design.variants[self.arm],
+                population=self.population,
+                segment=None if self.window else label or None,
+                window=self.window or "cumulative",
+                day=int(label["day"] or 0) if self.window else None,
+                method="cuped" if found.adjusted[level] else _PLAIN_METHODS[self.measure.form],
+                reason=self._reason(found, level),
+                n=round(found.n[level]),
+                n_control=round(found.n_control[level]),
+            )
+            for name, values in figures.items():
+                setattr(row, name, defined(values[level]))
+            rows[level] = row
+        return rows
+
+    def pooled_rows(self, unpooled: Contrast, arms: Moments) -> dict[int, Effect]:
+        """The two-proportion z test, whose variance assumes that the arms are alike."""
+        rate = arms.pooled(2).mean[..., :1]
+        alike = Moments.of_summaries(arms.n, arms.mean[..., 0], rate * (1 - rate) * (arms.n - 1))
+        rows = self.rows(replace(unpooled, variance=contrast(alike).variance))
+        for level, lifted in self.rows(unpooled).items():
+            rows[level].method = "pooled"
+            rows[level].lift_low, rows[level].lift_high = lifted.lift_low, lifted.lift_high
+        return rows
+
+    def _reason(self, found: Contrast, level: int) -> str | None:
+        control, variant = self.design.variants[0], self.design.variants[self.arm]
+        smaller = variant if found.n[level] <= found.n_control[level] else control
+        if min(found.n[level], found.n_control[level]) == 0:
+            if self.breakdown.counts[level].sum(axis=0)[[0, self.arm]].all():
+                return f"No unit of {smaller} has a value yet: it is missing, or its window is still open."
+            return f"{smaller} has no units here."
+        if np.isnan(found.effect[level]):
+            if self.measure.form == "ratio":
+                return "The denominator is zero in an arm, or the arms never enrolled together."
+            return "The two arms never enrolled units together."
+        if np.isnan(found.variance[level]):
+            return f"{smaller} has a single unit here, which is too few for an interval or a p-value."
+        if found.variance[level] == 0:
+            if self.measure.form == "quantile":
+                return (
+                    "Values near the quantile are all equal, or too few, so there is no interval or p-value."
+                )
+            return "Values do not vary within either arm, so there is no interval or p-value."
+        if found.baseline[level] == 0:
+            return "The control's value is zero, so there is no lift."
+        return None
+
+
+def sample_saved(before: Contrast | Effect, after: Contrast | Effect) -> float | None:
+    """The share of units that a sharper estimate does without."""
+    if before.se is None or after.se is None:
+        return None
+    return defined(1 - divide(after.se, before.se).item() ** 2)

@@ -1,0 +1,1 @@
+"""SQL over the warehouse, in the part of DuckDB's dialect that also runs on Spark."""

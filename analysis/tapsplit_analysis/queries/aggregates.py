@@ -1,0 +1,153 @@
+"""Summarises units inside the engine, so that only aggregates come back."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from tapsplit_analysis.experiments.design import Design, Measure
+from tapsplit_analysis.experiments.evidence import Cells, Dimension, cell_shape
+from tapsplit_analysis.queries import sql
+from tapsplit_analysis.queries.recipes import Recipe
+from tapsplit_analysis.queries.scope import Scope
+from tapsplit_analysis.queries.spans import Spans
+from tapsplit_analysis.queries.values import ValueQuery
+from tapsplit_analysis.stats import quantiles
+from tapsplit_analysis.stats.arrays import Floats
+from tapsplit_analysis.stats.moments import Moments
+
+# A third moment comes from a raw sum, which is all rounding error when the mean is this many deviations.
+_MOST_DEVIATIONS = 1e4
+# More metrics than this in one pass take more memory, and no less time.
+_METRICS_AT_ONCE = 12
+
+
+@dataclass(frozen=True)
+class StoredUnits:
+    """A population in the warehouse."""
+
+    scope: Scope
+    design: Design
+    recipes: Mapping[str, Recipe]
+    spans: Spans
+
+    def cells(self, measures: Sequence[Measure], dimensions: Sequence[Dimension]) -> Cells:
+        passes = [
+            fetch_cells(self.scope, *self.values(measures[start : start + _METRICS_AT_ONCE], dimensions))
+            for start in range(0, len(measures) or 1, _METRICS_AT_ONCE)
+        ]
+        moments = {key: found for cells in passes for key, found in cells.moments.items()}
+        return Cells(passes[0].ids, passes[0].counts, moments)
+
+    def values(
+        self, measures: Sequence[Measure], dimensions: Sequence[Dimension] = ()
+    ) -> tuple[list[str], dict[str, list[str]]]:
+        """Queries that between them give a row for each span, and the columns of each metric's variables."""
+        query = ValueQuery(self.scope, [self.recipes[measure.key] for measure in measures])
+        columns: dict[str, str] = {}
+        names: dict[str, list[str]] = {}
+        for index, measure in enumerate(measures):
+            variables = query.variables(self.recipes[measure.key], adjusted=bool(measure.covariates))
+            names[measure.key] = [f"metric_{index}_{place}" for place in range(len(variables))]
+            columns.update(zip(names[measure.key], variables, strict=True))
+        shape = cell_shape(dimensions, self.design)
+        slices = self.scope.slices(self.spans.size)
+        return [
+            query.units(self.spans.query(dimensions, shape, units), columns, events)
+            for units, events in slices
+        ], names
+
+    def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> Cells:
+        engine, recipe = self.scope.engine, self.recipes[measure.key]
+        spans = self.spans.query(dimensions, cell_shape(dimensions, self.design))
+        engine.keep("observations", ValueQuery(self.scope, [recipe]).observations(recipe, spans))
+        grid = quantiles.probabilities(measure.quantile)
+        engine.keep(
+            "curves",
+            f"SELECT cell, quantile_cont(observed, [{', '.join(map(sql.number, grid))}]) AS curve "
+            "FROM observations GROUP BY cell",
+        )
+        middles = f"SELECT cell, curve[{len(grid) // 2 + 1}] AS middle FROM curves"
+        below = fetch_cells(
+            self.scope,
+            [
+                f"""SELECT cell, CAST(count(*) FILTER (WHERE observed <= middle) AS DOUBLE) AS below,
+                CAST(count(*) AS DOUBLE) AS counted
+                FROM observations JOIN ({middles}) AS middles USING (cell) GROUP BY cell, unit"""
+            ],
+            {measure.key: ["below", "counted"]},
+        )
+        curves = engine.fetch("SELECT curve FROM curves ORDER BY cell")["curve"].to_pylist()
+        found = quantiles.as_moments(
+            measure.quantile, np.reshape(curves, (-1, len(grid))), below.moments[measure.key]
+        )
+        return Cells(below.ids, below.counts, {measure.key: found})
+
+
+def fetch_cells(scope: Scope, queries: Sequence[str], variables: Mapping[str, Sequence[str]]) -> Cells:
+    """Moments by `cell`. A metric's variables must be null together."""
+    aggregates = {"cell": "cell", "units": "count(*)"}
+    for names in variables.values():
+        aggregates.update(_aggregates(names))
+    rows = pa.concat_tables(
+        scope.engine.fetch(
+            f"SELECT {sql.select_list(aggregates)}\nFROM ({query}) AS units GROUP BY cell ORDER BY cell"
+        )
+        for query in queries
+    )
+    return Cells(
+        floats(rows, "cell").astype(np.int64),
+        floats(rows, "units"),
+        {key: _moments(rows, names) for key, names in variables.items()},
+    )
+
+
+def floats(rows: pa.Table, column: str, missing: float = 0.0) -> Floats:
+    return np.asarray(rows[column].cast(pa.float64()).fill_null(missing).to_numpy())
+
+
+def _aggregates(names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for how in ("count", "min", "max"):
+        yield f"{how}_{names[0]}", f"{how}({names[0]})"
+    for name in names:
+        yield f"mean_{name}", f"avg({name})"
+        yield f"variance_{name}", f"var_pop({name})"
+        yield f"cube_{name}", f"avg({name} * {name} * {name})"
+    for left, right in combinations(names, 2):
+        yield f"covariance_{left}_{right}", f"covar_pop({left}, {right})"
+
+
+def _moments(rows: pa.Table, names: Sequence[str]) -> Moments:
+    moments = Moments.empty(len(rows), len(names))
+    moments.n[:] = n = floats(rows, f"count_{names[0]}")
+    moments.low[:, 0] = floats(rows, f"min_{names[0]}", np.inf)
+    moments.high[:, 0] = floats(rows, f"max_{names[0]}", -np.inf)
+    for place, name in enumerate(names):
+        mean, variance, cube = (floats(rows, f"{figure}_{name}") for figure in ("mean", "variance", "cube"))
+        is_precise = mean**2 < _MOST_DEVIATIONS**2 * variance
+        moments.mean[:, place] = mean
+        moments.squares[:, place, place] = n * variance
+        moments.cubes[:, place] = n * (cube - 3 * mean * variance - mean**3) * is_precise
+    for (i, left), (j, right) in combinations(enumerate(names), 2):
+        moments.squares[:, i, j] = moments.squares[:, j, i] = n * floats(rows, f"covariance_{left}_{right}")
+    return moments
+
+
+def with_caps(scope: Scope, recipe: Recipe, spans: Spans) -> Recipe:
+    """Turn percentile caps into amounts, from all arms together. Zeros do not count towards a percentile."""
+    recipe = Recipe(recipe.metric, tuple(with_caps(scope, part, spans) for part in recipe.parts))
+    if (percentile := recipe.metric.cap_percentile) is None:
+        return recipe
+    query = ValueQuery(scope, [recipe])
+    if recipe.metric.type in ("mean", "quantile"):
+        values = query.observations(recipe, spans.query())
+    else:
+        values = query.units(spans.query(), {"observed": query.variables(recipe, adjusted=False)[0]})
+    found = scope.engine.fetch(
+        f"SELECT quantile_cont(abs(observed), {sql.number(percentile / 100)}) AS cap "
+        f"FROM ({values}) AS uncapped WHERE observed <> 0"
+    )
+    return Recipe(replace(recipe.metric, cap=found["cap"][0].as_py(), cap_percentile=None), recipe.parts)

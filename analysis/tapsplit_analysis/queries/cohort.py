@@ -1,0 +1,156 @@
+"""Finds an experiment's units: when each entered and was exposed, in which arm, and whether it counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tapsplit_analysis.queries import sql
+from tapsplit_analysis.queries.scope import EARLIEST, Scope
+from tapsplit_analysis.stats.arrays import Floats
+from tapsplit_protocol.metrics import Exclusion
+from tapsplit_protocol.rules import parse_rule
+from tapsplit_protocol.runs import Run
+from tapsplit_protocol.tables import CONTEXT
+
+# A unit's fate says why it is left out. Each exclusion has one from FIRST_EXCLUSION on.
+COUNTED, TESTER, UNKNOWN_VARIANT, TWO_VARIANTS, FIRST_EXCLUSION = range(5)
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The table `name` has a row for each unit.
+
+    Its columns are `unit`, `unit_key`, `entry` (phase × arms + arm), `fate`, `entered`, `exposed` and
+    `ends`, and for each segment a hash of its attributes `at_entry_N` and `at_exposure_N`.
+    """
+
+    scope: Scope
+    run: Run
+    name: str = "cohort"
+    exclusions: Sequence[Exclusion] = ()
+    segments: Sequence[Sequence[str]] = ()
+    keeps_ids: bool = False
+
+    @cached_property
+    def variants(self) -> tuple[str, ...]:
+        return tuple(variant.key for variant in self.run.experiment.variants)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return np.array([[phase.weights.get(key, 0.0) for key in self.variants] for phase in self.run.phases])
+
+    @cached_property
+    def sightings(self) -> str:
+        """A FROM clause of every fetch and exposure. An exposure implies an assignment."""
+        experiment = self.run.experiment
+        start = sql.to_micros(experiment.start) if experiment.start else EARLIEST
+        selects = [
+            f"SELECT unit_key, unit_id, variant, revision, {sql.TIME} AS t, "
+            f"{is_exposure} AS is_exposure, {', '.join(CONTEXT)}\n  FROM {table} "
+            f"WHERE experiment = {sql.literal(experiment.key)} AND run = {self.run.number} "
+            f"AND {sql.during(start, self.scope.until)}"
+            for is_exposure, table in enumerate(("assignment_log", "exposures"))
+        ]
+        return f"({' UNION ALL '.join(selects)}) AS sightings"
+
+    def build(self) -> None:
+        self.scope.engine.keep(self.name, self._judged(self._firsts(self._marked())))
+
+    def _marked(self) -> str:
+        filters = self.scope.filters
+        phases = [("revision IS NULL", 0)]
+        for index, phase in enumerate(self.run.phases):
+            end = "" if phase.end_revision is None else f" AND revision < {phase.end_revision}"
+            phases.append((f"revision >= {phase.first_revision}{end}", index))
+        columns = {
+            "unit": "unit_key" if self.scope.is_keyed else "unit_id",
+            "unit_key": "unit_key",
+            "unit_id": "unit_id",
+            "t": "t",
+            "is_exposure": "is_exposure",
+            "phase": sql.first_true(phases),
+            "arm": sql.lookup("variant", {key: arm for arm, key in enumerate(self.variants)}),
+            **{f"segment_{index}": segment_hash(names) for index, names in enumerate(self.segments)},
+        }
+        marks = [(filters.listed("unit_id", self.run.testers), TESTER)]
+        for fate, exclusion in enumerate(self.exclusions, FIRST_EXCLUSION):
+            marks.append((filters.listed("unit_id", exclusion.ids), fate))
+            if exclusion.where:
+                marks.append(
+                    (filters.condition(parse_rule(exclusion.where), sql.attribute, self.sightings), fate)
+                )
+        columns["mark"] = sql.first_true(marks, COUNTED)
+        return f"SELECT {sql.select_list(columns)}\nFROM {self.sightings}"
+
+    def _firsts(self, marked: str) -> str:
+        arms = len(self.variants)
+        is_open = f"t < {self._end_of('phase')}"
+        # At one instant, a fetch comes before an exposure.
+        order = f"CASE WHEN {is_open} THEN 2 * t + is_exposure END"
+        exposed = "CASE WHEN is_exposure = 1 AND arm IS NOT NULL THEN t END"
+        columns = {
+            "unit": "unit",
+            "unit_key": "unit" if self.scope.is_keyed else "min(unit_key)",
+            **({"unit_id": "min(unit_id)"} if self.keeps_ids else {}),
+            "entered": f"min(CASE WHEN {is_open} THEN t END)",
+            "exposed": f"min({exposed})",
+            # The lowest and the highest arm of the unit's first phase.
+            "entry": f"min(CASE WHEN {is_open} THEN phase * {arms} + arm END)",
+            "mirrored_entry": f"min(CASE WHEN {is_open} THEN phase * {arms} + {arms - 1} - arm END)",
+            "mark": f"arg_min(mark, {order})" if self.run.testers or self.exclusions else str(COUNTED),
+        }
+        for index in range(len(self.segments)):
+            columns[f"at_entry_{index}"] = f"arg_min(segment_{index}, {order})"
+            columns[f"at_exposure_{index}"] = f"arg_min(segment_{index}, {exposed})"
+        rows = f"({marked}) AS marked WHERE phase IS NOT NULL"
+        return f"SELECT {sql.select_list(columns)}\nFROM {rows} GROUP BY unit"
+
+    def _judged(self, firsts: str) -> str:
+        arms = len(self.variants)
+        not_offered = sql.one_of("entry", np.flatnonzero(self.weights == 0).tolist())
+        fates: list[tuple[str, object]] = [
+            (f"mark <> {COUNTED}", "mark"),
+            (f"entry IS NULL OR {not_offered}", UNKNOWN_VARIANT),
+            (f"entry % {arms} + mirrored_entry % {arms} <> {arms - 1}", TWO_VARIANTS),
+        ]
+        for fate, exclusion in enumerate(self.exclusions, FIRST_EXCLUSION):
+            if exclusion.max_daily_events:
+                fates.append((f"unit IN ({self._busier_than(exclusion.max_daily_events)})", fate))
+        ends = self._end_of(f"CAST(floor(entry / {arms}) AS INTEGER)")
+        kept = ["unit", "unit_key", "entry", "entered", *(["unit_id"] if self.keeps_ids else [])]
+        kept += [
+            f"at_{moment}_{index}" for index in range(len(self.segments)) for moment in ("entry", "exposure")
+        ]
+        columns = {
+            **{name: name for name in kept},
+            "fate": sql.first_true(fates, COUNTED),
+            "ends": ends,
+            "exposed": f"CASE WHEN exposed < {ends} THEN greatest(exposed, entered) END",
+        }
+        return f"SELECT {sql.select_list(columns)}\nFROM ({firsts}) AS firsts WHERE entered IS NOT NULL"
+
+    def _end_of(self, phase: str) -> str:
+        ends = {
+            index: min(sql.to_micros(each.measured_until), self.scope.until)
+            for index, each in enumerate(self.run.phases)
+            if each.measured_until
+        }
+        return sql.lookup(phase, ends, self.scope.until)
+
+    def _busier_than(self, events: int) -> str:
+        owner, day = sql.event_key(self.scope.unit), self.scope.day(sql.TIME)
+        return (
+            f"SELECT {owner} FROM {self.scope.events()} AND {owner} IS NOT NULL "
+            f"GROUP BY {owner}, {day} HAVING count(*) > {events}"
+        )
+
+
+def segment_text(name: str) -> str:
+    return f"coalesce({sql.attribute(name)}, '')"
+
+
+def segment_hash(names: Sequence[str]) -> str:
+    """Carrying a number for each unit is several times quicker than carrying its text."""
+    return f"hash({', '.join(map(segment_text, names))})"

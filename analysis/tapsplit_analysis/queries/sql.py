@@ -1,0 +1,115 @@
+"""Small pieces of SQL. Times are microseconds since 1970, which both engines treat alike."""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.limits import MAX_EVENT_VALUE
+from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES, KEY_COLUMNS
+
+HOUR = 3600 * 10**6
+DAY = 24 * HOUR
+TIME = 'epoch_us("time")'
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# The engines' JSON paths have no common way to escape these.
+_NOT_IN_PATHS = frozenset("\"'\\*?[]")
+
+
+def literal(text: str) -> str:
+    """For names that definitions and options give. Values from phones go through `Engine.upload`."""
+    if "\0" in text:
+        raise TapsplitError(f"The name {text!r} holds a NUL character. Remove it.")
+    return "'" + text.replace("'", "''") + "'"
+
+
+def number(value: float) -> str:
+    """With an exponent, since both engines would read 1.5 as a decimal."""
+    return repr(float(value)) + ("" if "e" in repr(float(value)) else "e0")
+
+
+def to_micros(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(microseconds=1)
+
+
+def from_micros(time: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=time)
+
+
+def micros(column: str) -> str:
+    return f"epoch_us({column})"
+
+
+def during(start: int | None, end: int) -> str:
+    """A filter on `time` that lets an engine skip whole files."""
+    bounds = [(">=", start), ("<", end)]
+    return " AND ".join(
+        f""""time" {sign} TIMESTAMP '{from_micros(time).replace(tzinfo=None)}'"""
+        for sign, time in bounds
+        if time is not None
+    )
+
+
+def json_text(column: str, name: str) -> str:
+    if not name or _NOT_IN_PATHS.intersection(name):
+        raise TapsplitError(f"""The name {name!r} cannot be analysed. Use one without " ' \\ * ? [ or ].""")
+    path = f'$."{name}"'
+    return f"json_extract_string({column}, {literal(path)})"
+
+
+def attribute(name: str) -> str:
+    return name if name in CONTEXT_ATTRIBUTES else json_text("attributes", name)
+
+
+def event_field(name: str) -> str:
+    """An event's own value, or else its property or attribute of that name, as text."""
+    if name == "value":
+        return 'CAST("value" AS VARCHAR)'
+    if name in CONTEXT_ATTRIBUTES:
+        return name
+    return f"coalesce({json_text('properties', name)}, {attribute(name)})"
+
+
+def event_value(property_name: str | None) -> str:
+    """Null where the value is missing, not a number or absurdly large. Both engines rank NaN highest."""
+    raw = (
+        '"value"'
+        if property_name is None
+        else f"TRY_CAST({json_text('properties', property_name)} AS DOUBLE)"
+    )
+    return f"CASE WHEN abs({raw}) <= {number(MAX_EVENT_VALUE)} THEN {raw} END"
+
+
+def event_unit(unit: str) -> str:
+    """The text of an event's id of this kind."""
+    if unit in KEY_COLUMNS:
+        return unit
+    sent = json_text("ids", unit)
+    return f"coalesce({sent}, {unit})" if unit in ("session_id", "event_id") else sent
+
+
+def event_key(unit: str) -> str:
+    """What joins an event to its unit: a 64-bit key where there is one, and otherwise the text."""
+    return KEY_COLUMNS.get(unit) or event_unit(unit)
+
+
+def one_of(value: str, choices: Iterable[str | int]) -> str:
+    listed = ", ".join(literal(choice) if isinstance(choice, str) else str(choice) for choice in choices)
+    return f"{value} IN ({listed})" if listed else "FALSE"
+
+
+def lookup(
+    value: str, results: Mapping[str, object] | Mapping[int, object], otherwise: object = "NULL"
+) -> str:
+    cases = [
+        f"WHEN {literal(key) if isinstance(key, str) else key} THEN {then}" for key, then in results.items()
+    ]
+    return f"CASE {value} {' '.join(cases)} ELSE {otherwise} END" if cases else f"({otherwise})"
+
+
+def first_true(results: Iterable[tuple[str, object]], otherwise: object = "NULL") -> str:
+    cases = [f"WHEN {condition} THEN {then}" for condition, then in results]
+    return f"CASE {' '.join(cases)} ELSE {otherwise} END" if cases else f"({otherwise})"
+
+
+def select_list(columns: Mapping[str, str]) -> str:
+    return ",\n  ".join(name if sql == name else f"{sql} AS {name}" for name, sql in columns.items())

@@ -1,0 +1,175 @@
+"""The one place that says what each type of metric means, as SQL that gives each unit's value.
+
+It reads spans: rows of `unit`, `unit_key`, `cell`, `anchor` (when the unit entered), and `opens` and
+`closes` (the time to measure). A unit may have several spans, each in a different cell.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tapsplit_analysis.queries import sql
+from tapsplit_analysis.queries.recipes import Recipe, both
+from tapsplit_analysis.queries.scope import Scope
+from tapsplit_protocol.metrics import Metric
+from tapsplit_protocol.rules import parse_rule
+
+
+class ValueQuery:
+    """Collects what some metrics need, so that one pass over the events serves them all."""
+
+    def __init__(self, scope: Scope, recipes: Sequence[Recipe]) -> None:
+        self._scope = scope
+        names = list(dict.fromkeys(name for recipe in recipes for name in recipe.event_names()))
+        self._names = None if any(recipe.reads_any_event() for recipe in recipes) else names
+        self._lookback_days = 0
+        # Each maps SQL to the name of its column.
+        self._of_event: dict[str, str] = {}
+        self._of_unit: dict[str, str] = {}
+        self._steps: dict[str, str] = {}
+        self._needs_times = False
+
+    def variables(self, recipe: Recipe, adjusted: bool) -> list[str]:
+        """The metric's value (two for a ratio), then the same before entry. Null while a window is open."""
+        values = self._values(recipe, before=False)
+        if adjusted:
+            self._lookback_days = self._scope.lookback_days
+            values += self._values(recipe, before=True)
+        closed = self._closed(recipe)
+        return [
+            f"CAST({f'CASE WHEN {closed} THEN {value} END' if closed else value} AS DOUBLE)"
+            for value in values
+        ]
+
+    def units(self, spans: str, columns: dict[str, str], events: str = "TRUE") -> str:
+        """A row for each span: `unit`, `cell`, and `columns` made of `variables`."""
+        selected = sql.select_list({"unit": "unit", "cell": "cell", **columns})
+        if not self._of_unit:
+            return f"SELECT {selected} FROM ({spans}) AS spans"
+        keys = ["unit", "cell", *(["anchor", "opens", "closes"] if self._needs_times else [])]
+        grouped = {**{key: key for key in keys}, **{name: total for total, name in self._of_unit.items()}}
+        query = (
+            f"SELECT {sql.select_list(grouped)}\nFROM {self._joined(spans, events, 'LEFT JOIN')}\n"
+            f"GROUP BY {', '.join(keys)}"
+        )
+        for step, name in self._steps.items():
+            query = f"SELECT *, {step} AS {name} FROM ({query}) AS earlier_steps"
+        return f"SELECT {selected}\nFROM ({query}) AS totals"
+
+    def observations(self, recipe: Recipe, spans: str) -> str:
+        """A row for each of a metric's event values: `unit`, `cell` and `observed`."""
+        metric = recipe.metric
+        value = self._event_value(metric)
+        counts = [self._matches(metric, metric.event, metric.where, False), f"{value} IS NOT NULL"]
+        return (
+            f"SELECT unit, cell, {value} AS observed FROM {self._joined(spans, 'TRUE', 'JOIN')}\n"
+            f"WHERE {' AND '.join(filter(None, [*counts, self._closed(recipe)]))}"
+        )
+
+    def _joined(self, spans: str, events: str, join: str) -> str:
+        columns = {"owner": sql.event_key(self._scope.unit), "t": sql.TIME}
+        columns |= {name: expression for expression, name in self._of_event.items()}
+        start = f"anchor - {self._lookback_days * sql.DAY}" if self._lookback_days else "opens"
+        return (
+            f"({spans}) AS spans\n{join} (SELECT {sql.select_list(columns)}\n"
+            f"  FROM {self._scope.events(self._lookback_days, self._names)} AND {events}) AS happenings\n"
+            f"ON unit = owner AND t >= {start} AND t < closes"
+        )
+
+    def _values(self, recipe: Recipe, before: bool) -> list[str]:
+        metric = recipe.metric
+        parts = [self._values(part, before)[0] for part in recipe.parts]
+        if metric.type == "ratio":
+            return [_capped(parts[0], metric), parts[1]]
+        if metric.type == "combination":
+            weighted = zip((metric.weights or {}).values(), parts, strict=True)
+            return [_capped(f"({' + '.join(f'{sql.number(w)} * {part}' for w, part in weighted)})", metric)]
+        if metric.type == "funnel":
+            return [self._funnel(metric, before)]
+        matches = self._matches(metric, metric.event, metric.where, before)
+        match metric.type:
+            case "count":
+                return [_capped(self._total("count(*)", matches), metric)]
+            case "sum":
+                value = self._event_column(sql.event_value(metric.value))
+                return [_capped(f"coalesce({self._total(f'sum({value})', matches)}, 0)", metric)]
+            case "mean":
+                value = self._event_value(metric)
+                return [f"coalesce({self._total(f'{how}({value})', matches)}, 0)" for how in ("sum", "count")]
+            case "active_days":
+                return [_capped(self._total(f"count(DISTINCT {self._event_day()})", matches), metric)]
+            case "conversion" | "retention":
+                return [f"least({self._total('count(*)', matches)}, 1)"]
+        raise TypeError(f"A {metric.type} has no value for each unit.")
+
+    def _funnel(self, metric: Metric, before: bool) -> str:
+        """Taking each step at the first chance finds an ordered path whenever there is one."""
+        reached = ""
+        for index, step in enumerate(metric.funnel):
+            matches = self._matches(metric, step.event, both(step.where, metric.where), before)
+            if not reached:
+                reached = self._total("min(t)", matches)
+                continue
+            # One event cannot be two steps.
+            sign = ">" if step.event == metric.funnel[index - 1].event else ">="
+            later = (
+                f"list_filter({self._total('array_agg(t)', matches)}, lambda moment: moment {sign} {reached})"
+            )
+            reached = _named(self._steps, f"list_min({later})", "step")
+        return f"CASE WHEN {reached} IS NULL THEN 0 ELSE 1 END"
+
+    def _matches(self, metric: Metric, event: str | None, where: dict[str, Any], before: bool) -> str:
+        """The join has already kept only events from the look-back up to `closes`."""
+        conditions = ["t < anchor" if before else "t >= opens"]
+        if event:
+            conditions.append(self._event_column(f"name = {sql.literal(event)}"))
+        if where:
+            events = self._scope.events(self._scope.lookback_days, [event] if event else None)
+            conditions.append(
+                self._event_column(self._scope.filters.condition(parse_rule(where), sql.event_field, events))
+            )
+        if metric.day and not before:
+            last = metric.day + int(metric.window_days or 1) - 1
+            conditions.append(
+                f"{self._event_day()} - {self._scope.day('anchor')} BETWEEN {metric.day} AND {last}"
+            )
+        elif metric.window_days and not before:
+            conditions.append(f"t < anchor + {round(metric.window_days * sql.DAY)}")
+        return " AND ".join(conditions)
+
+    def _closed(self, recipe: Recipe) -> str:
+        """Whether the span holds the whole of the metric's window. Empty if it has none."""
+        if not recipe.has_window:
+            return ""
+        self._needs_times = True
+        end, conditions = f"least(closes, {self._scope.known_until})", ["opens = anchor"]
+        for metric in recipe.metrics():
+            if metric.day:
+                days = metric.day + int(metric.window_days or 1)
+                conditions.append(f"{self._scope.day(end)} - {self._scope.day('anchor')} >= {days}")
+            elif metric.window_days:
+                conditions.append(f"{end} - anchor >= {round(metric.window_days * sql.DAY)}")
+        return " AND ".join(dict.fromkeys(conditions))
+
+    def _total(self, aggregate: str, matches: str) -> str:
+        return _named(self._of_unit, f"{aggregate} FILTER (WHERE {matches})", "total")
+
+    def _event_column(self, expression: str) -> str:
+        return _named(self._of_event, expression, "field")
+
+    def _event_day(self) -> str:
+        return self._event_column(self._scope.day(sql.TIME))
+
+    def _event_value(self, metric: Metric) -> str:
+        """A mean or a quantile caps each event, where other metrics cap each unit."""
+        return _capped(self._event_column(sql.event_value(metric.value)), metric)
+
+
+def _named(columns: dict[str, str], expression: str, prefix: str) -> str:
+    return columns.setdefault(expression, f"{prefix}_{len(columns)}")
+
+
+def _capped(value: str, metric: Metric) -> str:
+    if metric.cap is None:
+        return value
+    high, low = sql.number(metric.cap), sql.number(-metric.cap)
+    return sql.first_true([(f"{value} > {high}", high), (f"{value} < {low}", low)], value)

@@ -1,0 +1,1 @@
+"""Analyses an experiment from the warehouse."""

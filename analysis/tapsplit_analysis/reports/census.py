@@ -1,0 +1,151 @@
+"""Counts a cohort's units by fate, arm and day of entry."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tapsplit_analysis.experiments.evidence import Breakdown, Dimension
+from tapsplit_analysis.experiments.left_out import TWO_VARIANTS, LeftOut, left_out_check, two_variants_check
+from tapsplit_analysis.queries import cohort as fates
+from tapsplit_analysis.queries.aggregates import floats
+from tapsplit_analysis.queries.cohort import Cohort
+from tapsplit_analysis.queries.populations import Group
+from tapsplit_analysis.results import Check, Row, Table
+from tapsplit_analysis.stats.arrays import Floats, Ints
+
+# A few phones with wrong clocks must not move the experiment's first day.
+_STRAY_SHARE = 0.001
+
+
+@dataclass(frozen=True)
+class Census:
+    cohort: Cohort
+    fates: Ints
+    # -1 for a variant that the experiment does not have.
+    entries: Ints
+    days: Ints
+    units: Floats
+    exposed: Floats
+
+    @classmethod
+    def take(cls, cohort: Cohort) -> "Census":
+        rows = cohort.scope.engine.fetch(
+            f"""SELECT fate, entry, entry_day, count(*) AS units, count(exposed) AS exposed
+            FROM (SELECT *, {cohort.scope.day("entered")} AS entry_day FROM {cohort.name}) AS dated
+            GROUP BY fate, entry, entry_day"""
+        )
+        fate, entry, day = (
+            floats(rows, name, -1).astype(np.int64) for name in ("fate", "entry", "entry_day")
+        )
+        counted = fate == fates.COUNTED
+        return cls(cohort, fate, entry, day, floats(rows, "units"), floats(rows, "exposed") * counted)
+
+    @property
+    def counted(self) -> Floats:
+        return np.where(self.fates == fates.COUNTED, self.units, 0.0)
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The assigned, and the exposed."""
+        return round(self.counted.sum()), round(self.exposed.sum())
+
+    @property
+    def first_day(self) -> int:
+        order = np.argsort(self.days)
+        so_far = np.cumsum(self.counted[order])
+        return int(self.days[order][np.argmax(so_far > _STRAY_SHARE * so_far[-1])])
+
+    def by_day(self) -> Breakdown:
+        kept = self.counted > 0
+        days, level = np.unique(self.days[kept], return_inverse=True)
+        counts = np.zeros((len(days), self.cohort.weights.size))
+        np.add.at(counts, (level, self.entries[kept]), self.units[kept])
+        dates = [self.cohort.scope.calendar.date(day).isoformat() for day in days.tolist()]
+        dimension = Dimension("date", [{"date": date} for date in dates])
+        return Breakdown(dimension, counts.reshape(len(days), *self.cohort.weights.shape), {})
+
+    def left_out(self) -> Iterator[LeftOut]:
+        for fate, reason in (
+            (fates.UNKNOWN_VARIANT, "in a variant that was not on offer"),
+            (fates.TWO_VARIANTS, TWO_VARIANTS),
+        ):
+            yield LeftOut(reason, None, self._with(fate), float(self.units.sum()))
+        arms = np.where(self.entries < 0, -1, self.entries % len(self.cohort.variants))
+        excluded = enumerate(
+            (f"excluded: {each.key}" for each in self.cohort.exclusions), fates.FIRST_EXCLUSION
+        )
+        for fate, reason in [(fates.TESTER, "testers"), *excluded]:
+            for arm, variant in enumerate(self.cohort.variants):
+                units = self.units * (arms == arm)
+                yield LeftOut(reason, variant, float(units[self.fates == fate].sum()), float(units.sum()))
+
+    def checks(self) -> Iterator[Check]:
+        yield two_variants_check(self._with(fates.TWO_VARIANTS), self.units.sum())
+        if unknown := self._with(fates.UNKNOWN_VARIANT):
+            yield left_out_check(
+                "known_variants",
+                unknown,
+                self.units.sum(),
+                "in a variant that the experiment did not offer",
+                f"Its variants are {', '.join(self.cohort.variants)}. Check the spelling in imported rows, "
+                "and give them a revision if the weights have changed.",
+            )
+
+    def tables(self, first_day: int) -> dict[str, Table]:
+        by_day, variants = self.by_day(), self.cohort.variants
+        days = np.unique(self.days[self.counted > 0]).tolist()
+        enrolment = [
+            {"day": day - first_day + 1, "date": label["date"], "variant": variant, "units": round(units)}
+            for day, label, counts in zip(
+                days, by_day.dimension.labels, by_day.counts.sum(axis=1), strict=True
+            )
+            for variant, units in zip(variants, counts, strict=True)
+            if day >= first_day
+        ]
+        tables = {"enrolment": Table(title="New units by day", rows=enrolment)}
+        if len(phases := self.cohort.run.phases) > 1:
+            rows = [
+                {
+                    "phase": phase.number,
+                    "variant": variant,
+                    "planned_share": float(share),
+                    "units": round(units),
+                }
+                for phase, shares, counts in zip(
+                    phases, self.cohort.weights, by_day.counts.sum(axis=0), strict=True
+                )
+                for variant, share, units in zip(variants, shares, counts, strict=True)
+            ]
+            note = "Arms are compared within each phase."
+            tables["phases"] = Table(
+                title="Allocation phases", rows=rows, note=note, percent=("planned_share",)
+            )
+        return tables
+
+    def exclusions_by_segment(self, assigned: Group) -> dict[str, Table]:
+        if not (self.fates >= fates.FIRST_EXCLUSION).any():
+            return {}
+        rows: list[Row] = []
+        for dimension in assigned.segments:
+            found = self.cohort.scope.engine.fetch(
+                f"""SELECT fate, level, count(*) AS units FROM (
+                    SELECT fate, {assigned.spans.levels[dimension.name]} AS level FROM {assigned.spans.source}
+                ) AS levelled GROUP BY fate, level ORDER BY fate, level"""
+            )
+            totals = np.bincount(floats(found, "level").astype(np.int64), floats(found, "units"))
+            rows += [
+                {
+                    "exclusion": self.cohort.exclusions[row["fate"] - fates.FIRST_EXCLUSION].key,
+                    "segment": dimension.name,
+                    "value": ", ".join(filter(None, dimension.labels[row["level"]].values())) or None,
+                    "units": row["units"],
+                    "share": float(row["units"] / totals[row["level"]]),
+                }
+                for row in found.to_pylist()
+                if row["fate"] >= fates.FIRST_EXCLUSION
+            ]
+        return {"exclusions_by_segment": Table(title="Exclusions by segment", rows=rows, percent=("share",))}
+
+    def _with(self, fate: int) -> float:
+        return float(self.units[self.fates == fate].sum())

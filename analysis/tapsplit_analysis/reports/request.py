@@ -1,0 +1,87 @@
+"""What `report` was asked, and the metrics and exclusions that follow from it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from tapsplit_analysis.experiments.design import Role
+from tapsplit_analysis.experiments.evidence import crossed
+from tapsplit_analysis.queries.scope import Scope
+from tapsplit_protocol.errors import TapsplitError, UnknownName
+from tapsplit_protocol.metrics import Exclusion, Metric
+from tapsplit_protocol.runs import Run
+from tapsplit_protocol.wire import EVENTS_DROPPED
+
+_ROLES: tuple[Role, ...] = ("primary", "guardrail", "secondary", "invariant")
+_MOST_UNDEFINED_METRICS = 10
+_PLAIN_NAME = re.compile(r"\w[\w .:/-]*")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    run: Run
+    time_zone: str = "UTC"
+    # Seconds since 1970.
+    now: float
+    segments: Sequence[str] = ()
+    metrics: Sequence[str] = ()
+    exclusions: Sequence[str] = ()
+    # Days in the store's time zone, both included.
+    since: date | None = None
+    until: date | None = None
+    fixed: bool = False
+    adjust: bool = True
+    # None leaves it to the experiment's size.
+    detail: bool | None = None
+    interactions: Sequence[Run] = ()
+    units_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.since and self.until and self.since > self.until:
+            raise TapsplitError(f"The range from {self.since} to {self.until} holds no day. Swap the two.")
+        ours = self.run.experiment
+        for other in (run.experiment for run in self.interactions):
+            if other.key == ours.key:
+                raise TapsplitError(f"--interaction needs an experiment other than {ours.key}.")
+            if other.unit != ours.unit:
+                raise TapsplitError(
+                    f"{ours.key} randomises {ours.unit} and {other.key} randomises {other.unit}, "
+                    "so their units cannot be matched. Choose an experiment with the same unit."
+                )
+
+    def segment_names(self) -> list[str]:
+        named = ("platform", *self.run.experiment.analysis.segments, *self.segments)
+        return list(dict.fromkeys("*".join(crossed(name)) for name in named))
+
+    def chosen_exclusions(self) -> list[Exclusion]:
+        keys = dict.fromkeys((*self.run.experiment.analysis.exclusions, *self.exclusions))
+        for key in keys:
+            if key not in self.run.exclusions:
+                raise UnknownName("exclusion", key, self.run.exclusions)
+        return [self.run.exclusions[key] for key in keys]
+
+    def chosen_metrics(self, scope: Scope) -> list[tuple[Metric, Role]]:
+        """An experiment that lists none gets every metric, or failing that the commonest events."""
+        roles: dict[str, Role] = {}
+        for role in _ROLES:
+            for key in getattr(self.run.experiment.metrics, role):
+                roles.setdefault(key, role)
+        for key in self.metrics or (() if roles else self.run.metrics):
+            roles.setdefault(key, "secondary")
+        for key in roles:
+            if key not in self.run.metrics:
+                raise UnknownName("metric", key, self.run.metrics)
+        if roles:
+            return [(self.run.metrics[key], role) for key, role in roles.items()]
+        found = scope.engine.fetch(
+            f"SELECT name FROM {scope.events()} GROUP BY name "
+            f"ORDER BY count(*) DESC, name LIMIT {_MOST_UNDEFINED_METRICS}"
+        )
+        return [
+            (Metric(key=name, type="count", event=name), "secondary")
+            for name in found["name"].to_pylist()
+            # Phones chose these names, so only plain ones may go into a query.
+            if _PLAIN_NAME.fullmatch(name) and name != EVENTS_DROPPED
+        ]

@@ -1,0 +1,1 @@
+"""Statistics on aggregates. Nothing here knows of tables, SQL or experiments."""

@@ -1,0 +1,148 @@
+"""Centred moments of groups of units, which merge without losing precision."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tapsplit_analysis.stats.arrays import Floats, Ints, divide
+
+# Rows are summarised in blocks that fit a processor's cache, and the blocks are then merged.
+_BLOCK_VALUES = 1 << 17
+_THREADS_FROM_VALUES = 1 << 21
+
+
+def sort_into_groups(groups: Ints, size: int) -> tuple[Ints, list[int]]:
+    """The rows of the first `size` groups in order of group, and where each group ends."""
+    ends = np.cumsum(np.bincount(groups, minlength=size)[:size]).tolist()
+    # numpy sorts small integers by radix, in linear time.
+    return np.argsort(groups.astype(np.min_scalar_type(size)), kind="stable")[: ends[-1]], ends
+
+
+@dataclass(frozen=True)
+class Moments:
+    """An array of groups, each with the moments of the same k variables. Empty groups hold zeros."""
+
+    n: Floats
+    mean: Floats
+    # Sums of products of deviations from the mean, k by k.
+    squares: Floats
+    # Each variable's sum of cubed deviations, and its extremes.
+    cubes: Floats
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of_rows(cls, columns: Sequence[Floats], groups: Ints, size: int) -> "Moments":
+        """Summarise rows into `size` groups. Rows whose group is `size` are left out."""
+        order, ends = sort_into_groups(groups, size)
+        values = np.empty((len(columns), len(order)))
+        step = max(_BLOCK_VALUES // len(columns), 1)
+        blocks = [
+            (group, slice(start, min(start + step, end)))
+            for group, (first, end) in enumerate(zip([0, *ends], ends, strict=False))
+            for start in range(first, end, step)
+        ]
+        parts = cls.empty(len(blocks), len(columns))
+
+        def gather(index: int) -> None:
+            np.take(columns[index], order, out=values[index], mode="clip")
+
+        def summarise(index: int) -> None:
+            block = values[:, blocks[index][1]]
+            parts.n[index] = block.shape[1]
+            parts.low[index], parts.high[index] = block.min(axis=1), block.max(axis=1)
+            parts.mean[index] = block.mean(axis=1)
+            deviations = block - parts.mean[index, :, None]
+            parts.squares[index] = deviations @ deviations.T
+            parts.cubes[index] = np.vecdot(deviations * deviations, deviations)
+
+        with ThreadPoolExecutor() as pool:
+            each: Callable[..., Any] = pool.map if values.size >= _THREADS_FROM_VALUES else map
+            list(each(gather, range(len(columns))))
+        for index in range(len(blocks)):
+            summarise(index)
+        return parts.merged(np.array([group for group, _ in blocks], dtype=np.int64), size)
+
+    @classmethod
+    def of_summaries(cls, n: Floats, mean: Floats, squares: Floats, cubes: Floats | None = None) -> "Moments":
+        """One variable, whose extremes are not known."""
+        known = n > 0
+        mean, squares = np.where(known, mean, 0.0)[..., None], np.where(known, squares, 0.0)
+        skew = np.zeros_like(mean) if cubes is None else np.where(known, cubes, 0.0)[..., None]
+        unknown = np.full_like(mean, np.inf)
+        return cls(n.astype(float), mean, squares[..., None, None], skew, unknown, -unknown)
+
+    @classmethod
+    def empty(cls, size: int, variables: int) -> "Moments":
+        shape = (size, variables)
+        return cls(
+            n=np.zeros(size),
+            mean=np.zeros(shape),
+            squares=np.zeros((*shape, variables)),
+            cubes=np.zeros(shape),
+            low=np.full(shape, np.inf),
+            high=np.full(shape, -np.inf),
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Moments"]) -> "Moments":
+        """The groups of all the parts, end to end."""
+        return cls(*map(np.concatenate, zip(*(part._arrays() for part in parts), strict=True)))
+
+    def _arrays(self) -> tuple[Floats, ...]:
+        return (self.n, self.mean, self.squares, self.cubes, self.low, self.high)
+
+    def __getitem__(self, index: Any) -> "Moments":
+        """Some of the groups. The index must not hold an ellipsis."""
+        return Moments(*(array[index] for array in self._arrays()))
+
+    def reshaped(self, *shape: int) -> "Moments":
+        return Moments(*(array.reshape(shape + array.shape[self.n.ndim :]) for array in self._arrays()))
+
+    def of_variables(self, chosen: Sequence[int]) -> "Moments":
+        at = list(chosen)
+        squares = self.squares[..., at, :][..., at]
+        return Moments(
+            self.n, self.mean[..., at], squares, self.cubes[..., at], self.low[..., at], self.high[..., at]
+        )
+
+    def merged(self, groups: Ints, size: int) -> "Moments":
+        """Merge along the first axis into `size` groups, by Chan's and Pébay's updates."""
+
+        def gathered(values: Floats, how: np.ufunc = np.add, start: float = 0.0) -> Floats:
+            result = np.full((size, *values.shape[1:]), start)
+            how.at(result, groups, values)
+            return result
+
+        n, weight = gathered(self.n), self.n[..., None]
+        mean = divide(gathered(weight * self.mean), n[..., None], 0.0)
+        shift = self.mean - mean[groups]
+        between = (weight * shift)[..., :, None] * shift[..., None, :]
+        return Moments(
+            n=n,
+            mean=mean,
+            squares=gathered(self.squares + between),
+            cubes=gathered(self.cubes + shift * (3 * self.own_squares + weight * shift * shift)),
+            low=gathered(self.low, np.minimum, np.inf),
+            high=gathered(self.high, np.maximum, -np.inf),
+        )
+
+    def pooled(self, axis: int) -> "Moments":
+        moved = Moments(*(np.moveaxis(array, axis, 0) for array in self._arrays()))
+        return moved.merged(np.zeros(len(moved.n), dtype=np.int64), 1)[0]
+
+    @property
+    def variables(self) -> int:
+        return int(self.mean.shape[-1])
+
+    @property
+    def own_squares(self) -> Floats:
+        return np.diagonal(self.squares, axis1=-2, axis2=-1)
+
+    @property
+    def covariance_of_mean(self) -> Floats:
+        """Zero where a group has fewer than two units."""
+        return divide(self.squares, (self.n * (self.n - 1))[..., None, None], 0.0)

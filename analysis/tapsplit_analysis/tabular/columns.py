@@ -1,0 +1,135 @@
+"""Takes a user's columns as arrays of numbers and of levels."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tapsplit_analysis.experiments.evidence import MOST_LEVELS, Dimension, fold_tail
+from tapsplit_analysis.stats.arrays import Flags, Floats, Ints
+from tapsplit_protocol.errors import UnknownName
+
+Kind = Literal["text", "number", "flag", "auto"]
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+class Source(Protocol):
+    """A user's table, not yet read."""
+
+    name: str
+    columns: list[str]
+
+    def find(self, name: str) -> str | None: ...
+
+    def read(self, columns: Mapping[str, Kind]) -> pa.Table: ...
+
+    def row_label(self, index: int) -> str: ...
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A column's distinct values, in order of first appearance, and each row's index among them."""
+
+    values: pa.Array
+    codes: Ints
+
+    @classmethod
+    def of(cls, column: pa.ChunkedArray) -> "Levels":
+        encoded = column.dictionary_encode(null_encoding="encode").combine_chunks()
+        return cls(encoded.dictionary, encoded.indices.to_numpy().astype(np.int64))
+
+    def __getitem__(self, rows: Ints | slice) -> "Levels":
+        return Levels(self.values, self.codes[rows])
+
+    def present(self) -> list[str]:
+        used = np.flatnonzero(np.bincount(self.codes))
+        return list(self.values.take(used).drop_null().to_pylist())
+
+    def ranked(self, names: Sequence[object]) -> Ints:
+        """Each row's index in `names`, or -1."""
+        found = pc.index_in(self.values, pa.array(names, self.values.type)).fill_null(-1)
+        ranks: Ints = found.to_numpy().astype(np.int64)[self.codes]
+        return ranks
+
+
+class Columns:
+    """The columns that an analysis needs, from the rows that `where` keeps."""
+
+    def __init__(
+        self, source: Source, wanted: Iterable[tuple[str | None, Kind]], where: Mapping[str, str]
+    ) -> None:
+        self.source = source
+        self._read: dict[tuple[str, Kind], pa.ChunkedArray] = {}
+        asked: list[tuple[str | None, Kind]] = [*wanted, *((name, "text") for name in where)]
+        waiting = [(name, kind) for name, kind in asked if name is not None]
+        # A column that is wanted as two kinds takes a second read.
+        while waiting:
+            batch = dict(waiting)
+            self._read.update(zip(batch.items(), source.read(batch).columns, strict=True))
+            waiting = [each for each in waiting if each not in self._read]
+        self._rows = np.arange(len(next(iter(self._read.values()))))
+        for name, value in where.items():
+            levels = self.levels(name)
+            if value not in levels.present():
+                raise UnknownName("value", value, levels.present(), f"the column {name!r}")
+            self.keep(levels.ranked([value]) == 0)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def keep(self, rows: Flags) -> None:
+        if not rows.all():
+            self._rows = self._rows[rows]
+            self._read = {key: column.filter(rows) for key, column in self._read.items()}
+
+    def place(self, row: int) -> str:
+        return f"{self.source.name}, {self.source.row_label(int(self._rows[row]))}"
+
+    def is_missing(self, name: str, kind: Kind) -> Flags:
+        return np.asarray(self._read[name, kind].is_null())
+
+    def is_numeric(self, name: str) -> bool:
+        return bool(pa.types.is_floating(self._read[name, "auto"].type))
+
+    def numbers(self, name: str, kind: Kind = "number") -> Floats:
+        """NaN where a cell is missing."""
+        return np.asarray(self._read[name, kind].cast(pa.float64()).to_numpy(), dtype=float)
+
+    def levels(self, name: str, kind: Kind = "text") -> Levels:
+        return Levels.of(self._read[name, kind])
+
+    def days(self, name: str) -> tuple[list[str], Ints]:
+        """The days in order, and each row's index among them. Only numbers and ISO dates are sorted."""
+        levels = self.levels(name, "auto")
+        days = levels.present()
+        if self.is_numeric(name) or all(map(_ISO_DATE.match, days)):
+            days.sort()
+        return [f"{day:.10g}" if isinstance(day, float) else day for day in days], levels.ranked(days)
+
+
+def dimension_of(name: str, parts: Mapping[str, Levels]) -> tuple[Dimension, Ints]:
+    """Cross the parts and fold any long tail. Gives the dimension, and each row's level."""
+    first, *others = parts.values()
+    codes = first.codes
+    for part in others:
+        codes = np.unique(codes * len(part.values) + part.codes, return_inverse=True)[1]
+    counts = np.bincount(codes)
+    commonest = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MOST_LEVELS + 1)]
+    example = np.zeros(len(counts), dtype=np.int64)
+    example[codes] = np.arange(len(codes))
+    labelled = [
+        (
+            {key: part.values[part.codes[example[code]]].as_py() for key, part in parts.items()},
+            int(counts[code]),
+        )
+        for code in commonest
+    ]
+    dimension = fold_tail(name, labelled, len(codes))
+    last = len(dimension.labels) - 1
+    level_of = np.full(len(counts), last)
+    level_of[commonest[:last]] = np.arange(last)
+    return dimension, level_of[codes]

@@ -1,0 +1,119 @@
+"""Summarises units that are held in memory."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tapsplit_analysis.experiments.design import Design, Measure
+from tapsplit_analysis.experiments.evidence import (
+    TRIGGER,
+    WHOLE,
+    Cells,
+    Dimension,
+    Evidence,
+    cell_shape,
+    summarise,
+)
+from tapsplit_analysis.stats import quantiles
+from tapsplit_analysis.stats.arrays import Flags, Floats, Ints
+from tapsplit_analysis.stats.moments import Moments, sort_into_groups
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placed:
+    """Where each row belongs."""
+
+    design: Design
+    arms: Ints
+    strata: Ints | int = 0
+    # By the name of each dimension.
+    levels: Mapping[str, Ints] = field(default_factory=dict)
+    # The rows of this population, if not all.
+    members: Flags | None = None
+
+    def cell_ids(self, dimensions: Sequence[Dimension]) -> tuple[Ints, int]:
+        """Each row's cell, and the number of cells. A row outside the population has that number."""
+        shape = cell_shape(dimensions, self.design)
+        ids = self.arms + self.strata * shape[-1]
+        for axis, dimension in enumerate(dimensions):
+            if dimension is not WHOLE:
+                ids += self.levels[dimension.name] * math.prod(shape[axis + 1 :])
+        size = math.prod(shape)
+        return (ids if self.members is None else np.where(self.members, ids, size)), size
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnitRows(Placed):
+    """A row for each unit."""
+
+    # Each metric's variables: its value (two for a ratio; NaN if it has none), then its covariates.
+    values: Mapping[str, Sequence[Floats]]
+    # For each quantile, its values and the row of each one's unit.
+    observations: Mapping[str, tuple[Floats, Ints]] = field(default_factory=dict)
+
+    def evidence(self, segments: Sequence[Dimension] = (), triggered: Flags | None = None) -> Evidence:
+        if triggered is None:
+            return Evidence(assigned=summarise(self, self.design, segments))
+        everyone = replace(self, levels={**self.levels, TRIGGER.name: triggered.astype(np.int64)})
+        return Evidence(
+            assigned=summarise(everyone, self.design, [TRIGGER, *segments]),
+            triggered=summarise(replace(self, members=triggered), self.design, segments),
+        )
+
+    def cells(self, measures: Sequence[Measure], dimensions: Sequence[Dimension]) -> Cells:
+        ids, size = self.cell_ids(dimensions)
+        moments = {}
+        complete: list[Measure] = []
+        for measure in measures:
+            variables = self.values[measure.key]
+            if (missing := np.isnan(variables[0])).any():
+                moments[measure.key] = Moments.of_rows(variables, np.where(missing, size, ids), size)
+            else:
+                complete.append(measure)
+        if complete:
+            # One pass serves every metric that has all its rows, and covariates that they share.
+            shared = {id(column): column for each in complete for column in self.values[each.key]}
+            together = Moments.of_rows(list(shared.values()), ids, size)
+            for measure in complete:
+                places = [list(shared).index(id(column)) for column in self.values[measure.key]]
+                moments[measure.key] = together.of_variables(places)
+        return Cells(np.arange(size), np.bincount(ids, minlength=size)[:size].astype(float), moments)
+
+    def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> Cells:
+        ids, size = self.cell_ids(dimensions)
+        values, owners = self.observations[measure.key]
+        cell_of_value = ids[owners]
+        order, ends = sort_into_groups(cell_of_value, size)
+        grid = quantiles.probabilities(measure.quantile)
+        curves = np.zeros((size + 1, len(grid)))
+        for cell, own in enumerate(np.split(values[order], ends[:-1])):
+            if own.size:
+                # As np.quantile, which is several times slower than a sort at this many probabilities.
+                curves[cell] = np.interp(grid * (own.size - 1), np.arange(own.size), np.sort(own))
+        is_below = values <= curves[:, len(grid) // 2][cell_of_value]
+        counts = np.bincount(owners, minlength=len(ids)).astype(float)
+        below = Moments.of_rows(
+            [np.bincount(owners, is_below, len(ids)), counts], np.where(counts, ids, size), size
+        )
+        moments = quantiles.as_moments(measure.quantile, curves[:size], below)
+        return Cells(np.arange(size), below.n, {measure.key: moments})
+
+
+@dataclass(frozen=True, kw_only=True)
+class SummaryRows(Placed):
+    """Rows that each stand for many units."""
+
+    counts: Floats
+    moments: Mapping[str, Moments]
+
+    def cells(self, measures: Sequence[Measure], dimensions: Sequence[Dimension]) -> Cells:
+        ids, size = self.cell_ids(dimensions)
+        kept = ids < size
+        return Cells(
+            ids[kept], self.counts[kept], {each.key: self.moments[each.key][kept] for each in measures}
+        )
+
+    def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> Cells:
+        raise TypeError("Summaries hold no quantiles.")

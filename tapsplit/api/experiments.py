@@ -1,0 +1,194 @@
+"""Analyses of randomised experiments, from Python."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any
+
+from tapsplit_analysis.experiments.design import Role
+from tapsplit_analysis.results import Progress, Result, Table
+from tapsplit_protocol.errors import TapsplitError, UnknownName
+from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.metrics import DEFAULT_PLANNED_UNITS
+from tapsplit_protocol.rules import as_text
+from tapsplit_protocol.wire import DEFAULT_UNIT
+
+# Each function imports its own parts, so that `analyze` does not load the store, nor `report` the reader.
+
+Names = str | Sequence[str] | None
+PathLike = str | os.PathLike[str]
+_EARLIEST_DAY, _LATEST_DAY = date(1970, 1, 2), date(9000, 1, 1)
+
+
+def report(
+    experiment: str,
+    *,
+    data: PathLike | None = None,
+    run: int | None = None,
+    segment: Names = None,
+    metric: Names = None,
+    exclude: Names = None,
+    since: date | str | None = None,
+    until: date | str | None = None,
+    as_of: date | str | None = None,
+    fixed: bool = False,
+    adjust: bool = True,
+    detail: bool | None = None,
+    interaction: Names = None,
+    units: PathLike | None = None,
+    sql: bool = False,
+    engine: str = "duckdb",
+    master: str | None = None,
+    progress: Progress | None = None,
+    clock: Callable[[], float] = time.time,
+) -> Result:
+    """Report on an experiment or a holdout in the store. The keywords are the options of `tapsplit report`.
+
+    With `sql`, the result's table `queries` holds every statement that was run.
+    """
+    from tapsplit_assignment.store import DefinitionStore
+
+    from tapsplit.api.engines import open_engine
+    from tapsplit_analysis.engines.recording import RecordingEngine
+    from tapsplit_analysis.reports.report import report_run
+    from tapsplit_analysis.reports.request import Request
+
+    folder = DataFolder.open(data)
+    store = DefinitionStore(folder.definitions, clock)
+    request = Request(
+        run=store.run(experiment, run),
+        time_zone=folder.settings().time_zone,
+        now=clock(),
+        segments=_listed(segment),
+        metrics=_listed(metric),
+        exclusions=_listed(exclude),
+        since=_day("since", since),
+        until=min(filter(None, (_day("until", until), _day("as-of", as_of))), default=None),
+        fixed=fixed,
+        adjust=adjust,
+        detail=detail,
+        interactions=[store.run(key) for key in _listed(interaction)],
+        units_file=None if units is None else Path(units),
+    )
+    with open_engine(folder, engine, master) as opened:
+        recorder = RecordingEngine(opened)
+        result = report_run(recorder if sql else opened, request, progress)
+    if sql:
+        result.tables["queries"] = Table(
+            title="Queries", rows=[{"sql": each} for each in recorder.statements]
+        )
+    return result
+
+
+def metric_history(
+    metric: str,
+    *,
+    data: PathLike | None = None,
+    weeks: int = 8,
+    unit: str = DEFAULT_UNIT,
+    clock: Callable[[], float] = time.time,
+) -> Result:
+    """A metric's value week by week, among the units active in each week."""
+    from tapsplit_assignment.store import DefinitionStore
+
+    from tapsplit.api.engines import open_engine
+    from tapsplit_analysis.queries.recipes import Recipe
+    from tapsplit_analysis.queries.scope import Scope
+    from tapsplit_analysis.reports.history import weekly_history
+
+    folder = DataFolder.open(data)
+    metrics = {each.key: each for each in DefinitionStore(folder.definitions, clock).current().metrics}
+    if metric not in metrics:
+        raise UnknownName("metric", metric, metrics)
+    with open_engine(folder) as engine:
+        scope = Scope.open(engine, unit=unit, time_zone=folder.settings().time_zone, now=clock())
+        return weekly_history(scope, Recipe.of(metrics[metric], metrics), weeks)
+
+
+def analyze(
+    table: Any,
+    *,
+    variant: str,
+    control: object,
+    metric: Names = None,
+    covariate: Names = None,
+    segment: Names = None,
+    triggered: str | None = None,
+    unit: str | None = None,
+    sequential: bool = False,
+    planned_units: int = DEFAULT_PLANNED_UNITS,
+    alpha: float = 0.05,
+    split: Mapping[Any, float] | Sequence[float] | None = None,
+    stratum: str | None = None,
+    day: str | None = None,
+    where: Mapping[str, object] | None = None,
+    secondary: Names = None,
+    guardrail: Names = None,
+    invariant: Names = None,
+    lower_is_better: Names = None,
+    min_effect: float | None = None,
+    cap_percentile: float | None = None,
+    trials: str | None = None,
+    count: str | None = None,
+    variance: Names = None,
+    cumulative: bool = False,
+    wide: Names = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    sheet: str | None = None,
+) -> Result:
+    """Analyse a file, or a pandas, Polars or Arrow table. The keywords are the command's options."""
+    from tapsplit.files import ReadOptions, open_table
+    from tapsplit_analysis.tabular.analysis import analyze_table
+    from tapsplit_analysis.tabular.request import Request
+
+    by_role: dict[Role, Names] = {
+        "primary": metric,
+        "secondary": secondary,
+        "guardrail": guardrail,
+        "invariant": invariant,
+    }
+    request = Request(
+        variant=variant,
+        control=as_text(control),
+        roles={name: role for role, names in by_role.items() for name in _listed(names)},
+        covariates=_listed(covariate),
+        segments=_listed(segment),
+        triggered=triggered,
+        unit=unit,
+        stratum=stratum,
+        day=day,
+        where={name: as_text(value) for name, value in (where or {}).items()},
+        split={as_text(name): weight for name, weight in split.items()}
+        if isinstance(split, Mapping)
+        else split,
+        sequential=sequential,
+        planned_units=planned_units,
+        alpha=alpha,
+        lower_is_better=_listed(lower_is_better),
+        min_effect=min_effect,
+        cap_percentile=cap_percentile,
+        trials=trials,
+        count=count,
+        variances=_listed(variance),
+        cumulative=cumulative,
+        wide=wide.split(",") if isinstance(wide, str) else _listed(wide),
+    )
+    options = ReadOptions(encoding=encoding, decimal=decimal, date_order=date_order, sheet=sheet)
+    return analyze_table(open_table(table, options), request)
+
+
+def _listed(names: Names) -> list[str]:
+    return [] if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def _day(option: str, given: date | str | None) -> date | None:
+    try:
+        day = date.fromisoformat(given) if isinstance(given, str) else given
+    except ValueError:
+        raise TapsplitError(f"--{option} takes a date such as 2027-01-31, but got {given!r}.") from None
+    day = day.date() if isinstance(day, datetime) else day
+    return day and min(max(day, _EARLIEST_DAY), _LATEST_DAY)
