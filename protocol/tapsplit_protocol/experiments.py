@@ -71,7 +71,8 @@ class Experiment(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_u
     run: Annotated[RunNumber | None, Meta(description="Goes up by one at each restart.")] = None
 
     def __post_init__(self) -> None:
-        _check_schedule(self.start, self.end)
+        if self.start and self.end and self.end <= self.start:
+            raise FieldError(("end",), "The end is not after the start. Move one of them.")
         keys = [variant.key for variant in self.variants]
         for index, key in enumerate(keys):
             if key in keys[:index]:
@@ -161,16 +162,12 @@ class Holdout(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unkn
     status: Status = "draft"
     unit: Name = DEFAULT_UNIT
     percent: Annotated[float, Meta(gt=0, lt=100, description="The percent held out.")]
-    start: datetime | None = None
     end: datetime | None = None
     targeting: RuleSource = {}
     exempt: Annotated[tuple[Key, ...], Meta(description="Experiments that it leaves alone.")] = ()
     metrics: MetricRoles = MetricRoles()
     analysis: AnalysisPlan = AnalysisPlan()
     run: RunNumber | None = None
-
-    def __post_init__(self) -> None:
-        _check_schedule(self.start, self.end)
 
     def as_experiment(self) -> Experiment:
         """The held out are the control, so an effect is that of everything they were kept from."""
@@ -180,8 +177,3 @@ class Holdout(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unkn
 
 
 _PARAMETER_TYPES = {type(None): None, bool: "boolean", int: "number", float: "number", str: "text"}
-
-
-def _check_schedule(start: datetime | None, end: datetime | None) -> None:
-    if start and end and end <= start:
-        raise FieldError(("end",), "The end is not after the start. Move one of them.")

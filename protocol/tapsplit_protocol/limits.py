@@ -31,3 +31,10 @@ EVENTS_PER_SECOND = 1_000
 MAX_REQUEST_SECONDS = 60
 # The body of any other request, such as a file of definitions.
 MAX_ADMIN_BYTES = 32 * 1024 * 1024
+
+# Definitions. The size applies to a file as written, and again once its YAML aliases are expanded.
+MAX_DEFINITION_BYTES = 16 * 1024 * 1024
+MAX_DEFINITION_VALUES = 1_000_000
+MAX_DEFINITION_NESTING = 32
+MAX_RULE_CONDITIONS = 1000
+MAX_VARIANT_BYTES = 256 * 1024

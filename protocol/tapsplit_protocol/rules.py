@@ -7,7 +7,7 @@ it is negated, so every way of writing a negation gives the same answer.
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -83,6 +83,7 @@ class OneOf(Condition):
     # Each value's `identity`.
     values: frozenset[str]
     negated: bool = False
+    as_typed: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
     @cached_property
     def decimals(self) -> frozenset[float]:
@@ -167,12 +168,10 @@ def negation(rule: Rule) -> Rule:
             return any_of(*map(negation, rules))
         case AnyOf(rules):
             return all_of(*map(negation, rules))
-        case OneOf(attribute, values, negated):
-            return OneOf(attribute, values, not negated)
+        case OneOf() | Present():
+            return replace(rule, negated=not rule.negated)
         case Compare(attribute, comparison, bound):
             return Compare(attribute, _OPPOSITE[comparison], bound)
-        case Present(attribute, negated):
-            return Present(attribute, not negated)
 
 
 def parse_rule(source: object, audiences: Mapping[str, Rule] | None = None, path: FieldPath = ()) -> Rule:
@@ -250,7 +249,7 @@ def _texts(test: object, path: FieldPath) -> list[str]:
         index = texts.index("")
         raise FieldError(
             (*path, index) if values is test else path,
-            f"Expected a value, but found {quoted(values[index])}. To match a missing one, use {{exists: false}}.",
+            f"Expected a value, not {quoted(values[index])}. For a missing one, use {{exists: false}}.",
         )
     return texts
 
@@ -278,7 +277,7 @@ def _one_of(attribute: str, texts: set[str], path: FieldPath) -> OneOf:
     identities = {identity(attribute, text): text for text in texts}
     if None in identities:
         raise _not_a_version(identities[None], path)
-    return OneOf(attribute, frozenset(filter(None, identities)))
+    return OneOf(attribute, frozenset(filter(None, identities)), as_typed=frozenset(texts))
 
 
 def _not_a_version(text: str, path: FieldPath) -> FieldError:

@@ -40,3 +40,5 @@ class Run(Struct, kw_only=True, frozen=True):
     exclusions: dict[str, Exclusion] = {}
     # A holdout serves no parameters, so it has assignments and no exposures.
     is_holdout: bool = False
+    # False once a restart has replaced it.
+    is_current: bool = True

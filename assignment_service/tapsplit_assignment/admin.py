@@ -1,0 +1,233 @@
+"""Every way of changing definitions. The command line, the API and the console all come through here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypedDict, Unpack
+
+import msgspec
+from msgspec.structs import replace
+
+from tapsplit_assignment.changes import Conflict, Impact, NeedsForce, Outcome, Revision
+from tapsplit_assignment.documents import line_of, read_yaml
+from tapsplit_assignment.history import utc
+from tapsplit_assignment.reading import read
+from tapsplit_assignment.safety import stale
+from tapsplit_assignment.safety.faults import Fault
+from tapsplit_assignment.safety.review import Edits, review
+from tapsplit_assignment.store import DefinitionStore, Reading
+from tapsplit_protocol.definitions import KINDS, Definitions, Kind, singular
+from tapsplit_protocol.errors import UnknownName
+from tapsplit_protocol.experiments import Experiment, Status
+from tapsplit_protocol.mistakes import FieldPath, InvalidDefinitions, Mistake
+from tapsplit_protocol.text import printable
+
+_LONGEST_MESSAGE = 2000
+
+
+class Options(TypedDict, total=False):
+    # Check and describe the change, but do not make it.
+    dry_run: bool
+    # Go ahead although units would switch variant.
+    force: bool
+    # The revision that the author read. The change is refused if what it touches has changed since.
+    base_revision: int | None
+    message: str
+
+
+@dataclass
+class _Proposal:
+    edits: Edits
+    # Where each definition is in what the author gave.
+    paths: dict[tuple[Kind, str], FieldPath] = field(default_factory=dict)
+    impacts: list[Impact] = field(default_factory=list)
+    from_file: bool = False
+
+
+@dataclass(frozen=True)
+class Admin:
+    store: DefinitionStore
+    author: str
+
+    def apply_yaml(self, source: str | bytes, file: str | None = None, **options: Unpack[Options]) -> Outcome:
+        data = read_yaml(source, file)
+        try:
+            return self.apply(data, **options)
+        except InvalidDefinitions as error:
+            located = [replace(m, file=file, line=line_of(data, m.path)) for m in error.mistakes]
+            raise InvalidDefinitions(sorted(located, key=lambda mistake: mistake.line or 0)) from None
+
+    def apply(self, data: object, **options: Unpack[Options]) -> Outcome:
+        """Add or replace the definitions given, and leave all others alone."""
+        given = read(data, Definitions)
+        paths = _paths(given)
+
+        def propose(store: Reading, current: Definitions) -> _Proposal:
+            proposal = _Proposal({}, paths, from_file=True)
+            for kind in KINDS:
+                stored = current.by_key(kind)
+                for definition in getattr(given, kind):
+                    definition = stale.with_kept_fields(definition, stored.get(definition.key))
+                    if definition.key in stored and options.get("base_revision") is None:
+                        definition, impact = stale.against_other_edits(store, kind, definition)
+                        proposal.impacts += [impact] if impact else []
+                    proposal.edits[kind, definition.key] = definition
+            return proposal
+
+        return self._change(propose, options)
+
+    def save(self, kind: Kind, data: object, *, create: bool = False, **options: Unpack[Options]) -> Outcome:
+        """Add or replace one definition."""
+        given = read(data, KINDS[kind])
+
+        def propose(store: Reading, current: Definitions) -> _Proposal:
+            stored = current.by_key(kind).get(given.key)
+            if create and stored:
+                raise Conflict(f"The {singular(kind)} {given.key!r} exists already. Choose another key.")
+            return _one(kind, given.key, stale.with_kept_fields(given, stored))
+
+        return self._change(propose, options)
+
+    def update(self, kind: Kind, key: str, fields: dict[str, Any], **options: Unpack[Options]) -> Outcome:
+        """Replace some fields of a definition. None puts a field back to its default."""
+        if fields.get("key", key) != key:
+            raise InvalidDefinitions([Mistake(("key",), "A key cannot be changed. Make a new definition.")])
+        return self._edit(kind, key, lambda store, stored: fields, options)
+
+    def delete(self, kind: Kind, key: str, **options: Unpack[Options]) -> Outcome:
+        def propose(store: Reading, current: Definitions) -> _Proposal:
+            return _one(kind, _stored(current, kind, key).key, None)
+
+        return self._change(propose, options)
+
+    def set_status(
+        self, key: str, status: Status, rollout: str | None = None, **options: Unpack[Options]
+    ) -> Outcome:
+        """Pausing a rollout and running it again resumes the rollout."""
+
+        def fields(store: Reading, stored: Any) -> dict[str, Any]:
+            rolling_out = getattr(stored, "rollout", None)
+            if rolling_out and (status == "paused" or (status, stored.status) == ("running", "paused")):
+                return {"status": "paused" if status == "paused" else "finished"}
+            return {"status": status} | ({"rollout": rollout} if rollout or rolling_out else {})
+
+        return self._edit(self._kind_of(key), key, fields, options)
+
+    def restart(self, key: str, **options: Unpack[Options]) -> Outcome:
+        """Begin a new run with a new salt. The old run's results are kept."""
+
+        def fields(store: Reading, stored: Any) -> dict[str, Any]:
+            changed = {"run": max(store.histories(key)) + 1, "status": "running"}
+            if stored.end and stored.end.timestamp() <= self.store.clock():
+                changed["end"] = None
+            return changed | ({"rollout": None} if isinstance(stored, Experiment) else {})
+
+        options["force"] = True
+        return self._edit(self._kind_of(key), key, fields, options)
+
+    def pin(self, key: str, unit_id: str, variant: str | None, **options: Unpack[Options]) -> Outcome:
+        """Pin a tester to a variant, or with None let the tester go."""
+
+        def fields(store: Reading, stored: Any) -> dict[str, Any]:
+            if variant is None and unit_id not in stored.overrides:
+                raise UnknownName("tester", unit_id, stored.overrides, f"the experiment {key!r}")
+            pins = stored.overrides | {unit_id: variant}
+            return {"overrides": {unit: pinned for unit, pinned in pins.items() if pinned is not None}}
+
+        return self._edit("experiments", key, fields, options)
+
+    def restore(
+        self, revision: int, only: tuple[Kind, str] | None = None, **options: Unpack[Options]
+    ) -> Outcome:
+        """Bring back what a revision held. Experiments begun since are finished, and nothing is deleted."""
+
+        def propose(store: Reading, current: Definitions) -> _Proposal:
+            former = store.definitions_at(revision)
+            if only:
+                return _Proposal({only: _stored(former, *only)})
+            edits: Edits = {(kind, key): d for kind in KINDS for key, d in former.by_key(kind).items()}
+            for holdout in current.holdouts:
+                if holdout.status == "running":
+                    edits.setdefault(("holdouts", holdout.key), replace(holdout, status="finished"))
+            for experiment in current.experiments:
+                if experiment.status in ("running", "finished"):
+                    stopped = replace(experiment, status="finished", rollout=None)
+                    edits.setdefault(("experiments", experiment.key), stopped)
+            return _Proposal(edits)
+
+        options["message"] = options.get("message") or f"Restore revision {revision}"
+        return self._change(propose, options)
+
+    def _kind_of(self, key: str) -> Kind:
+        return "holdouts" if key in self.store.current().by_key("holdouts") else "experiments"
+
+    def _edit(
+        self, kind: Kind, key: str, fields: Callable[[Reading, Any], dict[str, Any]], options: Options
+    ) -> Outcome:
+        def propose(store: Reading, current: Definitions) -> _Proposal:
+            stored = _stored(current, kind, key)
+            merged = msgspec.to_builtins(stored) | fields(store, stored)
+            unset = {name for name in stored.__struct_fields__ if merged.get(name) is None}
+            edited = read({name: value for name, value in merged.items() if name not in unset}, KINDS[kind])
+            return _one(kind, key, stale.with_kept_fields(edited, stored))
+
+        return self._change(propose, options)
+
+    def _change(self, propose: Callable[[Reading, Definitions], _Proposal], options: Options) -> Outcome:
+        with self.store.writing() as store:
+            now, revision, current = self.store.clock(), store.revision(), store.definitions()
+            proposal = propose(store, current)
+            reviewed = review(store, current, proposal.edits, now)
+            if (base_revision := options.get("base_revision")) is not None:
+                stale.refuse_if_changed_since(store, reviewed.edits, base_revision)
+            if reviewed.faults:
+                raise InvalidDefinitions(_mistake(fault, proposal) for fault in reviewed.faults)
+            impacts = proposal.impacts + reviewed.impacts
+            outcome = Outcome(
+                revision=revision,
+                applied=False,
+                needs_force=any(impact.needs_force for impact in impacts) and not options.get("force"),
+                changes=reviewed.changes,
+                impacts=impacts,
+            )
+            if options.get("dry_run") or not reviewed.edits:
+                return outcome
+            if outcome.needs_force:
+                raise NeedsForce(outcome)
+            message = options.get("message", "")[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+            entry = Revision(
+                number=revision + 1,
+                time=utc(now),
+                author=printable(self.author),
+                message=message,
+                changes=reviewed.changes,
+            )
+            store.add_revision(entry, reviewed.edits, reviewed.histories, from_file=proposal.from_file)
+        return replace(outcome, revision=entry.number, applied=True)
+
+
+def _one(kind: Kind, key: str, definition: object) -> _Proposal:
+    return _Proposal({(kind, key): definition}, {(kind, key): ()})
+
+
+def _stored(definitions: Definitions, kind: Kind, key: str) -> Any:
+    if key not in (known := definitions.by_key(kind)):
+        raise UnknownName(singular(kind), key, known)
+    return known[key]
+
+
+def _paths(given: Definitions) -> dict[tuple[Kind, str], FieldPath]:
+    paths: dict[tuple[Kind, str], FieldPath] = {}
+    for kind in KINDS:
+        for index, definition in enumerate(getattr(given, kind)):
+            if paths.setdefault((kind, definition.key), (kind, index)) != (kind, index):
+                message = f"Two {kind} have the key {definition.key!r}. Rename or remove one."
+                raise InvalidDefinitions([Mistake((kind, index, "key"), message)])
+    return paths
+
+
+def _mistake(fault: Fault, proposal: _Proposal) -> Mistake:
+    if (path := proposal.paths.get((fault.kind, fault.key))) is not None:
+        return Mistake((*path, *fault.path), fault.message)
+    return Mistake(
+        (), f"This would break the {singular(fault.kind)} {fault.key!r}: {Mistake(fault.path, fault.message)}"
+    )

@@ -1,0 +1,84 @@
+"""What a change to definitions is, what it does, and the reasons to refuse one."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from tapsplit_protocol.definitions import Kind, singular
+from tapsplit_protocol.errors import TapsplitError
+
+
+class FieldChange(Struct, frozen=True):
+    """None stands for a field that is not set. Very long lists are given as a summary."""
+
+    field: str
+    before: Any
+    after: Any
+
+    def __str__(self) -> str:
+        before, after = (msgspec.json.format(msgspec.json.encode(v), indent=0).decode() for v in self.sides)
+        if self.before is None:
+            return f"{self.field}: {after}"
+        return f"{self.field}: {before} -> {'(not set)' if self.after is None else after}"
+
+    @property
+    def sides(self) -> tuple[Any, Any]:
+        return self.before, self.after
+
+
+class Change(Struct, frozen=True):
+    kind: Kind
+    key: str
+    action: Literal["added", "changed", "removed"]
+    fields: list[FieldChange]
+
+    def __str__(self) -> str:
+        return f"{self.action} {singular(self.kind)} {self.key}"
+
+
+class Impact(Struct, frozen=True, kw_only=True):
+    """What a change does to an experiment that has already enrolled units."""
+
+    experiment: str
+    # Shares of the enrolled. `leave_share` is None when it depends on who the users are.
+    switch_share: float = 0.0
+    leave_share: float | None = 0.0
+    ends_measurement: bool = False
+    needs_force: bool = False
+    notes: list[str] = []
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    # The store's revision afterwards.
+    revision: int
+    applied: bool
+    needs_force: bool = False
+    changes: list[Change] = []
+    impacts: list[Impact] = []
+
+
+class Revision(Struct, frozen=True, kw_only=True):
+    number: int
+    time: datetime
+    author: str
+    message: str
+    changes: list[Change]
+
+
+class Conflict(TapsplitError):
+    """The change cannot be made to the store as it now is."""
+
+
+class NeedsForce(TapsplitError):
+    """The change could ruin an experiment, and nobody has said to go ahead."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        super().__init__(outcome)
+
+    def __str__(self) -> str:
+        risky = [impact for impact in self.outcome.impacts if impact.needs_force]
+        lines = [f"{impact.experiment}: {impact.notes[0]}" for impact in risky]
+        return "\n".join([*lines, "Nothing was changed. To go ahead, add --force (in the API, force=true)."])

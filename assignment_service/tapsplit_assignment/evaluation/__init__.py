@@ -1,0 +1,1 @@
+"""Decides who gets what. Nothing here knows of HTTP or storage."""

@@ -1,0 +1,101 @@
+"""All that decides who gets an experiment, gathered from the definitions that have a say in it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from tapsplit_assignment.evaluation import bucketing
+from tapsplit_assignment.evaluation.bucketing import Span
+from tapsplit_assignment.targeting import audience_rules, targeting_rule
+from tapsplit_protocol.definitions import Definitions, Kind
+from tapsplit_protocol.experiments import OTHER_PLATFORMS, Experiment, Slots
+from tapsplit_protocol.rules import OneOf, Present, Rule, all_of, any_of
+
+PLATFORM = "platform"
+# Percents are rounded to this many places, so that stretches of a layer meet exactly.
+PERCENT_PLACES = 7
+
+
+@dataclass(frozen=True)
+class Allocation:
+    experiment: Experiment
+    rule: Rule
+    is_holdout: bool = False
+    # The running holdouts that keep units out of it.
+    holdouts: tuple["Allocation", ...] = ()
+
+    @property
+    def key(self) -> str:
+        return self.experiment.key
+
+    @property
+    def kind(self) -> Kind:
+        return "holdouts" if self.is_holdout else "experiments"
+
+    @property
+    def salt(self) -> str:
+        salt = bucketing.holdout_salt if self.is_holdout else bucketing.run_salt
+        return salt(self.key, self.experiment.run_number)
+
+    @property
+    def enrolment_salt(self) -> str:
+        return bucketing.layer_salt(self.experiment.layer) if self.experiment.layer else self.salt
+
+    @cached_property
+    def enrolment(self) -> dict[str, list[Span]]:
+        """The buckets that are enrolled on each platform."""
+        slots = self.experiment.slots if self.experiment.layer else ((0, 100),)
+        return {
+            platform: [
+                (bucketing.percent_bucket(start), bucketing.percent_bucket(end))
+                for start, end in first_slots(slots, percent)
+            ]
+            for platform, percent in self.experiment.traffic_by_platform().items()
+        }
+
+    def enrolment_on(self, platform: str) -> list[Span]:
+        return self.enrolment.get(platform, self.enrolment[OTHER_PLATFORMS])
+
+    def offers(self) -> Iterator[tuple[Rule, list[Span]]]:
+        """Rules of which a request meets one at most, each with the buckets that it enrols."""
+        named = frozenset(self.enrolment) - {OTHER_PLATFORMS}
+        for platform, spans in self.enrolment.items():
+            if not spans:
+                continue
+            if platform in named:
+                yield all_of(self.rule, OneOf(PLATFORM, frozenset([platform]))), spans
+            elif named:
+                others = any_of(OneOf(PLATFORM, named, negated=True), Present(PLATFORM, negated=True))
+                yield all_of(self.rule, others), spans
+            else:
+                yield self.rule, spans
+
+
+def allocations(definitions: Definitions, now: float) -> dict[str, Allocation]:
+    """Holdouts first, then experiments."""
+    audiences = audience_rules(definitions)
+    found = {
+        holdout.key: Allocation(holdout.as_experiment(), targeting_rule(holdout.targeting, audiences), True)
+        for holdout in definitions.holdouts
+    }
+    running = [
+        (found[holdout.key], set(holdout.exempt))
+        for holdout in definitions.holdouts
+        if found[holdout.key].experiment.state(now) == "running"
+    ]
+    for experiment in definitions.experiments:
+        holdouts = tuple(holdout for holdout, exempt in running if experiment.key not in exempt)
+        rule = targeting_rule(experiment.targeting, audiences)
+        found[experiment.key] = Allocation(experiment, rule, holdouts=holdouts)
+    return found
+
+
+def first_slots(slots: Slots, percent: float) -> Slots:
+    """The leading stretches that add up to `percent`, or all of them."""
+    taken = []
+    for start, end in slots:
+        stop = min(end, round(start + percent, PERCENT_PLACES))
+        if stop > start:
+            taken.append((start, stop))
+            percent = round(percent - (stop - start), PERCENT_PLACES)
+    return tuple(taken)

@@ -1,0 +1,92 @@
+"""What is kept of each run of an experiment, and the `Run` that analysis gets from it."""
+
+from datetime import UTC, datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tapsplit_protocol.experiments import Experiment, Variant
+from tapsplit_protocol.runs import Phase
+
+
+class History(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    key: str
+    run: int
+    created_at: datetime
+    # The last revision whose definition belongs to this run.
+    revision: int
+    # Empty until the run first enrols.
+    phases: tuple[Phase, ...] = ()
+    testers: frozenset[str] = frozenset()
+    # The revision since which units' variants have been remembered.
+    sticky_since: int | None = None
+    # Whether stickiness alone keeps some units where they are.
+    drifted: bool = False
+
+    def measured(self) -> list[Phase]:
+        return [phase for phase in self.phases if phase.measured_until is None]
+
+    def is_enrolling(self) -> bool:
+        return bool(self.phases) and self.phases[-1].end_revision is None
+
+    def remembers(self, phase: Phase) -> bool:
+        """Whether every unit of the phase has a sticky assignment."""
+        return self.sticky_since is not None and phase.first_revision >= self.sticky_since
+
+    def opened(self, experiment: Experiment, revision: int, time: datetime) -> "History":
+        """With a new phase. The first also takes whatever was imported or logged before it."""
+        closed = self.closed(revision).phases
+        start = experiment.start or time
+        phase = Phase(
+            number=len(closed) + 1,
+            first_revision=revision if closed else 0,
+            end_revision=None,
+            opened_at=max(start, time) if closed else start,
+            weights=experiment.weights(),
+            measured_until=None,
+        )
+        return replace(self, phases=(*closed, phase))
+
+    def closed(self, revision: int) -> "History":
+        if not self.is_enrolling():
+            return self
+        return replace(self, phases=(*self.phases[:-1], replace(self.phases[-1], end_revision=revision)))
+
+    def ended(self, time: datetime, *, sparing_remembered: bool = False) -> "History":
+        """With measurement ended at `time`, unless it ended sooner."""
+        phases = tuple(
+            phase
+            if sparing_remembered and self.remembers(phase)
+            else replace(phase, measured_until=min(phase.measured_until or time, time))
+            for phase in self.phases
+        )
+        return replace(self, phases=phases)
+
+    def stopped(self, revision: int, time: datetime) -> "History":
+        return replace(self.closed(revision).ended(time), sticky_since=None, drifted=False)
+
+    def as_scheduled(self, experiment: Experiment, revision: int, now: float) -> "History":
+        """With what the experiment's start and end have done by now, ready for the change in `revision`."""
+        if self.is_enrolling() and experiment.state(now) == "scheduled":
+            return replace(self, phases=self.phases[:-1], sticky_since=None)
+        if experiment.end and experiment.end.timestamp() <= now:
+            return self.stopped(revision, experiment.end)
+        return self
+
+    def reported_phases(self, experiment: Experiment, now: float) -> tuple[Phase, ...]:
+        """A run that never enrolled here still has one phase, for imported data."""
+        history = self if self.phases else self.opened(experiment, 0, self.created_at)
+        if experiment.end and experiment.end.timestamp() <= now:
+            history = history.ended(experiment.end)
+        return history.phases
+
+    def with_former_variants(self, experiment: Experiment) -> Experiment:
+        current = experiment.weights()
+        former = dict.fromkeys(key for phase in self.phases for key in phase.weights if key not in current)
+        return replace(
+            experiment, variants=(*experiment.variants, *(Variant(key=k, weight=0) for k in former))
+        )
+
+
+def utc(timestamp: float) -> datetime:
+    return datetime.fromtimestamp(timestamp, UTC)

@@ -1,0 +1,204 @@
+"""Client keys and admin tokens. Only their SHA-256 digests are kept in the store."""
+
+import hashlib
+import os
+import re
+import secrets
+import sqlite3
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from tapsplit_assignment.changes import Conflict
+from tapsplit_assignment.history import utc
+from tapsplit_assignment.store import DefinitionStore
+from tapsplit_protocol.errors import TapsplitError, UnknownName
+from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.mistakes import quoted
+
+Role = Literal["client", "read", "write"]
+
+CLIENT_KEY_VARIABLE = "TAPSPLIT_CLIENT_KEY"
+ADMIN_TOKEN_VARIABLE = "TAPSPLIT_ADMIN_TOKEN"
+CLIENT_KEY_FILE, ADMIN_TOKEN_FILE = "client-key", "admin-token"
+NAME_PATTERN = r"^[A-Za-z][A-Za-z0-9_.@-]{0,99}$(?!\n)"
+MOST_OVERLAP_DAYS = 3650
+# Old apps hold a client key for good, so by default it lasts until it is revoked.
+_ADMIN_OVERLAP_DAYS = 7
+_DAY = 86_400
+_HINT_LENGTH = 4
+_IS_ACTIVE = "revoked_at IS NULL AND coalesce(expires_at > :now, true)"
+
+
+class Key(Struct, frozen=True):
+    id: int
+    name: str
+    role: Role
+    # The secret's last characters, to tell keys apart.
+    hint: str
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
+
+
+class IssuedKey(Struct, frozen=True):
+    key: Key
+    secret: str
+
+
+class Grant(Struct, frozen=True):
+    """What a server needs in order to recognise a key."""
+
+    digest: str
+    name: str
+    role: Role
+    expires_at: float | None = None
+
+
+def digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def stored_grants(connection: sqlite3.Connection) -> list[Grant]:
+    rows = connection.execute("SELECT digest, name, role, expires_at FROM keys WHERE revoked_at IS NULL")
+    return [Grant(*row) for row in rows]
+
+
+def environment_secrets(variable: str, given: str | None = None) -> list[str]:
+    """Several may be given, with commas between them, while one replaces another."""
+    text = os.environ.get(variable, "") if given is None else given
+    return [secret for part in text.split(",") if (secret := part.strip())]
+
+
+def environment_grants(client_key: str | None = None, admin_token: str | None = None) -> list[Grant]:
+    clients = environment_secrets(CLIENT_KEY_VARIABLE, client_key)
+    admins = environment_secrets(ADMIN_TOKEN_VARIABLE, admin_token)
+    if set(clients) & set(admins):
+        raise TapsplitError(
+            f"{CLIENT_KEY_VARIABLE} and {ADMIN_TOKEN_VARIABLE} are the same, so every app would hold the admin "
+            "token. Give them different values."
+        )
+    grants = [Grant(digest(secret), "environment", "client") for secret in clients]
+    return grants + [Grant(digest(secret), "admin", "write") for secret in admins]
+
+
+@dataclass(frozen=True)
+class KeyStore:
+    store: DefinitionStore
+
+    def create(self, name: str, role: Role) -> IssuedKey:
+        if not re.search(NAME_PATTERN, name):
+            raise TapsplitError(
+                f"{quoted(name)} cannot name a key. Start with a letter, and use up to 100 letters, digits and _.@-"
+            )
+        with self.store.writing() as store:
+            if self._active(store.connection, name):
+                raise Conflict(f"A key named {name!r} exists already. Rotate it, or choose another name.")
+            return self._issue(store.connection, name, role)
+
+    def rotate(self, name: str, overlap_days: float | None = None) -> IssuedKey:
+        """Issue a new secret. The older ones of that name keep working for the overlap."""
+        if overlap_days is not None and not 0 <= overlap_days <= MOST_OVERLAP_DAYS:
+            raise TapsplitError(f"The overlap must be from 0 to {MOST_OVERLAP_DAYS} days.")
+        with self.store.writing() as store:
+            newest = self._existing(store.connection, name)[-1]
+            if overlap_days is None and newest.role != "client":
+                overlap_days = _ADMIN_OVERLAP_DAYS
+            if overlap_days is not None:
+                store.connection.execute(
+                    f"UPDATE keys SET expires_at = min(coalesce(expires_at, :end), :end) "
+                    f"WHERE name = :name AND {_IS_ACTIVE}",
+                    {
+                        "end": (now := self.store.clock()) + overlap_days * _DAY,
+                        "name": newest.name,
+                        "now": now,
+                    },
+                )
+            return self._issue(store.connection, newest.name, newest.role)
+
+    def revoke(self, name_or_id: str | int) -> list[Key]:
+        """An id revokes one secret, and a name all that have it."""
+        with self.store.writing() as store:
+            ids = [key.id for key in self._existing(store.connection, str(name_or_id))]
+            now = self.store.clock()
+            store.connection.executemany(
+                "UPDATE keys SET revoked_at = ? WHERE id = ?", [(now, i) for i in ids]
+            )
+            return [key for key in self._select(store.connection) if key.id in ids]
+
+    def _existing(self, connection: sqlite3.Connection, name_or_id: str) -> list[Key]:
+        if not (keys := self._active(connection, name_or_id)):
+            names = dict.fromkeys(key.name for key in self._select(connection, _IS_ACTIVE))
+            raise UnknownName("active key", name_or_id, names)
+        return keys
+
+    def _active(self, connection: sqlite3.Connection, name_or_id: str) -> list[Key]:
+        return [key for key in self._select(connection, _IS_ACTIVE) if name_or_id in (key.name, str(key.id))]
+
+    def _select(self, connection: sqlite3.Connection, condition: str = "true") -> list[Key]:
+        rows = connection.execute(
+            f"SELECT id, name, role, hint, created_at, expires_at, revoked_at FROM keys WHERE {condition} ORDER BY id",
+            {"now": self.store.clock()},
+        )
+        return [
+            Key(number, name, role, hint, utc(created), expires and utc(expires), revoked and utc(revoked))
+            for number, name, role, hint, created, expires, revoked in rows
+        ]
+
+    def _issue(self, connection: sqlite3.Connection, name: str, role: Role) -> IssuedKey:
+        secret = f"ts_{'client' if role == 'client' else 'admin'}_{secrets.token_hex(20)}"
+        connection.execute(
+            "INSERT INTO keys (name, role, hint, digest, created_at) VALUES (?, ?, ?, ?, ?)",
+            [name, role, secret[-_HINT_LENGTH:], digest(secret), self.store.clock()],
+        )
+        return IssuedKey(self._select(connection)[-1], secret)
+
+    def list(self) -> list[Key]:
+        with self.store.reading() as store:
+            return self._select(store.connection)
+
+
+@dataclass(frozen=True)
+class FirstStart:
+    """A file is None when its key comes from the environment, or is no longer there or no longer valid."""
+
+    client_key_file: Path | None
+    admin_token_file: Path | None
+    client_key: str | None
+    # Set only when it was generated just now.
+    admin_token: str | None
+
+
+def first_start(folder: DataFolder, clock: Callable[[], float] = time.time) -> FirstStart:
+    """Generate the keys that neither the environment nor the store has ever had."""
+    environment_grants()
+    keys = KeyStore(DefinitionStore(folder.definitions, clock))
+
+    def provide(variable: str, file: Path, name: str, role: Role) -> tuple[Path | None, str | None, bool]:
+        if given := environment_secrets(variable):
+            return None, given[0], False
+        if keys.store.replica_file.exists():
+            return None, None, False
+        is_new = not any(key.role == role for key in keys.list())
+        if is_new:
+            file.unlink(missing_ok=True)
+            file.touch(mode=0o600)
+            file.write_text(keys.create(name, role).secret + "\n")
+        secret = file.read_text().strip() if file.exists() else ""
+        with keys.store.reading() as store:
+            grants = [grant for grant in stored_grants(store.connection) if grant.digest == digest(secret)]
+        is_valid = any(grant.expires_at is None or grant.expires_at > clock() for grant in grants)
+        return (file, secret, is_new) if is_valid else (None, None, False)
+
+    client_file, client_key, _ = provide(
+        CLIENT_KEY_VARIABLE, folder.root / CLIENT_KEY_FILE, "first-client", "client"
+    )
+    admin_file, token, is_new = provide(
+        ADMIN_TOKEN_VARIABLE, folder.root / ADMIN_TOKEN_FILE, "first-admin", "write"
+    )
+    return FirstStart(client_file, admin_file, client_key, token if is_new else None)

@@ -1,0 +1,1 @@
+"""Checks a change to definitions, and works out what it does to running experiments."""

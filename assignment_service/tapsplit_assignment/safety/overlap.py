@@ -1,0 +1,83 @@
+"""Answers whether any request could meet some rules.
+
+An attribute has endless values, but rules tell only a few apart: those listed, those at and just past
+each bound, any other, and none. Trying those is a proof.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tapsplit_protocol.rules import AllOf, AnyOf, Compare, Leaf, OneOf, Rule, is_version, leaves
+from tapsplit_protocol.versions import parse_version
+
+# Past this many trials the answer is "it could", which is the careful one for both questions.
+_MOST_TRIALS = 2_000_000
+_TRIALS_PER_BRANCH = 100
+_UNLISTED = "\0"
+_LOWEST_VERSION = "0-0"
+
+# A rule, and whether it is to match or to fail.
+_Goal = tuple[Rule, bool]
+
+
+def could_both_match(one: Rule, other: Rule) -> bool:
+    return _is_possible([(one, True), (other, True)])
+
+
+def narrows(before: Rule, after: Rule) -> bool:
+    """Whether a request that met `before` could fail `after`."""
+    kept = set(_conditions(before))
+    added = tuple(rule for rule in _conditions(after) if rule not in kept)
+    return bool(added) and _is_possible([(before, True), (AllOf(added), False)])
+
+
+def _conditions(rule: Rule) -> tuple[Rule, ...]:
+    return rule.rules if isinstance(rule, AllOf) else (rule,)
+
+
+def _is_possible(goals: list[_Goal]) -> bool:
+    telling: dict[str, list[object]] = defaultdict(lambda: [None, _UNLISTED])
+    for leaf in {leaf for rule, _ in goals for leaf in leaves(rule)}:
+        telling[leaf.attribute].extend(_telling_values(leaf))
+    branches, trials = [(goals, dict(telling))], 0
+    while branches and trials < _MOST_TRIALS:
+        goals, values = branches.pop()
+        choices: list[tuple[AllOf | AnyOf, bool]] = []
+        while goals:
+            rule, wanted = goals.pop()
+            if not isinstance(rule, AllOf | AnyOf):
+                trials += len(values[rule.attribute])
+                values[rule.attribute] = [v for v in values[rule.attribute] if rule.holds(v) == wanted]
+                if not values[rule.attribute]:
+                    break
+            elif isinstance(rule, AllOf) == wanted:
+                goals.extend((part, wanted) for part in rule.rules)
+            else:
+                choices.append((rule, wanted))
+        else:
+            if not choices:
+                return True
+            choice, wanted = choices.pop()
+            branches.extend(([*choices, (part, wanted)], dict(values)) for part in choice.rules)
+            trials += _TRIALS_PER_BRANCH * len(choice.rules)
+    return bool(branches)
+
+
+def _telling_values(leaf: Leaf) -> Iterator[object]:
+    if is_version(leaf.attribute):
+        yield _LOWEST_VERSION
+        texts = (
+            [leaf.bound] if isinstance(leaf, Compare) else leaf.as_typed if isinstance(leaf, OneOf) else []
+        )
+        for numbers, prerelease in filter(None, map(parse_version, texts)):
+            release = f"{numbers}-{prerelease}" if prerelease else numbers
+            padding = ".0" * (14 - numbers.count("."))
+            yield from (release, f"{release}.0" if prerelease else f"{numbers}{padding}.1-0")
+    elif isinstance(leaf, Compare):
+        bound = float(leaf.bound)
+        # The leading + spells the bound in a way that no list does.
+        yield from (math.nextafter(bound, -math.inf), f"{bound:+}", math.nextafter(bound, math.inf))
+    elif isinstance(leaf, OneOf):
+        yield from leaf.values
+        yield from leaf.decimals

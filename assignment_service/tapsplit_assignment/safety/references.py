@@ -1,0 +1,77 @@
+"""Checks that every name in the definitions stands for something."""
+
+from collections.abc import Collection, Iterator
+
+import msgspec
+
+from tapsplit_assignment.safety.faults import Fault
+from tapsplit_assignment.targeting import audience_rules, targeting_rule
+from tapsplit_protocol import limits
+from tapsplit_protocol.definitions import KINDS, Definitions, Kind, singular
+from tapsplit_protocol.errors import TapsplitError, UnknownName
+from tapsplit_protocol.experiments import Experiment, Holdout
+from tapsplit_protocol.mistakes import FieldError, FieldPath
+from tapsplit_protocol.rules import Rule, leaves
+
+_Finding = tuple[FieldPath, str]
+
+
+def reference_faults(definitions: Definitions) -> Iterator[Fault]:
+    known = {kind: definitions.by_key(kind) for kind in KINDS}
+    audiences = audience_rules(definitions)
+    for metric in definitions.metrics:
+        try:
+            metric.check_parts(known["metrics"])
+        except TapsplitError as error:
+            yield Fault("metrics", metric.key, (), str(error))
+    for key, rule in audiences.items():
+        if any(leaf.attribute == "audience" for leaf in leaves(rule)):
+            message = "An audience cannot name another. Name both in the experiment's targeting."
+            yield Fault("audiences", key, ("targeting",), message)
+    for holdout in definitions.holdouts:
+        if holdout.key in known["experiments"]:
+            yield Fault(
+                "holdouts", holdout.key, ("key",), "An experiment has this key too. Rename one of them."
+            )
+    groups: dict[Kind, tuple[Experiment | Holdout, ...]] = {
+        "holdouts": definitions.holdouts,
+        "experiments": definitions.experiments,
+    }
+    for kind, group in groups.items():
+        for definition in group:
+            for path, message in (*_unknown_names(definition, known), *_unreadable(definition, audiences)):
+                yield Fault(kind, definition.key, path, message)
+
+
+def _unknown_names(
+    definition: Experiment | Holdout, known: dict[Kind, dict[str, object]]
+) -> Iterator[_Finding]:
+    def unknown(kind: Kind, path: FieldPath, names: Collection[str]) -> Iterator[_Finding]:
+        for index, name in enumerate(names):
+            if name not in known[kind]:
+                message = f"{UnknownName(singular(kind), name, known[kind])} Define it under `{kind}`."
+                yield (path if kind == "layers" else (*path, index)), message
+
+    roles: dict[str, str] = {}
+    for role, names in msgspec.structs.asdict(definition.metrics).items():
+        yield from unknown("metrics", ("metrics", role), names)
+        for index, name in enumerate(names):
+            if name in roles:
+                yield ("metrics", role, index), f"{name!r} is already a {roles[name]} metric. List it once."
+            roles[name] = role
+    yield from unknown("exclusions", ("analysis", "exclusions"), definition.analysis.exclusions)
+    if isinstance(definition, Holdout):
+        yield from unknown("experiments", ("exempt",), definition.exempt)
+    elif definition.layer:
+        yield from unknown("layers", ("layer",), [definition.layer])
+
+
+def _unreadable(definition: Experiment | Holdout, audiences: dict[str, Rule]) -> Iterator[_Finding]:
+    try:
+        targeting_rule(definition.targeting, audiences)
+    except FieldError as error:
+        yield ("targeting", *error.path), error.message
+    for index, variant in enumerate(definition.variants if isinstance(definition, Experiment) else ()):
+        if len(msgspec.json.encode(variant.parameters)) > limits.MAX_VARIANT_BYTES:
+            size = f"{limits.MAX_VARIANT_BYTES >> 10} KiB"
+            yield ("variants", index, "parameters"), f"These are over {size}. Serve a link to large content."

@@ -1,0 +1,93 @@
+"""Takes a proposed change through every check, and gives what is to be stored."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from tapsplit_assignment.changes import Change, Impact
+from tapsplit_assignment.evaluation.allocation import allocations
+from tapsplit_assignment.history import History
+from tapsplit_assignment.safety.conflicts import conflict_faults
+from tapsplit_assignment.safety.diff import describe, is_same
+from tapsplit_assignment.safety.faults import Fault
+from tapsplit_assignment.safety.layers import fit_slots
+from tapsplit_assignment.safety.phases import Transition
+from tapsplit_assignment.safety.references import reference_faults
+from tapsplit_assignment.store import Reading
+from tapsplit_protocol.definitions import KINDS, Definitions, Kind
+
+# New versions by kind and key. None deletes.
+Edits = dict[tuple[Kind, str], Any]
+
+
+@dataclass
+class Review:
+    """With any faults, the rest is incomplete."""
+
+    faults: list[Fault] = field(default_factory=list)
+    # Only those that make a difference.
+    edits: Edits = field(default_factory=dict)
+    changes: list[Change] = field(default_factory=list)
+    impacts: list[Impact] = field(default_factory=list)
+    histories: list[History] = field(default_factory=list)
+
+
+def review(store: Reading, current: Definitions, proposed: Edits, now: float) -> Review:
+    old = {kind: current.by_key(kind) for kind in KINDS}
+    new = {kind: dict(group) for kind, group in old.items()}
+    differing = [
+        name for name, version in proposed.items() if not is_same(old[name[0]].get(name[1]), version)
+    ]
+    for kind, key in differing:
+        new[kind][key] = proposed[kind, key]
+        if proposed[kind, key] is None:
+            del new[kind][key]
+    if not differing:
+        return Review()
+    if faults := list(reference_faults(_definitions(new))):
+        return Review(faults)
+    if faults := fit_slots(
+        new["experiments"], {key for kind, key in differing if kind == "experiments"}, now
+    ):
+        return Review(faults)
+
+    result = Review()
+    for kind, key in differing:
+        before, after = old[kind].get(key), new[kind].get(key)
+        if not is_same(before, after):
+            result.edits[kind, key] = after
+            result.changes.append(describe(kind, key, before, after))
+    _follow_experiments(result, store, current, _definitions(new), now)
+    return result
+
+
+def _follow_experiments(
+    result: Review, store: Reading, old: Definitions, new: Definitions, now: float
+) -> None:
+    """An audience or a holdout can change an experiment whose own definition is untouched."""
+    before, after = allocations(old, now), allocations(new, now)
+    edited = {key for kind, key in result.edits if kind in ("experiments", "holdouts")}
+    changed = [key for key in after if key in edited or before[key] != after[key]]
+    result.faults += conflict_faults(after.values(), set(changed), now)
+    revision = store.revision() + 1
+    for key in changed:
+        transition = Transition(before.get(key), after[key], revision, now).follow(store.histories(key))
+        result.histories += transition.histories
+        result.impacts += [transition.impact] if transition.impact else []
+        if transition.changes_unit:
+            message = (
+                f"This run has enrolled by {before[key].experiment.unit}, and its results cannot mix units. "
+                f"Restart it in the same change, with `run: {max(store.histories(key)) + 1}`."
+            )
+            result.faults.append(Fault(after[key].kind, key, ("unit",), message))
+    for key in before.keys() - after.keys():
+        if before[key].experiment.status != "draft" or any(h.phases for h in store.histories(key).values()):
+            message = (
+                "Only a draft that never ran can be deleted, as results need their definition. Finish it."
+            )
+            result.faults.append(Fault(before[key].kind, key, (), message))
+
+
+def _definitions(groups: dict[Kind, dict[str, Any]]) -> Definitions:
+    return replace(Definitions(), **{kind: tuple(group.values()) for kind, group in groups.items()})

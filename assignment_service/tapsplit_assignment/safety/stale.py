@@ -1,0 +1,79 @@
+"""Keeps one person's change from silently undoing another's."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from tapsplit_assignment.changes import Conflict, Impact
+from tapsplit_assignment.safety.diff import is_same
+from tapsplit_assignment.store import Reading, Version
+from tapsplit_protocol.definitions import Kind, singular
+from tapsplit_protocol.experiments import Experiment, Holdout
+
+_KEPT_BY_THE_STORE = ("slots", "run")
+
+
+def refuse_if_changed_since(store: Reading, names: Iterable[tuple[Kind, str]], base_revision: int) -> None:
+    for kind, key in names:
+        latest = next(store.versions(kind, key), None)
+        if latest and latest.revision > base_revision:
+            raise Conflict(
+                f"{latest.author} changed the {singular(kind)} {key!r} in revision {latest.revision}, after you "
+                f"read revision {base_revision}. Read it again and repeat your edit. Nothing was changed."
+            )
+
+
+def with_kept_fields(given: Any, stored: Any) -> Any:
+    """A definition with the run and the slots that the store has given it."""
+    if not isinstance(given, Experiment | Holdout):
+        return given
+    run = given.run or (stored and stored.run)
+    given = replace(given, run=None if run == 1 else run)
+    if isinstance(given, Experiment) and stored and stored.layer:
+        if stored.layer == given.layer and stored.slots:
+            return replace(given, slots=stored.slots)
+        if stored.slots == given.slots:
+            return replace(given, slots=())
+    return given
+
+
+def against_other_edits(store: Reading, kind: Kind, given: Any) -> tuple[Any, Impact | None]:
+    """A file may predate a pause or a pin made elsewhere. Pins are kept, and undoing the rest needs force."""
+    versions = store.versions(kind, given.key)
+    latest = next(versions, None)
+    if latest is None or latest.definition is None:
+        return given, None
+    origin = _origin(latest, versions)
+    if (
+        isinstance(given, Experiment)
+        and not given.overrides
+        and not latest.from_file
+        and not (origin and origin.overrides)
+    ):
+        pins = {unit: key for unit, key in latest.definition.overrides.items() if key in given.weights()}
+        given = replace(given, overrides=pins)
+    if origin is None:
+        return given, None
+    undone = [
+        name
+        for name in given.__struct_fields__
+        if name not in _KEPT_BY_THE_STORE
+        and is_same(getattr(given, name), getattr(origin, name))
+        and not is_same(getattr(given, name), getattr(latest.definition, name))
+    ]
+    if not undone:
+        return given, None
+    note = (
+        f"This would undo a change to {', '.join(undone)} that was not made from a file (last edit: revision "
+        f"{latest.revision}, by {latest.author}). `tapsplit export` gives the definitions as they are now."
+    )
+    return given, Impact(experiment=given.key, needs_force=True, notes=[note])
+
+
+def _origin(latest: Version, earlier: Iterator[Version]) -> Any:
+    """What a file is taken to come from: the last one applied or else the state before the last edit."""
+    previous = latest if latest.from_file else next(earlier, None)
+    if previous is None or previous.from_file:
+        return previous and previous.definition
+    return next((version for version in earlier if version.from_file), previous).definition

@@ -1,0 +1,1 @@
+"""Keeps a serving process up to date, with or without Redis."""
