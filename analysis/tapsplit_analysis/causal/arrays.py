@@ -1,0 +1,59 @@
+"""The ways from Arrow columns to arrays of numbers and of categories."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tapsplit_analysis.stats.arrays import Flags, Floats
+
+Integers = NDArray[np.integer]
+
+
+@dataclass(frozen=True)
+class Categories:
+    """Text as positions in `levels`, which are sorted. Missing text is the level None, and comes last."""
+
+    codes: Integers
+    levels: list[str | None]
+
+    def __getitem__(self, rows: Integers | Flags) -> "Categories":
+        return Categories(self.codes[rows], self.levels)
+
+
+# Numbers are NaN where missing.
+Covariate = Floats | Categories
+
+
+def numbers(column: pa.ChunkedArray) -> Floats:
+    values: Floats = column.cast(pa.float64(), safe=False).to_numpy()
+    return values
+
+
+def sorted_codes(column: pa.ChunkedArray) -> tuple[Integers, pa.Array]:
+    """Each row's position among the distinct values, sorted so that the order of rows cannot matter."""
+    encoded = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
+    order = pc.sort_indices(encoded.dictionary).to_numpy()
+    positions = np.empty(len(order), np.int32)
+    positions[order] = np.arange(len(order))
+    return positions[encoded.indices.to_numpy()], encoded.dictionary.take(order)
+
+
+def categories(column: pa.ChunkedArray) -> Categories:
+    codes, levels = sorted_codes(column.cast(pa.large_string()))
+    return Categories(codes, levels.to_pylist())
+
+
+def covariate(column: pa.ChunkedArray) -> Covariate:
+    is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+    return categories(column) if is_text else numbers(column)
+
+
+def totals(group: Integers, values: Floats | Flags, groups: int) -> Floats:
+    return np.bincount(group, values, groups).astype(np.float64, copy=False)
+
+
+def share(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None

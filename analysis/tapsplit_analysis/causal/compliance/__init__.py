@@ -1,0 +1,1 @@
+"""Measures something that was offered at random and taken by choice."""

@@ -1,0 +1,142 @@
+"""Estimators that compare units with others like them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tapsplit_analysis.causal.arrays import Categories, Covariate, Integers, totals
+from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
+from tapsplit_analysis.causal.estimators.outcome_models import regression_mean
+from tapsplit_analysis.causal.study import Study, normalised, weighted_mean
+from tapsplit_analysis.stats.arrays import Flags, Floats, divide
+
+_MOST_MATCHED_VARIABLES = 10
+# A variable is not matched on if that would leave less than this share of the target with a match.
+_LEAST_MATCHED = 0.9
+_UNITS_PER_SUBCLASS = 20
+
+
+def matching(study: Study, outcome: Floats) -> Estimate:
+    """Each unit of the target takes the nearest of the other group in log-odds, with replacement.
+
+    Ties share the match. The variance is Abadie and Imbens's, with the propensity taken as known.
+    """
+    score, subclass = np.round(study.propensity_fit.index, 9), _subclasses(study)
+
+    def mean_if(group: Flags) -> Mean:
+        weights = study.target_weights * group
+        scores, which, tied = np.unique(score[group], return_inverse=True, return_counts=True)
+        seekers = np.sort(score[study.in_target & ~group])
+        nearest = np.searchsorted((scores[1:] + scores[:-1]) / 2, seekers)
+        uses = np.bincount(nearest, minlength=len(scores))
+        weights[group] += (uses / tied)[which] / np.count_nonzero(study.in_target)
+        return _mean_by_subclass(study, outcome, group, weights, subclass)
+
+    return study.compare(*map(mean_if, study.groups))
+
+
+def subclassification(study: Study, outcome: Floats) -> Estimate:
+    subclass = _subclasses(study)
+    treated, control = (
+        _mean_by_subclass(study, outcome, group, cell_weights(subclass, group, study.in_target), subclass)
+        for group in study.groups
+    )
+    return study.compare(treated, control)
+
+
+def matched_regression(study: Study, outcome: Floats) -> Estimate:
+    return ExactMatch(study).estimate(outcome)
+
+
+class ExactMatch:
+    """Coarsened exact matching, followed by a weighted regression in each group."""
+
+    def __init__(self, study: Study) -> None:
+        cell = _finest_cells(study, study.match_on.values())
+        self._study, self._kept = study, _holding_both(cell, study.treated)
+        target = study.in_target & self._kept
+        self._target = normalised(target)
+        self._weights = [cell_weights(cell, group, target) for group in study.groups]
+
+    def estimate(self, outcome: Floats) -> Estimate:
+        treated, control = (regression_mean(self._study, outcome, self._target, w) for w in self._weights)
+        n, n_control = (np.count_nonzero(group & self._kept) for group in self._study.groups)
+        return Estimate.between(treated, control, n, n_control)
+
+
+def cell_weights(cell: Integers, group: Flags, target: Flags) -> Floats:
+    """Gives the group's units in each cell the target's share of that cell."""
+    cells = int(cell.max()) + 1
+    return normalised(group * divide(totals(cell, target, cells), totals(cell, group, cells), 0.0)[cell])
+
+
+def coarsen(values: Covariate) -> Integers:
+    """Doubling buckets for skewed amounts, on which quantiles would waste cells. Else even ones."""
+    if isinstance(values, Categories):
+        return values.codes
+    known = np.isfinite(values)
+    present = values[known]
+    buckets = np.zeros(len(values), np.int64)
+    if len(present) and (spread := present.std()):
+        if present.min() >= 0 and spread > 0.6 * present.mean():
+            scaled = np.ceil(np.log2(1 + present / np.quantile(present[present > 0], 0.1)))
+        else:
+            scaled = np.floor(np.clip((present - present.mean()) / spread, -3, 3) * 1.5)
+        buckets[known] = 1 + scaled - scaled.min()
+    return buckets
+
+
+def _finest_cells(study: Study, variables: Iterable[Covariate]) -> Integers:
+    cell: Integers = np.zeros(len(study.treated), np.int64)
+    used = 0
+    for values in variables:
+        buckets = coarsen(values)
+        finer = _renumbered(cell * (int(buckets.max()) + 1) + buckets)
+        if study.target_weights @ _holding_both(finer, study.treated) >= _LEAST_MATCHED:
+            cell, used = finer, used + 1
+        if used == _MOST_MATCHED_VARIABLES:
+            break
+    return cell
+
+
+def _renumbered(cell: Integers) -> Integers:
+    if cell.max() > 20 * len(cell):
+        return np.unique(cell, return_inverse=True)[1]
+    return (np.cumsum(np.bincount(cell) > 0) - 1)[cell]
+
+
+def _holding_both(cell: Integers, treated: Flags) -> Flags:
+    sizes = np.bincount(cell)
+    count = totals(cell, treated, len(sizes))
+    both: Flags = ((count > 0) & (count < sizes))[cell]
+    return both
+
+
+def _subclasses(study: Study) -> Integers:
+    """Quantiles of the target's propensity, joined where one would lack two units of each group."""
+    smaller = min(map(np.count_nonzero, study.groups))
+    if smaller < 2:
+        raise Undefined("A group has fewer than two units.")
+    score = study.propensity_fit.index
+    count = int(np.clip(smaller // _UNITS_PER_SUBCLASS, 5, 100))
+    edges = np.quantile(score[study.in_target], np.arange(1, count) / count)
+    fine = np.searchsorted(edges, score)
+    sizes = np.array([totals(fine, group, count) for group in study.groups]).T
+    joined, held = np.zeros(count, np.int64), np.zeros(2)
+    for position in range(count - 1):
+        held += sizes[position]
+        if held.min() >= 2 and sizes[position + 1 :].sum(axis=0).min() >= 2:
+            joined[position + 1 :] += 1
+            held[:] = 0
+    return joined[fine]
+
+
+def _mean_by_subclass(
+    study: Study, outcome: Floats, group: Flags, weights: Floats, subclass: Integers
+) -> Mean:
+    """A weighted mean, whose noise is judged from the spread within each subclass."""
+    count = int(subclass.max()) + 1
+    sizes = totals(subclass, group, count)
+    expected = (totals(subclass, group * outcome, count) / sizes)[subclass]
+    noise = weights * (outcome - expected) * np.sqrt(sizes / (sizes - 1))[subclass]
+    return Mean(float(weights @ outcome), weighted_mean(expected, study.target_weights).influence + noise)

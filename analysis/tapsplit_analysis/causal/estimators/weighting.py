@@ -1,0 +1,36 @@
+"""Estimators that weight by the propensity. Their standard errors allow for its being estimated."""
+
+from tapsplit_analysis.causal.estimate import Estimate, Mean
+from tapsplit_analysis.causal.estimators.outcome_models import augmented_mean
+from tapsplit_analysis.causal.study import Study, weighted_mean
+from tapsplit_analysis.stats.arrays import Flags, Floats
+
+
+def ipw(study: Study, outcome: Floats) -> Estimate:
+    """Inverse propensity weights, normalised in each group."""
+    return _weighted(study, outcome, augment=False)
+
+
+def aipw(study: Study, outcome: Floats) -> Estimate:
+    """Right if either the propensity model or the two outcome regressions are."""
+    return _weighted(study, outcome, augment=True)
+
+
+def _weighted(study: Study, outcome: Floats, *, augment: bool) -> Estimate:
+    def group_mean(group: Flags, weights: Floats, log_weight_slope: Floats | float) -> Mean:
+        if augment:
+            fit = study.regression(group)
+            mean, weighted_part = augmented_mean(study, outcome, study.target_weights, weights, fit)
+        else:
+            mean = weighted_part = weighted_mean(outcome, weights)
+        sensitivity = weighted_part.influence * log_weight_slope
+        return Mean(
+            mean.value, mean.influence + study.propensity_fit.influence(study.design.matrix, sensitivity)
+        )
+
+    treated_weights, control_weights = study.propensity_weights
+    if study.estimand == "att":
+        treated = weighted_mean(outcome, treated_weights)
+        return study.compare(treated, group_mean(~study.treated, control_weights, 1))
+    treated = group_mean(study.treated, treated_weights, study.propensity - 1)
+    return study.compare(treated, group_mean(~study.treated, control_weights, study.propensity))

@@ -1,0 +1,223 @@
+"""Estimates the effect of something that was not randomised at all, from a table of units."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from tapsplit_analysis.causal.design import build_design
+from tapsplit_analysis.causal.diagnostics import Overlap, area_under_curve, balance, overlap_table
+from tapsplit_analysis.causal.estimate import Answer, Undefined, adjust_recommended, attempt, effect_row
+from tapsplit_analysis.causal.estimators.heckman import selection_model
+from tapsplit_analysis.causal.estimators.registry import ESTIMATORS
+from tapsplit_analysis.causal.study import Estimand, Study, normalised
+from tapsplit_analysis.causal.units import Units
+from tapsplit_analysis.results import Chart, Check, Effect, Progress, Result, Row, Table
+from tapsplit_analysis.stats.arrays import Flags, Floats
+from tapsplit_protocol.errors import TapsplitError, UnknownName
+
+DEFAULT_METHODS = ("aipw", "ols", "ipw")
+_EVERY_METHOD = "all"
+# These use every unit, whether or not it has a counterpart.
+_UNTRIMMED = ("raw", "ols", "box_cox", "heckman")
+# With more set aside than this, the estimate is no longer for the population that was asked about.
+_STILL_THE_POPULATION = 0.01
+_NOTHING_LEFT = 0.9
+
+_CHARTS = [
+    Chart(title="Overlap", kind="bars", table="overlap", x="propensity", y="share", series="group"),
+    Chart(title="Balance", kind="points", table="balance", x="difference", y="covariate", series="stage"),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    treated: str
+    metrics: list[str]
+    covariates: list[str]
+    instruments: list[str]
+    methods: list[str]
+    estimand: Estimand
+
+    def __post_init__(self) -> None:
+        if self.estimand not in ("ate", "att"):
+            raise UnknownName("estimand", self.estimand, ["ate", "att"])
+        for method in self.methods:
+            if method not in (*ESTIMATORS, _EVERY_METHOD):
+                raise UnknownName("method", method, [*ESTIMATORS, _EVERY_METHOD])
+        if not self.covariates:
+            raise TapsplitError(
+                "Name at least one --covariate: something known before treatment that bears on who was treated."
+            )
+
+    @property
+    def to_run(self) -> list[str]:
+        asked = self.methods or DEFAULT_METHODS
+        return [name for name in ESTIMATORS if name == "raw" or name in asked or _EVERY_METHOD in asked]
+
+    @property
+    def recommended(self) -> str:
+        return (
+            "aipw" if "aipw" in self.to_run else next((name for name in self.methods if name != "raw"), "raw")
+        )
+
+
+def estimate_effects(table: pa.Table, question: Question, progress: Progress) -> Result:
+    steps = 1 + len(question.metrics)
+    progress("Fitting the propensity", 0, steps)
+    units = Units.having(table, [question.treated])
+    study = _study(units, question)
+    overlap = Overlap.of(study)
+    kept = _with_counterparts(study, overlap, question)
+
+    effects: list[Effect] = []
+    models: list[Row] = []
+    for done, metric in enumerate(question.metrics, 1):
+        progress(f"Estimating {metric}", done, steps)
+        outcome, known = units.outcome(metric)
+        effects += _effects(question, metric, outcome, known, study, kept, overlap)
+        if "heckman" in question.to_run and np.array_equal(known, study.treated):
+            models += _selection_rows(study, metric, outcome)
+    adjust_recommended(effects)
+
+    balance_table, balance_check = balance(study, kept)
+    tables = {
+        "diagnostics": _summary(study, kept, overlap),
+        "overlap": overlap_table(study),
+        "balance": balance_table,
+    }
+    if models:
+        tables["selection_model"] = Table(title="Heckman's selection model", rows=models, headline=True)
+    return Result(
+        kind="observe",
+        title=f"The effect of {question.treated}",
+        effects=effects,
+        checks=[
+            _overlap_check(overlap),
+            balance_check,
+            (study.selection or study.design).check(),
+            units.check(),
+        ],
+        tables=tables,
+        charts=[chart for chart in _CHARTS if tables[chart.table].rows],
+        about={
+            "estimand": question.estimand,
+            "units": len(units),
+            "covariates": question.covariates,
+            "assumes": "Nothing but these covariates bears on both treatment and the metric.",
+        },
+    )
+
+
+def _study(units: Units, question: Question) -> Study:
+    treated, covariates = units.two_groups(question.treated), units.covariates(question.covariates)
+    design = build_design(covariates, len(units))
+    study = Study(design, treated, question.estimand)
+    if question.instruments:
+        study = replace(
+            study, selection=build_design(covariates | units.covariates(question.instruments), len(units))
+        )
+    if "matched_regression" in question.to_run:
+        gaps = np.abs(design.matrix[1:] @ (normalised(treated) - normalised(~treated)))
+        worst_first = (design.features[row].column for row in np.argsort(-gaps))
+        study = replace(study, match_on={name: covariates[name] for name in worst_first})
+    return study
+
+
+def _with_counterparts(study: Study, overlap: Overlap, question: Question) -> Study:
+    if overlap.kept.all():
+        return study
+    if (
+        overlap.share_dropped > _NOTHING_LEFT
+        or min(np.count_nonzero(group & overlap.kept) for group in study.groups) < 2
+    ):
+        cause = (
+            f"{overlap.culprit!r} all but tells"
+            if overlap.culprit
+            else "One group is so small that it is clear"
+        )
+        raise TapsplitError(
+            f"The groups do not overlap. {cause} who has {question.treated!r}, so hardly any unit has a counterpart "
+            "to be compared with. Leave that column out if it is a result of treatment or an id, or try --estimand "
+            "att. If it decided treatment, no adjustment can measure the effect."
+        )
+    return study.take(overlap.kept)
+
+
+def _effects(
+    question: Question,
+    metric: str,
+    outcome: Floats,
+    known: Flags,
+    study: Study,
+    kept: Study,
+    overlap: Overlap,
+) -> Iterator[Effect]:
+    population = "treated" if question.estimand == "att" else "all"
+    if overlap.share_dropped > _STILL_THE_POPULATION:
+        population = "overlap"
+
+    def with_outcome(part: Study, rows: Flags) -> tuple[Study, Floats]:
+        if rows.all() and known.all():
+            return part, outcome
+        return part if known[rows].all() else part.take(known[rows]), outcome[rows & known]
+
+    everyone = with_outcome(study, np.ones_like(known))
+    overlapping = everyone if kept is study else with_outcome(kept, overlap.kept)
+    for method in question.to_run:
+        part, values = everyone if method in _UNTRIMMED else overlapping
+        answer: Answer
+        if min(map(np.count_nonzero, part.groups)) < 2:
+            answer = Undefined(
+                "A group has fewer than two values of this metric. "
+                "For a metric seen only in the treated, --method heckman fits a selection model."
+            )
+        else:
+            answer = attempt(ESTIMATORS[method], part, values)
+        reason = None
+        if method == "heckman" and not question.instruments:
+            reason = "With no --instrument, this rests wholly on the errors being normal."
+        elif population == "overlap" and method in _UNTRIMMED[1:]:
+            reason = "This uses every unit, and extrapolates for those with no counterpart."
+        yield effect_row(
+            answer,
+            metric=metric,
+            variant=question.treated,
+            population=population,
+            method=method,
+            recommended=method == question.recommended,
+            reason=reason,
+        )
+
+
+def _selection_rows(study: Study, metric: str, outcome: Floats) -> Sequence[Row]:
+    try:
+        return [{"metric": metric} | row for row in selection_model(study, outcome)]
+    except Undefined as reason:
+        raise TapsplitError(f"The selection model for {metric!r} cannot be fitted. {reason}") from None
+
+
+def _overlap_check(overlap: Overlap) -> Check:
+    message = "Every unit that the effect is for has counterparts in the other group."
+    if overlap.share_dropped:
+        cause = f", mostly because of {overlap.culprit!r}" if overlap.culprit else ""
+        message = (
+            f"{np.count_nonzero(~overlap.kept):,} units ({overlap.share_dropped:.1%}) have almost no counterparts in the "
+            f"other group{cause}. They were set aside, and the estimate is for the rest."
+        )
+    return Check(name="overlap", passed=overlap.share_dropped <= _STILL_THE_POPULATION, message=message)
+
+
+def _summary(study: Study, kept: Study, overlap: Overlap) -> Table:
+    treated, control = (round(1 / float(weights @ weights)) for weights in kept.propensity_weights)
+    row = {
+        "treated": int(study.treated.sum()),
+        "controls": int((~study.treated).sum()),
+        "propensity_auc": area_under_curve(study),
+        "share_dropped": overlap.share_dropped,
+        "effective_treated": treated,
+        "effective_controls": control,
+    }
+    note = "Effective counts are how many equally weighted units the weighted ones are worth."
+    return Table(title="Diagnostics", rows=[row], note=note, percent=("share_dropped",), headline=True)

@@ -1,0 +1,47 @@
+"""Makes a past release look as staged as the one being judged, by relabelling some of its adopters."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tapsplit_analysis.causal.release.window import NEVER, Window
+from tapsplit_analysis.stats.arrays import Floats
+
+# Adoption curves are alike if they differ by less than this, in logarithms, over the first week.
+ALIKE_WITHIN = 0.3
+_DAYS_COMPARED = 7
+
+
+def stage_like(placebo: Window, release: Window, rollout: Floats | None) -> Window:
+    """`rollout` is the share of users to whom the release was offered, by day, if that is known.
+
+    It applies to a placebo that went to everyone. One that was itself staged is left alone. Where
+    neither gives the release's adoption curve, as many adopters are kept each day as do give it.
+    """
+    candidates = [placebo] if rollout is None else [_relabel(placebo, rollout, None), placebo]
+    closest = min(candidates, key=lambda candidate: abs(adoption_gap(candidate, release)))
+    if abs(adoption_gap(closest, release)) <= ALIKE_WITHIN or adoption_gap(placebo, release) < 0:
+        return closest
+    return _relabel(placebo, np.ones(placebo.days), release.adoption_curve())
+
+
+def adoption_gap(placebo: Window, release: Window) -> float:
+    """How much more widely the placebo was adopted, as a mean logarithm of the ratio."""
+    days = min(placebo.days, release.days, _DAYS_COMPARED)
+    ours, theirs = (np.maximum(window.adoption_curve()[:days], 1e-4) for window in (placebo, release))
+    return float(np.log(ours / theirs).mean())
+
+
+def _relabel(placebo: Window, offered: Floats, curve: Floats | None) -> Window:
+    """Each unit gets a place in the store's queue, and shows as updated only once its turn has come."""
+    place = np.random.default_rng(placebo.launch.day).random(len(placebo.units))
+    adoption = np.full_like(placebo.adoption, NEVER)
+    for day in range(placebo.days):
+        ready = placebo.active[day] & (placebo.adoption <= day) & (adoption == NEVER)
+        chosen = np.flatnonzero(ready & (place < offered[day]))
+        if curve is not None:
+            wanted = curve[day] * np.count_nonzero(placebo.first_active <= day)
+            room = max(round(wanted) - np.count_nonzero(adoption < day), 0)
+            chosen = chosen[np.argsort(place[chosen])[:room]]
+        adoption[chosen] = day
+    return replace(placebo, adoption=adoption)

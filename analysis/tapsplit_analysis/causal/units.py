@@ -1,0 +1,64 @@
+"""A table with a row for each unit, taken apart into the arrays that estimators need."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tapsplit_analysis.causal.arrays import Covariate, covariate, numbers
+from tapsplit_analysis.results import Check
+from tapsplit_analysis.stats.arrays import Flags, Floats
+from tapsplit_protocol.errors import TapsplitError
+
+_FEWEST_IN_GROUP = 2
+
+
+@dataclass(frozen=True)
+class Units:
+    table: pa.Table
+    # What was left out for missing values.
+    notes: list[str]
+
+    @classmethod
+    def having(cls, table: pa.Table, needed: Sequence[str]) -> "Units":
+        notes = []
+        for name in needed:
+            if missing := table[name].null_count:
+                notes.append(f"{missing:,} rows have no value for {name!r}, and were left out.")
+                table = table.filter(pc.is_valid(table[name]))
+        return cls(table, notes)
+
+    def __len__(self) -> int:
+        return int(self.table.num_rows)
+
+    def flags(self, name: str) -> Flags:
+        values: Flags = self.table[name].to_numpy().astype(bool, copy=False)
+        return values
+
+    def two_groups(self, name: str) -> Flags:
+        values = self.flags(name)
+        if min(yes := int(values.sum()), len(values) - yes) < _FEWEST_IN_GROUP:
+            raise TapsplitError(
+                f"{name!r} is true for {yes:,} of {len(values):,} units. "
+                f"A comparison needs at least {_FEWEST_IN_GROUP} units on each side."
+            )
+        return values
+
+    def covariates(self, names: Sequence[str]) -> dict[str, Covariate]:
+        return {name: covariate(self.table[name]) for name in names}
+
+    def outcome(self, name: str) -> tuple[Floats, Flags]:
+        """The values, and which units have one. Those that lack it are noted."""
+        values = numbers(self.table[name])
+        known = np.isfinite(values)
+        if missing := len(values) - np.count_nonzero(known):
+            self.notes.append(
+                f"{missing:,} rows have no value for {name!r}, and were left out of its estimates."
+            )
+        return values, known
+
+    def check(self) -> Check:
+        message = " ".join(self.notes) or "No row was left out."
+        return Check(name="missing_values", passed=not self.notes, message=message)
