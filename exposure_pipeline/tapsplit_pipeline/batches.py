@@ -3,6 +3,7 @@
 The collector and the consumer both call this with the same bytes and time of arrival, so they agree.
 """
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -29,6 +30,9 @@ from tapsplit_protocol.wire import (
 CLOCK_TOLERANCE_SECONDS = 60
 _MAX_DISTANCE_SECONDS = limits.MAX_EVENT_DISTANCE_DAYS * 86_400
 _MAX_REASON_LENGTH = 300
+# Each first matches what must be stepped over: a string, or a sound escape.
+_NOT_A_NUMBER = re.compile(rb'"(?:[^"\\]|\\.)*+"?|(NaN|Infinity)')
+_LONE_SURROGATE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
 
 Event = Exposure | MetricEvent
 UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -79,7 +83,7 @@ def ids_as_text(ids: Mapping[str, Id]) -> dict[str, str]:
 
 
 def raw_events(body: bytes) -> list[Raw]:
-    return _decode_envelope(body).events
+    return _envelope(body).events
 
 
 def check_batch(body: bytes, received_at: float) -> CheckedBatch:
@@ -146,9 +150,26 @@ def _decode(body: bytes) -> tuple[EventBatch | _Envelope, list[Event] | list[Eve
     return batch, batch.events
 
 
+def _envelope(body: bytes) -> _Envelope:
+    """Two things that common encoders write are syntax errors, which would cost the whole batch.
+
+    Each becomes a value that is only invalid: NaN a number out of range, and half an emoji a stray byte.
+    """
+    try:
+        envelope: _Envelope = _decode_envelope(body)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        body = _NOT_A_NUMBER.sub(lambda found: b"1e999" if found[1] else found[0], body)
+        envelope = _decode_envelope(
+            _LONE_SURROGATE.sub(lambda found: b"\xfe" if found[1] else found[0], body)
+        )
+    return envelope
+
+
 def _decode_singly(body: bytes) -> tuple[_Envelope, list[Event | Rejection]]:
     try:
-        envelope = _decode_envelope(body)
+        envelope = _envelope(body)
     except UNDECODABLE as error:
         raise InvalidBatch(f"The batch is not valid: {explain(error)}") from None
     if len(envelope.events) > limits.MAX_EVENTS_PER_BATCH:
@@ -174,5 +195,5 @@ def explain(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return f"It is nested more than {limits.MAX_NESTING} deep."
     if isinstance(error, UnicodeDecodeError):
-        return "It holds text that is not UTF-8."
+        return "It holds text that is not whole UTF-8."
     return f"{str(error)[:_MAX_REASON_LENGTH]}."

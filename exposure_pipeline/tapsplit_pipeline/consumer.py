@@ -2,8 +2,11 @@
 
 import logging
 import math
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from threading import Event, Thread
 from typing import Self
 
@@ -11,6 +14,7 @@ import duckdb
 import pyarrow as pa
 
 from tapsplit_pipeline.decoding import deliveries
+from tapsplit_pipeline.delivery import Delivery
 from tapsplit_pipeline.log.source import Entry, LogSource
 from tapsplit_pipeline.warehouse.files import STORAGE_ERRORS
 from tapsplit_pipeline.warehouse.publisher import Clock, publishing
@@ -18,7 +22,8 @@ from tapsplit_pipeline.warehouse.upkeep import Upkeep
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import LogUnavailable
 
-_POLL_BYTES = 24 << 20
+_POLL_BYTES = 8 << 20
+_POLLS_PER_COMMIT = 12
 # Each flush makes files, so a trickle of events is gathered for this long.
 _FLUSH_SECONDS = 0.5
 _UPKEEP_SECONDS = 1.0
@@ -44,12 +49,15 @@ class Consumer:
 
     def step(self, timeout: float = 0.0) -> int:
         """Polls, stores and commits once. Returns the number of entries stored."""
-        self._pending = self._pending or self._source.poll(_POLL_BYTES, timeout)
-        self._is_behind = sum(len(payload) for _, _, payload in self._pending) >= _POLL_BYTES // 2
-        for delivery in deliveries(self._pending, self._clock()):
-            arrivals = delivery.arrivals()
-            with publishing(self._folder, self._clock) as change:
-                delivery.store(change, arrivals)
+        with _brisk_threads(), ThreadPoolExecutor(1, "writer") as writer:
+            writing = None
+            # DuckDB writes one delivery on another core while Python decodes the next.
+            for delivery in deliveries(self._polled(timeout), self._clock()):
+                if writing:
+                    writing.result()
+                writing = writer.submit(self._store, delivery)
+            if writing:
+                writing.result()
         stored, self._pending = len(self._pending), []
         if stored or self._owes_commit:
             self._commit()
@@ -68,14 +76,16 @@ class Consumer:
         stored = self.catch_up()
         while self._source.lag():
             stored += self.step(_FLUSH_SECONDS)
-        Upkeep(self._folder, self._clock).run_once()
+        self.tidy()
         return stored
+
+    def tidy(self, *, wait: bool = True) -> None:
+        """Compacts and applies retention, as `run` does by itself."""
+        Upkeep(self._folder, self._clock).run_once(wait=wait)
 
     def run(self, stop: Event) -> None:
         """Consumes until `stop` is set. It outlasts a full disk and a log that is down."""
-        with duckdb.connect() as database:
-            # DuckDB imports pandas on its first scan of Arrow, which the first event should not wait for.
-            database.from_arrow(pa.table({"ready": [True]})).fetchall()
+        self.warm_up()
         done = Event()
         upkeep = Upkeep(self._folder, self._clock, done.is_set)
         keeper = Thread(target=_keep_up, args=(upkeep, done), name="upkeep")
@@ -92,6 +102,12 @@ class Consumer:
             self.catch_up(_LAST_FLUSH_SECONDS)
         except (*STORAGE_ERRORS, LogUnavailable) as error:
             _log.warning("Some records stay in the log for the next consumer: %s", error)
+
+    @staticmethod
+    def warm_up() -> None:
+        """DuckDB imports pandas on its first scan of Arrow, which the first event should not wait for."""
+        with duckdb.connect() as database:
+            database.from_arrow(pa.table({"ready": [True]})).fetchall()
 
     def close(self) -> None:
         self._source.close()
@@ -116,6 +132,22 @@ class Consumer:
             return 0
         return max(0, _FLUSH_SECONDS - (time.monotonic() - started))
 
+    def _polled(self, timeout: float) -> Iterator[Entry]:
+        if self._pending:
+            yield from self._pending
+            return
+        for _ in range(_POLLS_PER_COMMIT):
+            entries = self._source.poll(_POLL_BYTES, timeout)
+            self._pending += entries
+            self._is_behind = sum(len(payload) for _, _, payload in entries) >= _POLL_BYTES // 2
+            yield from entries
+            if not self._is_behind:
+                return
+
+    def _store(self, delivery: Delivery) -> None:
+        with publishing(self._folder, self._clock) as change:
+            delivery.store(change)
+
     def _commit(self) -> None:
         try:
             self._source.commit()
@@ -125,6 +157,17 @@ class Consumer:
             self._owes_commit = True
         else:
             self._owes_commit = False
+
+
+@contextmanager
+def _brisk_threads() -> Iterator[None]:
+    """The writer needs the GIL back after each system call, and would wait 5 ms for it every time."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(0.0002)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def _keep_up(upkeep: Upkeep, done: Event) -> None:

@@ -5,66 +5,62 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from tapsplit_pipeline.batches import UNDECODABLE, InvalidBatch, check_batch, explain, raw_events
-from tapsplit_pipeline.delivery import Delivery, Reject
+from tapsplit_pipeline.delivery import Delivery, Records, Reject
 from tapsplit_pipeline.log.source import Entry
 from tapsplit_protocol import limits
-from tapsplit_protocol.records import BatchRecord, FetchRecord, IndexRecord, LogRecord, RecordGroup
+from tapsplit_protocol.records import BatchRecord, FetchRecord, IndexRecord, LogRecord, Record, RecordGroup
 
 # A batch's context is repeated for each event, so rows can outweigh the log's bytes many times over.
-_DELIVERY_WEIGHT = 96 << 20
+_DELIVERY_WEIGHT = 48 << 20
 _ROW_WEIGHT = 100
 _LATEST_TIME = 2**33
 _INTEGERS = range(2**31)
 
-_decode_entry = msgspec.msgpack.Decoder(LogRecord | RecordGroup).decode
-_decode_member = msgspec.msgpack.Decoder(LogRecord).decode
+_decode = msgspec.msgpack.Decoder(LogRecord | RecordGroup).decode
 
 
 def deliveries(entries: Iterable[Entry], now: float) -> Iterator[Delivery]:
     """Each is small enough to be stored at once."""
-    delivery, weight = Delivery(), 0
+    records, weight = Records(), 0
     for stream, offset, payload in entries:
-        try:
-            record = _decode_entry(payload)
-        except UNDECODABLE as error:
-            record = _unreadable(error)
-        if type(record) is not RecordGroup:
-            weight += _add(delivery, record, payload, (stream, offset), now)
+        record = _decoded(payload)
+        if type(record) is RecordGroup:
+            for place, member in enumerate(map(bytes, record.records)):
+                weight += _add(records, _decoded(member), member, (stream, offset, place), now)
         else:
-            for place, raw in enumerate(record.records):
-                try:
-                    member = _decode_member(raw)
-                except UNDECODABLE as error:
-                    member = _unreadable(error)
-                weight += _add(delivery, member, bytes(raw), (stream, offset, place), now)
+            weight += _add(records, record, payload, (stream, offset), now)
         if weight >= _DELIVERY_WEIGHT:
-            yield delivery
-            delivery, weight = Delivery(), 0
+            yield Delivery(records)
+            records, weight = Records(), 0
     if weight:
-        yield delivery
+        yield Delivery(records)
 
 
-def _unreadable(error: Exception) -> str:
-    return f"The log record cannot be decoded: {explain(error)}"
+def _decoded(payload: bytes) -> Record | str:
+    try:
+        record: Record = _decode(payload)
+    except UNDECODABLE as error:
+        return f"The log record cannot be decoded: {explain(error)}"
+    return record
 
 
-def _add(delivery: Delivery, record: LogRecord | str, payload: bytes, origin: object, now: float) -> int:
+def _add(records: Records, record: Record | str, payload: bytes, origin: object, now: float) -> int:
     """Takes a record, or why there is none. Returns the weight that it adds."""
     if type(record) is FetchRecord and _is_sound_fetch(record, payload):
-        delivery.fetches.append(record)
-        delivery.fetch_payloads.append(payload)
+        records.fetches.append(record)
+        records.fetch_payloads.append(payload)
         return 2 * len(payload) + _ROW_WEIGHT
     if type(record) is BatchRecord and 0 <= record.received_at < _LATEST_TIME:
-        return _add_batch(delivery, record, origin)
+        return _add_batch(records, record, origin)
     if type(record) is IndexRecord and all(
         number in _INTEGERS for number in (record.revision, *(entry.run for entry in record.entries))
     ):
-        delivery.indexes[record.revision] = record
+        records.indexes[record.revision] = record
         return len(payload)
     reason = (
         record if isinstance(record, str) else "The log record has a time, revision or size out of range."
     )
-    delivery.rejects.append(Reject(repr(origin), now, reason, payload))
+    records.rejects.append(Reject(repr(origin), now, reason, payload))
     return len(payload) + _ROW_WEIGHT
 
 
@@ -73,18 +69,18 @@ def _is_sound_fetch(fetch: FetchRecord, payload: bytes) -> bool:
     return is_small and 0 <= fetch.time < _LATEST_TIME and fetch.revision in _INTEGERS
 
 
-def _add_batch(delivery: Delivery, record: BatchRecord, origin: object) -> int:
+def _add_batch(records: Records, record: BatchRecord, origin: object) -> int:
     try:
         batch = check_batch(record.body, record.received_at)
     except InvalidBatch as error:
-        delivery.rejects.append(Reject(repr(origin), record.received_at, str(error), record.body))
+        records.rejects.append(Reject(repr(origin), record.received_at, str(error), record.body))
         return len(record.body) + _ROW_WEIGHT
-    delivery.batches.append(batch)
-    delivery.batch_times.append(record.received_at)
+    records.batches.append(batch)
+    records.batch_times.append(record.received_at)
     if batch.rejected:
         raws = raw_events(record.body)
         for bad in batch.rejected:
-            delivery.rejects.append(
+            records.rejects.append(
                 Reject(
                     f"{origin!r} {bad.index}",
                     record.received_at,

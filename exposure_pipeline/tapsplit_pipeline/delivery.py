@@ -1,6 +1,6 @@
 """Turns decoded records into Arrow columns, and stores them in one change."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress
 from typing import Any, cast
@@ -35,7 +35,7 @@ class Reject(msgspec.Struct, gc=False):
 
 
 @dataclass
-class Delivery:
+class Records:
     batches: list[CheckedBatch] = field(default_factory=list)
     batch_times: list[float] = field(default_factory=list)
     fetches: list[FetchRecord] = field(default_factory=list)
@@ -43,35 +43,37 @@ class Delivery:
     indexes: dict[int, IndexRecord] = field(default_factory=dict)
     rejects: list[Reject] = field(default_factory=list)
 
-    def arrivals(self) -> dict[str, Arrivals]:
-        """The slow part, which needs no lock."""
-        found = _event_arrivals(self.batches, self.batch_times) if self.batches else {}
-        if self.fetches:
-            found["fetches"] = _fetch_arrivals(self.fetches, self.fetch_payloads)
-        if self.rejects:
-            found["rejects"] = _reject_arrivals(self.rejects)
-        return found
 
-    def store(self, change: Change, arrivals: Mapping[str, Arrivals]) -> None:
+class Delivery:
+    """Building one is the slow part, and needs no lock."""
+
+    def __init__(self, records: Records) -> None:
+        self._arrivals = _event_arrivals(records.batches, records.batch_times) if records.batches else {}
+        if records.fetches:
+            self._arrivals["fetches"] = _fetch_arrivals(records.fetches, records.fetch_payloads)
+        if records.rejects:
+            self._arrivals["rejects"] = _reject_arrivals(records.rejects)
+        self._indexes = list(records.indexes.values())
+        self._received_at = max([*records.batch_times, *(fetch.time for fetch in records.fetches)], default=0)
+
+    def store(self, change: Change) -> None:
         manifest, tally = change.manifest, Tally()
-        for table, arrived in arrivals.items():
-            new_rows = change.add(table, arrived, tally)
+        for table, arrivals in self._arrivals.items():
+            new_rows = change.add(table, arrivals, tally)
             if table == "events":
                 _count_sdk_drops(new_rows, manifest.sdk_dropped)
         manifest.duplicates += tally.known
-        if times := [*self.batch_times, *(fetch.time for fetch in self.fetches[-1:])]:
-            manifest.last_received_at = max(manifest.last_received_at or 0, *times)
-        new = [index for index in self.indexes.values() if index.revision not in manifest.indexed_revisions]
+        manifest.last_received_at = max(manifest.last_received_at or 0, self._received_at) or None
+        new = [index for index in self._indexes if index.revision not in manifest.indexed_revisions]
         for index in new:
             manifest.indexed_revisions.add(index.revision)
-            for entry in index.entries:
-                manifest.note_restart(entry.experiment, entry.run, index.revision)
+            manifest.has_restarts |= any(entry.run > 1 for entry in index.entries)
         if any(index.entries for index in new):
             change.append("indexes", _index_rows(new))
 
 
 def _timestamps(seconds: ArrayLike) -> NDArray[np.datetime64]:
-    return np.rint(np.asarray(seconds) * 1e6).astype(np.int64).view("datetime64[us]")
+    return np.array(np.rint(np.multiply(seconds, 1e6)).astype(np.int64), "datetime64[us]")
 
 
 def _text(values: Sequence[str | bytes | None]) -> pa.Array:
@@ -83,25 +85,33 @@ def _json(values: Sequence[bytes | None]) -> pa.Array:
     return pa.ExtensionArray.from_storage(pa.json_(), pa.array(values, pa.binary()).view(pa.string()))
 
 
+def _repeated(values: pa.Array, places: NDArray[np.int32]) -> pa.Array:
+    """Each event refers to its batch's value, without a copy."""
+    return pa.DictionaryArray.from_arrays(places, values)
+
+
 def _context_text(values: list[Scalar]) -> pa.Array:
     return _text([value or None if isinstance(value, str | None) else _encode(value) for value in values])
 
 
 def _senders(ids: Sequence[dict[str, str]], attributes: Sequence[dict[str, Scalar]]) -> dict[str, pa.Array]:
-    others = [[pair for pair in some.items() if pair[0] not in KEY_COLUMNS] for some in ids]
     return {
         **{name: _text([some.get(name) for some in ids]) for name in KEY_COLUMNS},
-        "other_ids": pa.array(others, pa.map_(pa.string(), pa.string())),
         **{name: _context_text([some.get(name) for some in attributes]) for name in CONTEXT_ATTRIBUTES},
         "attributes": _json([_encode(some) if some else None for some in attributes]),
     }
+
+
+def _other_ids(ids: Sequence[dict[str, str]]) -> pa.Array:
+    others = [[pair for pair in some.items() if pair[0] not in KEY_COLUMNS] for some in ids]
+    return pa.array(others, pa.map_(pa.string(), pa.string()))
 
 
 def _event_arrivals(batches: Sequence[CheckedBatch], batch_times: Sequence[float]) -> dict[str, Arrivals]:
     ids = [batch.ids for batch in batches]
     senders = _senders(ids, [batch.attributes for batch in batches])
     events = list(chain.from_iterable(batch.events for batch in batches))
-    batch_of = np.repeat(np.arange(len(batches)), [len(batch.events) for batch in batches])
+    batch_of = np.repeat(np.arange(len(batches), dtype=np.int32), [len(batch.events) for batch in batches])
     properties = _json(list(chain.from_iterable(batch.properties for batch in batches)))
 
     device_times = np.fromiter(
@@ -117,7 +127,7 @@ def _event_arrivals(batches: Sequence[CheckedBatch], batch_times: Sequence[float
     ) -> Arrivals:
         event_ids, sender = [event.id for event in some], batch_of[chosen]
         columns = {
-            **{name: column.take(sender) for name, column in senders.items()},
+            **{name: _repeated(column, sender) for name, column in senders.items()},
             "event_id": _text(event_ids),
             "time": _timestamps(times[chosen]),
             "received_at": _timestamps(received[chosen]),
@@ -137,6 +147,7 @@ def _event_arrivals(batches: Sequence[CheckedBatch], batch_times: Sequence[float
             experiment=_text([event.experiment for event in exposures]),
             variant=_text([event.variant for event in exposures]),
             revision=pa.array([event.revision for event in exposures], pa.int32()),
+            other_ids=_other_ids(ids).take(batch_of[is_exposure]),
             unit_id=_text([some[event.unit] for some, event in zip(exposed_ids, exposures, strict=True)]),
         ),
         "events": arrivals(
@@ -144,18 +155,20 @@ def _event_arrivals(batches: Sequence[CheckedBatch], batch_times: Sequence[float
             metrics,
             name=_text([event.name for event in metrics]),
             value=pa.array([event.value for event in metrics], pa.float64()),
-            ids=_json(list(map(_encode, ids))).take(batch_of[~is_exposure]),
+            ids=_repeated(_json(list(map(_encode, ids))), batch_of[~is_exposure]),
         ),
     }
 
 
 def _fetch_arrivals(fetches: Sequence[FetchRecord], payloads: Sequence[bytes]) -> Arrivals:
     times = _timestamps([fetch.time for fetch in fetches])
+    ids = [ids_as_text(fetch.ids) for fetch in fetches]
     columns = {
+        "other_ids": _other_ids(ids),
         "time": times,
         "revision": pa.array([fetch.revision for fetch in fetches], pa.int32()),
         "outcomes": _text([fetch.outcomes for fetch in fetches]),
-        **_senders([ids_as_text(fetch.ids) for fetch in fetches], [fetch.attributes for fetch in fetches]),
+        **_senders(ids, [fetch.attributes for fetch in fetches]),
     }
     return Arrivals(pa.table(columns), hash_ids(payloads), times)
 
@@ -169,6 +182,7 @@ def _reject_arrivals(rejects: Sequence[Reject]) -> Arrivals:
         "reason": _text([reject.reason for reject in rejects]),
         "event_id": _text([reject.event_id for reject in rejects]),
         "payload": _text(payloads),
+        "other_ids": _other_ids([reject.ids for reject in rejects]),
         **_senders([reject.ids for reject in rejects], [reject.attributes for reject in rejects]),
     }
     # A topic that was made anew reuses its offsets. Garbage has no time of its own, so none is used.

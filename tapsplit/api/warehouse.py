@@ -1,13 +1,71 @@
-"""The warehouse, from Python."""
+"""Opens the warehouse with everything in it that the store has been told."""
 
+import logging
 import os
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from duckdb import DuckDBPyConnection
-
-from tapsplit_pipeline.warehouse import reading
+from tapsplit_pipeline.disk import locked
+from tapsplit_pipeline.log.file_source import FileSource, backlog_bytes
+from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.folder import DataFolder
 
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
-def connect(data: str | os.PathLike[str] | None = None) -> DuckDBPyConnection:
+# The parts that write are imported where they are used: they load Arrow, and usually have nothing to do.
+
+_log = logging.getLogger(__name__)
+
+
+def connect(data: str | os.PathLike[str] | None = None) -> "DuckDBPyConnection":
     """A read-only DuckDB connection to the store's tables as they are now. It is good for an hour."""
-    return reading.connect(DataFolder.open(data))
+    from tapsplit_pipeline.warehouse import reading
+
+    return reading.connect(up_to_date(data))
+
+
+def up_to_date(data: str | os.PathLike[str] | None) -> DataFolder:
+    """Opens a store for reading, and catches it up if it can be written."""
+    from tapsplit_pipeline.warehouse.files import STORAGE_ERRORS
+
+    folder = DataFolder.open(data)
+    try:
+        catch_up(folder)
+    except STORAGE_ERRORS as error:
+        _log.warning("The tables may lack the latest changes, since the store cannot be written: %s", error)
+    return folder
+
+
+def catch_up(folder: DataFolder, clock: Callable[[], float] = time.time) -> None:
+    """Does a consumer's work when none is running, such as after the server was killed."""
+    if backlog_bytes(folder.log):
+        consume_log(folder, clock)
+    publish_definitions(folder, clock)
+
+
+def consume_log(folder: DataFolder, clock: Callable[[], float] = time.time) -> None:
+    # Without this lock, a second reader would take the first for a server and not wait for it.
+    with locked(folder.log / "catch-up.lock"):
+        source = FileSource(folder.log)
+        if source.acquire():
+            from tapsplit_pipeline.consumer import Consumer
+
+            with Consumer(folder, source, clock) as consumer:
+                consumer.catch_up()
+                consumer.tidy(wait=False)
+
+
+def publish_definitions(folder: DataFolder, clock: Callable[[], float] = time.time) -> None:
+    """Brings the `experiments` table up to date. It costs little when nothing changed."""
+    if not folder.definitions.exists():
+        return
+    from tapsplit_assignment.store import DefinitionStore
+
+    store = DefinitionStore(folder.definitions, clock)
+    # Checked again afterwards, in case this overwrote a later revision that another process published.
+    while (revision := store.revision()) != read_manifest(folder).definitions_revision:
+        from tapsplit_pipeline.warehouse.experiments import publish_runs
+
+        publish_runs(folder, revision, store.runs(), clock)

@@ -86,3 +86,15 @@ def pipeline(tmp_path):
     made = Pipeline(tmp_path / "store")
     yield made
     made.sink.close()
+
+
+def command(folder, *arguments, **options):
+    """Runs the command line in this process, and returns what it printed. A mistake is raised."""
+    from typer.testing import CliRunner
+
+    from tapsplit.cli.main import app
+
+    given = [*map(str, arguments), "--data", str(folder.root)]
+    done = CliRunner().invoke(app, given, catch_exceptions=False, **options)
+    assert done.exit_code == 0, done.output
+    return done.stdout

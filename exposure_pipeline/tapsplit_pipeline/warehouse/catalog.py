@@ -1,9 +1,14 @@
 """Writes a DuckDB file that holds only views, each naming its Parquet files."""
 
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from duckdb import DuckDBPyConnection
 
+from tapsplit_pipeline.disk import sync
 from tapsplit_pipeline.warehouse.manifest import Manifest
 from tapsplit_pipeline.warehouse.sql import literal, read_parquet
 from tapsplit_pipeline.warehouse.stored import STORED
@@ -31,29 +36,27 @@ def write_shared_catalog(
     # through a search path, which is split at commas.
     bound = "," not in str(folder.root)
     database.execute(f"SET file_search_path = {literal(folder.root)}")
-    _write(database, path, manifest, Path(folder.parquet.name), bound=bound)
+    with temporary_catalog(database, manifest, Path(folder.parquet.name), bound=bound) as written:
+        shutil.copyfile(written, path)
+    sync(path)
 
 
-def write_private_catalog(
-    database: DuckDBPyConnection, path: Path, manifest: Manifest, folder: DataFolder
-) -> None:
-    """For one reader, wherever its working directory is."""
-    _write(database, path, manifest, folder.parquet, bound=False)
-
-
-def _write(
-    database: DuckDBPyConnection, path: Path, manifest: Manifest, parquet: Path, *, bound: bool
-) -> None:
+@contextmanager
+def temporary_catalog(
+    database: DuckDBPyConnection, manifest: Manifest, parquet: Path, *, bound: bool = False
+) -> Iterator[Path]:
+    """`parquet` is the folder as the views are to spell it."""
     views = {
         f"{_SCHEMA}.{table}": f"SELECT * FROM {read_parquet(paths)}"
         for table, paths in listed_files(manifest, parquet).items()
     } | view_queries(manifest, f"{_SCHEMA}.")
     option = "" if bound else "WITH (DEFER_BINDING)"
-    for leftover in (path, path.with_name(f"{path.name}.wal")):
-        leftover.unlink(missing_ok=True)
-    database.execute(
-        f"""ATTACH {literal(path)} AS draft (BLOCK_SIZE 16384, STORAGE_VERSION 'v1.2.0');
-        USE draft; BEGIN; CREATE SCHEMA {_SCHEMA};
-        {"".join(f"CREATE VIEW {name} {option} AS {query};" for name, query in views.items())}
-        COMMIT; CHECKPOINT; USE memory; DETACH draft"""
-    )
+    with TemporaryDirectory(prefix="tapsplit-") as scratch:
+        path = Path(scratch, "warehouse.duckdb")
+        database.execute(
+            f"""ATTACH {literal(path)} AS draft (BLOCK_SIZE 16384, STORAGE_VERSION 'v1.2.0');
+            USE draft; BEGIN; CREATE SCHEMA {_SCHEMA};
+            {"".join(f"CREATE VIEW {name} {option} AS {query};" for name, query in views.items())}
+            COMMIT; CHECKPOINT; USE memory; DETACH draft"""
+        )
+        yield path

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tapsplit_pipeline.warehouse.files import workspace
 from tapsplit_pipeline.warehouse.forgotten import is_forgotten
-from tapsplit_pipeline.warehouse.manifest import DataFile, Manifest, read_manifest
+from tapsplit_pipeline.warehouse.manifest import DataFile, read_manifest
 from tapsplit_pipeline.warehouse.publisher import Clock, publishing, upkeep_lock, utc
 from tapsplit_pipeline.warehouse.sql import key_of, literal, read_files
 from tapsplit_pipeline.warehouse.stored import STORED
@@ -20,41 +20,56 @@ from tapsplit_protocol.wire import DEFAULT_UNIT
 NamedId = tuple[str, str]
 
 
-class Erasure(Struct):
-    # Rows erased from each stored table.
-    rows: dict[str, int]
-    # Other ids of the same person, such as their devices.
-    linked: list[NamedId]
-    # Users who were seen on a named device. They may be other people, so their other rows stay.
-    other_users: list[str]
+class Person(Struct, frozen=True):
+    named: set[NamedId]
+    # Other ids that were seen beside those, such as their devices.
+    linked: set[NamedId]
+    # Users who were seen beside them. They may be other people, so their other rows stay.
+    other_users: set[str]
+
+    def values(self) -> list[str]:
+        return sorted(value for _, value in self.named | self.linked)
+
+
+def find_person(folder: DataFolder, ids: Mapping[str, str]) -> Person:
+    named, seen = set(ids.items()), set[NamedId]()
+    marks = _marks(named, (), datetime.max)
+    with upkeep_lock(folder), workspace(folder) as database:
+        for table, files in read_manifest(folder).files.items():
+            if files and (id_map := STORED[table].id_map):
+                for user_id, device_id, others in database.execute(
+                    f"""SELECT DISTINCT user_id, device_id, {id_map} FROM {read_files(folder, files)} AS r
+                    WHERE {is_forgotten(database, table, marks)}"""
+                ).fetchall():
+                    seen |= {("user_id", user_id), ("device_id", device_id), *(others or {}).items()}
+    beside = {(name, value) for name, value in seen - named if value}
+    linked = {(name, value) for name, value in beside if name != DEFAULT_UNIT}
+    return Person(named, linked, {value for _, value in beside - linked})
 
 
 def erase(
     folder: DataFolder,
-    ids: Mapping[str, str],
+    person: Person,
     clock: Clock,
     *,
     dry_run: bool = False,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
-) -> Erasure:
-    named = set(ids.items())
+) -> dict[str, int]:
+    """Returns the number of rows erased from each stored table."""
     with upkeep_lock(folder), workspace(folder) as database:
-        beside = _ids_beside(database, folder, read_manifest(folder), named) - named
-        linked = {found for found in beside if found[0] != DEFAULT_UNIT}
         if not dry_run:
             # From here on the publisher drops their past, so the files listed next are all that hold it.
             with publishing(folder, clock) as change:
-                marks = _marks(named, linked, utc(clock()))
+                marks = _marks(person.named, person.linked, utc(clock()))
                 change.append("forgotten", database.sql(f"FROM {marks}").to_arrow_table())
-        marks = _marks(named, linked, datetime.max)
-        holders = list(_holders(database, folder, marks, [value for _, value in named | linked]))
+        holders = list(_holders(database, folder, person))
         upkeep, erased = Upkeep(folder, clock), dict.fromkeys(_activity(), 0)
         for done, (table, file, condition, rows) in enumerate(holders):
             on_progress(done, len(holders))
             erased[table] += rows if dry_run else upkeep.rewrite(table, [file], f"NOT ({condition})")
         if not dry_run:
             upkeep.sweep(grace=None)
-    return Erasure(erased, sorted(linked), sorted(value for _, value in beside - linked))
+    return erased
 
 
 def _activity() -> list[str]:
@@ -72,30 +87,16 @@ def _marks(named: Iterable[NamedId], linked: Iterable[NamedId], until: datetime)
         FROM (VALUES {rows}) AS given(id_name, id, linked))"""
 
 
-def _ids_beside(
-    database: DuckDBPyConnection, folder: DataFolder, manifest: Manifest, named: set[NamedId]
-) -> set[NamedId]:
-    marks, found = _marks(named, (), datetime.max), set[NamedId]()
-    for table, files in manifest.files.items():
-        if files and "other_ids" in STORED[table].columns:
-            for user_id, device_id, others in database.execute(
-                f"""SELECT DISTINCT user_id, device_id, other_ids FROM {read_files(folder, files)} AS r
-                WHERE {is_forgotten(database, table, marks)}"""
-            ).fetchall():
-                found |= {("user_id", user_id), ("device_id", device_id), *(others or {}).items()}
-    return {(name, value) for name, value in found if value}
-
-
 def _holders(
-    database: DuckDBPyConnection, folder: DataFolder, marks: str, values: list[str]
+    database: DuckDBPyConnection, folder: DataFolder, person: Person
 ) -> Iterable[tuple[str, DataFile, str, int]]:
     """Each file with rows to erase, the condition that finds them, and their number."""
-    manifest = read_manifest(folder)
+    manifest, marks = read_manifest(folder), _marks(person.named, person.linked, datetime.max)
     for table in _activity():
         condition = is_forgotten(database, table, marks)
         if table == "rejects":
             # What could not be decoded has no ids, only bytes that may spell them.
-            listed = ", ".join(map(literal, values))
+            listed = ", ".join(map(literal, person.values()))
             condition += f""" OR r.user_id IS NULL AND r.device_id IS NULL
                 AND list_bool_or([contains(r.payload, id) FOR id IN [{listed}]])"""
         for file in manifest.files.get(table, ()):

@@ -1,50 +1,54 @@
 """Keeps the `experiments` table, and where each run begins, in step with the definitions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 import msgspec
 
 from tapsplit_pipeline.warehouse.publisher import Clock, publishing
 from tapsplit_pipeline.warehouse.sql import literal
+from tapsplit_pipeline.warehouse.stored import STORED
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.runs import Run
-from tapsplit_protocol.tables import EXPERIMENTS
 
 
 def publish_runs(folder: DataFolder, revision: int, runs: Sequence[Run], clock: Clock) -> None:
     """`runs` is every run of every experiment, as of that revision of the definitions."""
-    latest = {run.experiment.key: run.number for run in sorted(runs, key=lambda run: run.number)}
-    rows = msgspec.json.encode(
-        [_row(run, is_latest=run.number == latest[run.experiment.key]) for run in runs]
-    )
-    structure = msgspec.json.encode([EXPERIMENTS])
+    rows = msgspec.json.encode(list(_rows(runs))).decode()
+    structure = msgspec.json.encode([STORED["experiments"].columns]).decode()
     with publishing(folder, clock) as change:
         change.manifest.definitions_revision = revision
-        change.overwrite(
-            "experiments",
-            f"SELECT unnest(from_json({literal(rows.decode())}, {literal(structure.decode())}), max_depth := 2)",
-        )
-        for run in runs:
-            first = run.phases[0]
-            change.manifest.note_restart(
-                run.experiment.key, run.number, first.first_revision, _utc(first.opened_at)
-            )
+        change.manifest.has_restarts |= any(run.number > 1 for run in runs)
+        parsed = f"from_json({literal(rows)}, {literal(structure)})"
+        change.overwrite("experiments", f"SELECT unnest({parsed}, max_depth := 2)")
 
 
-def _row(run: Run, *, is_latest: bool) -> dict[str, object]:
+def _rows(runs: Sequence[Run]) -> Iterator[dict[str, object]]:
+    """An experiment's runs take turns, each from the end of the one before."""
+    ends: dict[str, datetime | None] = {}
+    for run in sorted(runs, key=lambda run: (run.is_current, _last_moment(run))):
+        since, until = ends.get(run.experiment.key), None if run.is_current else _last_moment(run)
+        ends[run.experiment.key] = until
+        yield _row(run, since) | {"since": _utc(since), "until": _utc(until)}
+
+
+def _last_moment(run: Run) -> datetime:
+    return run.phases[-1].measured_until or run.phases[-1].opened_at
+
+
+def _row(run: Run, since: datetime | None) -> dict[str, object]:
     experiment = run.experiment
     variants = [variant.key for variant in experiment.variants]
     opened_at = None if experiment.status == "draft" else run.phases[0].opened_at
     return {
         "experiment": experiment.key,
         "run": run.number,
-        "status": experiment.status if is_latest else "restarted",
+        "status": experiment.status,
         "hypothesis": experiment.hypothesis,
         "unit": experiment.unit,
         "control": variants[0],
         "variants": variants,
-        "started_at": _utc(experiment.start or opened_at),
+        "started_at": _utc(opened_at and max(opened_at, since or opened_at)),
         "ended_at": _utc(run.phases[-1].measured_until or experiment.end),
         # Overrides and allow-lists name people, whom erasure could not find in here.
         "definition": {

@@ -18,7 +18,7 @@ from tapsplit_protocol.folder import DataFolder
 STORAGE_ERRORS = (OSError, duckdb.IOException, duckdb.OutOfMemoryException, duckdb.TransactionException)
 SPILL_PREFIX = "spill-"
 
-_GROUP_ROWS = 122_880
+GROUP_ROWS = 122_880
 _GROUP_WEIGHT = 48 << 20
 _VECTOR_ROWS = 2048
 
@@ -32,7 +32,7 @@ def workspace(folder: DataFolder, **config: str | int) -> Iterator[duckdb.DuckDB
     """A DuckDB of bounded memory, which spills beside the files that it writes."""
     with duckdb.connect(
         config={
-            "memory_limit": "400MB",
+            "memory_limit": "320MB",
             "temp_directory": str(folder.parquet / unique_name(SPILL_PREFIX)),
             "enable_external_file_cache": False,
             "autoinstall_known_extensions": False,
@@ -47,7 +47,7 @@ def copy_to_parquet(
     database: duckdb.DuckDBPyConnection, query: str, path: Path, row_weight: float = 1
 ) -> tuple[int, int, datetime | None]:
     """Returns the file's rows, its bytes and its earliest time."""
-    group_rows = max(_VECTOR_ROWS, min(_GROUP_ROWS, int(_GROUP_WEIGHT / row_weight)))
+    group_rows = max(_VECTOR_ROWS, min(GROUP_ROWS, int(_GROUP_WEIGHT / row_weight)))
     options = (
         f"FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE {group_rows}, "
         "WRITE_BLOOM_FILTER false, RETURN_STATS"
@@ -64,12 +64,23 @@ def copy_to_parquet(
 
 
 def write_rows(
-    database: duckdb.DuckDBPyConnection, folder: DataFolder, table: str, query: str, row_weight: float
+    database: duckdb.DuckDBPyConnection,
+    folder: DataFolder,
+    table: str,
+    query: str,
+    row_weight: float,
+    *,
+    sort: bool = True,
 ) -> list[DataFile]:
-    """Writes the query's rows in the table's order. No rows make no file."""
+    """No rows make no file."""
     path = folder.parquet / unique_name(f"{table}-", ".parquet")
-    ordered = f"SELECT * FROM ({query}) ORDER BY {STORED[table].order}"
-    rows, size, earliest = copy_to_parquet(database, ordered, path, row_weight)
+    ordered = f"SELECT * FROM ({query}) ORDER BY {STORED[table].order}" if sort else query
+    try:
+        rows, size, earliest = copy_to_parquet(database, ordered, path, row_weight)
+    except duckdb.OutOfMemoryException:
+        # DuckDB cannot spill a run of the widest rows allowed. The caller has bounded their total weight.
+        database.execute("SET memory_limit = '2GB'")
+        rows, size, earliest = copy_to_parquet(database, query, path, row_weight)
     if not rows:
         path.unlink()
         return []

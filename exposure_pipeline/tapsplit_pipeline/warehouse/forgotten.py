@@ -18,13 +18,13 @@ def is_forgotten(database: DuckDBPyConnection, table: str, forgotten: str) -> st
             SELECT max(f.until) FROM {forgotten} AS f WHERE f.id_key = {key} AND {which}
         ), false)"""
 
-    columns = STORED[table].columns
-    if "other_ids" not in columns:
+    columns, id_map = STORED[table].columns, STORED[table].id_map
+    if id_map is None:
         return claims("r.unit_key")
     # An imported row does not say what kind of id its unit has.
     conditions = [f"r.other_ids IS NULL AND {claims('r.unit_key')}"] if "unit_key" in columns else []
     for name, linked in database.execute(f"SELECT DISTINCT id_name, linked FROM {forgotten}").fetchall():
-        key = f"r.{KEY_COLUMNS[name]}" if name in KEY_COLUMNS else key_of(f"r.other_ids[{literal(name)}]")
+        key = f"r.{KEY_COLUMNS[name]}" if name in KEY_COLUMNS else key_of(f"{id_map}[{literal(name)}]")
         if linked:
             key = f"CASE WHEN r.user_id IS NULL THEN {key} END"
         conditions.append(claims(key, f"f.id_name = {literal(name)} AND f.linked = {linked}"))

@@ -1,6 +1,7 @@
 """Loads rows in bulk, from Arrow."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 
 import pyarrow as pa
@@ -10,7 +11,6 @@ from tapsplit_pipeline.warehouse.files import workspace
 from tapsplit_pipeline.warehouse.publisher import Arrivals, Clock, Tally, publishing, upkeep_lock, utc
 from tapsplit_pipeline.warehouse.seen import hash_ids
 from tapsplit_pipeline.warehouse.sql import literal
-from tapsplit_pipeline.warehouse.stored import ID_MAP
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.tables import KEY_COLUMNS, TABLES, Columns
@@ -23,6 +23,16 @@ LOADABLE: dict[str, Columns] = {
 
 _CHUNK_ROWS = 1 << 20
 _CHUNK_WEIGHT = 256 << 20
+
+
+def split_column(table: str, name: str) -> tuple[str, str]:
+    """A name is a column's, or like `properties.sku` that of a member of a JSON column."""
+    column, dot, member = name.partition(".")
+    kind = LOADABLE[table].get(column)
+    if kind is None or (dot and not (member and kind == "JSON")):
+        members = [f"{each}.NAME" for each, kind in LOADABLE[table].items() if kind == "JSON"]
+        raise UnknownName("column", name, [*LOADABLE[table], *members], table)
+    return column, member
 
 
 def load(
@@ -66,16 +76,33 @@ def _gather(
     total = weight = 0
     given: set[str] = set()
     for batch in batches:
-        given |= set(batch.schema.names) - _KEYS
-        for name in given - kinds.keys():
-            raise UnknownName("column", name, LOADABLE[table], table)
-        database.register(
-            "batch", pa.table(batch).select([name for name in batch.schema.names if name in given])
+        columns = _gathered_columns(table, batch.schema.names)
+        given |= columns.keys()
+        # By position, since DuckDB takes names that differ only in case for one.
+        database.register("batch", pa.table(batch.columns, [f"c{n}" for n in range(batch.num_columns)]))
+        database.execute(
+            f"INSERT INTO incoming ({', '.join(columns)}) SELECT {', '.join(columns.values())} FROM batch"
         )
-        database.execute("INSERT INTO incoming BY NAME FROM batch")
         total += len(batch)
         weight += batch.nbytes
     return total, weight, sorted(given)
+
+
+def _gathered_columns(table: str, names: list[str]) -> Columns:
+    columns: Columns = {}
+    members = defaultdict[str, list[str]](list)
+    for position, name in enumerate(names):
+        if name not in _KEYS:
+            column, member = split_column(table, name)
+            if member:
+                members[column].append(f"{literal(member)}, c{position}")
+            else:
+                columns[column] = f"c{position}"
+    for column, pairs in members.items():
+        # A patch leaves out its null members.
+        whole = f"coalesce({columns.get(column, 'NULL')}, '{{}}')"
+        columns[column] = f"json_merge_patch({whole}, json_object({', '.join(pairs)}))"
+    return columns
 
 
 def _identified(database: DuckDBPyConnection, table: str, given: Collection[str], now: float) -> str:
@@ -111,10 +138,7 @@ def _id_columns(given: Collection[str]) -> Columns:
     own = f"'{{' || concat_ws(',', {pairs}) || '}}'"
     if "ids" not in given:
         return {"ids": own}
-    merged = f"json_merge_patch(coalesce(incoming.ids, '{{}}'), {own})"
-    without_own = literal("{" + ",".join(f'"{name}":null' for name in KEY_COLUMNS) + "}")
     return {
         **{name: f"coalesce(incoming.{name}, incoming.ids ->> '{name}')" for name in KEY_COLUMNS},
-        "ids": merged,
-        "other_ids": f"CAST(json_merge_patch(incoming.ids, {without_own}) AS {ID_MAP})",
+        "ids": f"json_merge_patch(coalesce(incoming.ids, '{{}}'), {own})",
     }

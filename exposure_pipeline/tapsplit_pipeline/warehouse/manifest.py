@@ -26,13 +26,6 @@ class KeyFile(Struct, frozen=True):
     written_at: float
 
 
-class Restart(Struct):
-    """Where a run after an experiment's first begins."""
-
-    revision: int
-    time: datetime | None = None
-
-
 class Manifest(Struct, kw_only=True):
     # Changes whenever a query could give another answer.
     data_version: str = ""
@@ -41,8 +34,9 @@ class Manifest(Struct, kw_only=True):
     files: dict[str, list[DataFile]] = {}
     seen: list[KeyFile] = []
     indexed_revisions: set[int] = set()
-    definitions_revision: int | None = None
-    restarts: dict[str, dict[int, Restart]] = {}
+    definitions_revision: int = 0
+    # Until an experiment is restarted, the views need not look up runs.
+    has_restarts: bool = False
     # The zone that the catalog counts days in.
     time_zone: str = "UTC"
     # Retention has deleted every row that was stored with an earlier time.
@@ -57,12 +51,6 @@ class Manifest(Struct, kw_only=True):
 
     def key_files(self) -> set[str]:
         return {file.name for file in self.seen}
-
-    def note_restart(self, experiment: str, run: int, revision: int, time: datetime | None = None) -> None:
-        if run > 1:
-            restart = self.restarts.setdefault(experiment, {}).setdefault(run, Restart(revision))
-            restart.revision = min(restart.revision, revision)
-            restart.time = time or restart.time
 
 
 def manifest_path(folder: DataFolder) -> Path:

@@ -9,19 +9,20 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 from msgspec import Struct
 from numpy.typing import NDArray
 
 from tapsplit_pipeline.disk import locked
 from tapsplit_pipeline.warehouse.catalog import empty_file, write_shared_catalog
-from tapsplit_pipeline.warehouse.files import copy_to_parquet, unique_name, workspace, write_rows
+from tapsplit_pipeline.warehouse.files import GROUP_ROWS, copy_to_parquet, unique_name, workspace, write_rows
 from tapsplit_pipeline.warehouse.forgotten import is_forgotten
 from tapsplit_pipeline.warehouse.manifest import DataFile, KeyFile, read_manifest, write_manifest
 from tapsplit_pipeline.warehouse.seen import Hashes, KeySet, first_copies, hash_ids, write_union
 from tapsplit_pipeline.warehouse.sql import read_files
 from tapsplit_pipeline.warehouse.stored import STORED, conformed
-from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.folder import DataFolder, Settings
 
 Clock = Callable[[], float]
 
@@ -52,9 +53,9 @@ def utc(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC).replace(tzinfo=None)
 
 
-def retention_cutoff(folder: DataFolder, now: float) -> datetime | None:
+def retention_cutoff(settings: Settings, now: float) -> datetime | None:
     """It moves once a day, so that a file is rewritten at most that often."""
-    days = folder.settings().retention_days
+    days = settings.retention_days
     if days is None:
         return None
     return datetime.combine(utc(now).date() - timedelta(days), datetime.min.time())
@@ -69,6 +70,17 @@ def upkeep_lock(folder: DataFolder, *, wait: bool = True) -> AbstractContextMana
     return locked(folder.parquet / "upkeep.lock", wait=wait)
 
 
+def _row_weight(rows: pa.Table) -> float:
+    """A row's bytes with its dictionary-encoded cells spelled out."""
+    weight: int = rows.nbytes
+    for column in rows.columns:
+        for chunk in column.chunks if pa.types.is_dictionary(column.type) else ():
+            weight += (
+                pc.sum(pc.binary_length(chunk.dictionary.cast(pa.binary())).take(chunk.indices)).as_py() or 0
+            )
+    return 1 + weight / len(rows)
+
+
 class Change:
     def __init__(self, folder: DataFolder, database: DuckDBPyConnection, now: float) -> None:
         self.manifest = read_manifest(folder)
@@ -79,7 +91,7 @@ class Change:
         """Stores the rows that are new, within retention and of nobody erased. Returns the new ones."""
         rows, hashes, device_times = arrivals.rows, arrivals.hashes, arrivals.device_times
         times = rows["time"].to_numpy()
-        if cutoff := retention_cutoff(self._folder, self._now):
+        if cutoff := retention_cutoff(self._folder.settings(), self._now):
             is_kept = times >= np.datetime64(cutoff)
             tally.expired += int((~is_kept).sum())
             rows = rows.filter(is_kept)
@@ -110,7 +122,10 @@ class Change:
         query = f"SELECT * FROM (SELECT {conformed(table, rows.column_names)} FROM arrived) AS r"
         if STORED[table].holds_activity and (forgotten := self.manifest.files.get("forgotten")):
             query += f" WHERE NOT {is_forgotten(self._database, table, read_files(self._folder, forgotten))}"
-        written = write_rows(self._database, self._folder, table, query, rows.nbytes / max(len(rows), 1) + 1)
+        # Readers can skip only whole row groups, so a file of one gains nothing from order.
+        written = write_rows(
+            self._database, self._folder, table, query, _row_weight(rows), sort=len(rows) > GROUP_ROWS
+        )
         self.replace(table, [], written)
         return sum(file.rows for file in written)
 
@@ -148,11 +163,10 @@ def publishing(folder: DataFolder, clock: Clock, *, same_answers: bool = False) 
             if after == before and not catalog_is_behind(folder):
                 return
             same_rows = same_answers or after.data_files() == before.data_files()
-            if not same_rows or (after.time_zone, after.restarts) != (before.time_zone, before.restarts):
+            if not same_rows or after.time_zone != before.time_zone:
                 after.data_version = unique_name("")
             after.published_at = now
-            if not folder.catalog.exists():
-                _write_empty_files(database, folder)
+            _write_empty_files(database, folder)
             # A draft that outlives its writer tells the next one that the catalog is behind.
             write_shared_catalog(database, draft, after, folder)
             for name in before.data_files() - after.data_files():
@@ -185,6 +199,8 @@ def catalog_is_behind(folder: DataFolder) -> bool:
 
 def _write_empty_files(database: DuckDBPyConnection, folder: DataFolder) -> None:
     for table in STORED:
+        if (folder.parquet / empty_file(table)).exists():
+            continue
         draft = folder.parquet / unique_name(f"{table}-", ".parquet")
         copy_to_parquet(database, f"SELECT {conformed(table, ())} LIMIT 0", draft)
         draft.replace(folder.parquet / empty_file(table))

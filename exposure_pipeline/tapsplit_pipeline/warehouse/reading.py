@@ -4,21 +4,22 @@ import glob
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory, gettempdir
+from tempfile import gettempdir
 
 import duckdb
 
-from tapsplit_pipeline.warehouse.catalog import listed_files, write_private_catalog
+from tapsplit_pipeline.warehouse.catalog import listed_files, temporary_catalog
 from tapsplit_pipeline.warehouse.files import unique_name
 from tapsplit_pipeline.warehouse.manifest import Manifest, read_manifest
+from tapsplit_pipeline.warehouse.sql import literal
 from tapsplit_pipeline.warehouse.views import view_queries
 from tapsplit_protocol.folder import DataFolder
 
 _STORED_PREFIX = "stored_"
 
 
-def connect(folder: DataFolder) -> duckdb.DuckDBPyConnection:
-    """A read-only snapshot, good for an hour.
+def connect(folder: DataFolder, *, confined: bool = False) -> duckdb.DuckDBPyConnection:
+    """A read-only snapshot, good for an hour. If `confined`, it can reach no file but its tables' own.
 
     It opens a catalog of its own with absolute paths. The store's has relative ones, which DuckDB looks up
     in the working directory first, and then on a search path that cannot hold a comma.
@@ -26,12 +27,18 @@ def connect(folder: DataFolder) -> duckdb.DuckDBPyConnection:
     config: dict[str, str | bool | int | float | list[str]] = {
         "temp_directory": str(Path(gettempdir(), unique_name("tapsplit-spill-")))
     }
-    with TemporaryDirectory(prefix="tapsplit-") as scratch:
-        catalog = Path(scratch, folder.catalog.name)
-        with duckdb.connect() as writer:
-            write_private_catalog(writer, catalog, _current_manifest(folder), folder)
+    manifest = _current_manifest(folder)
+    with duckdb.connect() as writer, temporary_catalog(writer, manifest, folder.parquet) as catalog:
         connection = duckdb.connect(catalog, read_only=True, config=config)
-    return connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true")
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true")
+    if confined:
+        paths = [str(path) for paths in listed_files(manifest, folder.parquet).values() for path in paths]
+        allowed = ", ".join(map(literal, {*paths, *map(glob.escape, paths)}))
+        connection.execute(
+            f"""SET allowed_paths = [{allowed}]; SET enable_external_access = false;
+            SET enable_progress_bar = false; SET lock_configuration = true"""
+        )
+    return connection
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ def snapshot(folder: DataFolder) -> Snapshot:
 
 def _current_manifest(folder: DataFolder) -> Manifest:
     manifest = read_manifest(folder)
-    if manifest.published_at is None or manifest.time_zone != folder.settings().time_zone:
+    if not folder.catalog.exists() or manifest.time_zone != folder.settings().time_zone:
         # Imported here, since most readers never need numpy or Arrow.
         from tapsplit_pipeline.warehouse.publisher import publish_settings
 

@@ -74,7 +74,7 @@ def _shared(ours: Hashes, theirs: Hashes) -> NDArray[np.intp]:
     if len(ours) <= len(theirs):
         return np.flatnonzero(theirs.take(np.searchsorted(theirs, ours), mode="clip") == ours)
     places = np.searchsorted(ours, theirs)
-    return places[ours.take(places, mode="clip") == theirs]
+    return places.compress(ours.take(places, mode="clip") == theirs)
 
 
 def write_union(path: Path, sets: Sequence[KeySet]) -> None:

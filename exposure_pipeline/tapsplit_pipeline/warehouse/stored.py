@@ -7,13 +7,13 @@ from tapsplit_pipeline.warehouse.sql import key_of
 from tapsplit_protocol import tables
 from tapsplit_protocol.tables import KEY_COLUMNS, Columns
 
-ID_MAP = "MAP(VARCHAR, VARCHAR)"
+_ID_MAP = "MAP(VARCHAR, VARCHAR)"
 
-# Who sent a row. Erasure finds a person by these.
+# Who sent a row, for tables that do not show it. Erasure finds a person by these.
 SENDER: Columns = {
     **dict.fromkeys(KEY_COLUMNS, "VARCHAR"),
     **dict.fromkeys(KEY_COLUMNS.values(), "BIGINT"),
-    "other_ids": ID_MAP,
+    "other_ids": _ID_MAP,
 }
 
 
@@ -28,12 +28,19 @@ class StoredTable:
         """Whether its rows tell what someone did, so that retention and erasure apply."""
         return "time" in self.columns
 
+    @property
+    def id_map(self) -> str | None:
+        """SQL for a map that has the further ids of a row `r`, if the table keeps its senders."""
+        if "ids" in self.columns:
+            return f"CAST(r.ids AS {_ID_MAP})"
+        return "r.other_ids" if "other_ids" in self.columns else None
+
 
 _BY_SENDER = "user_key, device_key, time"
 _BY_EXPERIMENT = "experiment, unit_key, time"
 
 STORED: dict[str, StoredTable] = {
-    "events": StoredTable(tables.EVENTS | SENDER, _BY_SENDER),
+    "events": StoredTable(tables.EVENTS, _BY_SENDER),
     # `run` is null unless an import gave it.
     "exposures": StoredTable(tables.EXPOSURES | SENDER, _BY_EXPERIMENT),
     # Only imported ones. The rest are in `fetches`, a row for all experiments at once.
@@ -62,7 +69,10 @@ STORED: dict[str, StoredTable] = {
         "experiment, revision",
     ),
     "rejects": StoredTable({"time": "TIMESTAMP"} | tables.REJECTS | SENDER, "time"),
-    "experiments": StoredTable(tables.EXPERIMENTS, "experiment, run"),
+    # A run was its experiment's current one from `since` up to `until`. Null is no bound.
+    "experiments": StoredTable(
+        tables.EXPERIMENTS | {"since": "TIMESTAMP", "until": "TIMESTAMP"}, "experiment, run"
+    ),
     # Keys of erased ids, never the ids. A linked one was seen beside an id that was named.
     "forgotten": StoredTable(
         {"id_name": "VARCHAR", "id_key": "BIGINT", "linked": "BOOLEAN", "until": "TIMESTAMP"}, "id_key"

@@ -5,7 +5,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import UTC
+from datetime import UTC, datetime
 from pathlib import Path
 
 import duckdb
@@ -55,6 +55,25 @@ def next_merge(files: Sequence[DataFile]) -> list[DataFile]:
                 chosen.append(tier.pop(0))
             return chosen
     return []
+
+
+def _files_before(folder: DataFolder, cutoff: datetime) -> list[tuple[str, DataFile]]:
+    return [
+        (table, file)
+        for table, files in read_manifest(folder).files.items()
+        for file in files
+        if file.earliest and file.earliest < cutoff
+    ]
+
+
+def rows_before(folder: DataFolder, cutoff: datetime) -> int:
+    """How many rows retention would delete."""
+    with workspace(folder) as database:
+        is_old = f"time < TIMESTAMP {literal(cutoff)}"
+        return sum(
+            database.sql(f"SELECT count(*) FROM {read_files(folder, [file])} WHERE {is_old}").fetchall()[0][0]
+            for _, file in _files_before(folder, cutoff)
+        )
 
 
 class Upkeep:
@@ -130,16 +149,10 @@ class Upkeep:
         return any(merges.values())
 
     def _expire(self) -> None:
-        cutoff = retention_cutoff(self._folder, self._clock())
+        cutoff = retention_cutoff(self._folder.settings(), self._clock())
         if cutoff is None:
             return
-        manifest = read_manifest(self._folder)
-        old = [
-            (table, file)
-            for table, files in manifest.files.items()
-            for file in files
-            if file.earliest and file.earliest < cutoff
-        ]
+        old = _files_before(self._folder, cutoff)
         if not old:
             return
         for table, file in old:

@@ -16,9 +16,9 @@ def view_queries(manifest: Manifest, stored: str) -> dict[str, str]:
             name: f"{_select(TABLES[name])} FROM {stored}{name} AS r"
             for name in ("events", "experiments", "rejects")
         },
-        "exposures": _with_runs(EXPOSURES, f"{stored}exposures", manifest),
+        "exposures": _with_runs(EXPOSURES, "exposures", stored, manifest),
         "assignment_log": " UNION ALL ".join(
-            [*_expanded_fetches(stored), _with_runs(ASSIGNMENTS, f"{stored}assignments", manifest)]
+            [*_expanded_fetches(stored), _with_runs(ASSIGNMENTS, "assignments", stored, manifest)]
         ),
         "assignments": _first_rows(
             ASSIGNMENTS, f"({assigned} FROM assignment_log AS r UNION ALL {assigned} FROM exposures AS r)"
@@ -47,33 +47,17 @@ def _expanded_fetches(stored: str) -> list[str]:
     ]
 
 
-def _with_runs(columns: Iterable[str], source: str, manifest: Manifest) -> str:
+def _with_runs(columns: Iterable[str], table: str, stored: str, manifest: Manifest) -> str:
     """A row's run follows from its revision, or else its time.
 
-    It is worked out on reading, because news of a restart may arrive after the run's first rows.
+    It is worked out on reading, because a revision's index may arrive after its exposures.
     """
-    spans = []
-    for experiment, restarts in manifest.restarts.items():
-        runs = sorted(restarts)
-        revisions = [*(restarts[run].revision for run in runs), "NULL"]
-        times = [f"CAST({literal(restarts[run].time or '9999-12-31')} AS TIMESTAMP)" for run in runs]
-        times.append("CAST(NULL AS TIMESTAMP)")
-        spans += [
-            f"({literal(experiment)}, {run}, {revisions[n]}, CAST({revisions[n + 1]} AS INTEGER), "
-            f"{times[n]}, {times[n + 1]})"
-            for n, run in enumerate(runs)
-        ]
-    if not spans:
-        return f"{_select(columns, run='coalesce(r.run, 1)')} FROM {source} AS r"
-    return f"""{_select(columns, run="coalesce(r.run, s.run, 1)")} FROM {source} AS r
-        LEFT JOIN (VALUES {", ".join(spans)})
-            AS s(experiment, run, first_revision, end_revision, first_time, end_time)
-        ON r.experiment = s.experiment
-            AND coalesce(r.revision >= s.first_revision, r.time >= s.first_time)
-            AND coalesce(
-                CASE WHEN r.revision IS NULL THEN r.time < s.end_time ELSE r.revision < s.end_revision END,
-                TRUE
-            )"""
+    if not manifest.has_restarts:
+        return f"{_select(columns, run='coalesce(r.run, 1)')} FROM {stored}{table} AS r"
+    return f"""{_select(columns, run="coalesce(r.run, i.run, e.run, 1)")} FROM {stored}{table} AS r
+        LEFT JOIN {stored}indexes AS i ON r.experiment = i.experiment AND r.revision = i.revision
+        LEFT JOIN {stored}experiments AS e ON r.experiment = e.experiment
+            AND coalesce(r.time >= e.since, TRUE) AND coalesce(r.time < e.until, TRUE)"""
 
 
 def _first_rows(columns: Iterable[str], source: str) -> str:
