@@ -1,3 +1,195 @@
+"""Commands that query, fill and look after the warehouse."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
 import typer
+from typer import Argument, Option
+
+from tapsplit.cli.options import Data, DateOrder, DecimalMark, Encoding, Json, Sheet, name_value_pairs
+from tapsplit.cli.output import progress_bar
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.text import printable
 
 commands = typer.Typer()
+
+_MOST_IDS_SHOWN = 10
+
+
+@commands.command()
+def sql(
+    query: Annotated[str, Argument(help="DuckDB SQL, or - to read it from standard input.")],
+    data: Data = None,
+    as_json: Json = False,
+    form: Annotated[
+        Literal["table", "csv", "json", "parquet"] | None,
+        Option("--format", help="Default: a table, or what the name of --output suggests."),
+    ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write to a file.")] = None,
+) -> None:
+    """Query the tables. Start with "SHOW TABLES"."""
+    from tapsplit.api.warehouse import up_to_date
+    from tapsplit.cli.rows import print_rows, save_rows
+    from tapsplit_pipeline.warehouse.queries import querying
+
+    if as_json and form not in (None, "json"):
+        raise TapsplitError(f"--json and --format {form} disagree. Keep one.")
+    folder = up_to_date(data)
+    if output and output.resolve().is_relative_to(folder.root):
+        raise TapsplitError(f"{output} is inside the store. Name a file outside {folder.root}.")
+    query = sys.stdin.read() if query == "-" else query
+    with querying(folder, query) as connection:
+        if output:
+            save_rows(connection, query, "json" if as_json else form, output)
+        else:
+            print_rows(connection, query, "json" if as_json else form or "table")
+
+
+@commands.command("import")
+def import_(
+    table: Annotated[Literal["assignments", "exposures", "events"], Argument(help="What the rows are.")],
+    file: Annotated[Path, Argument(help="CSV, JSON Lines, Parquet or .xlsx.")],
+    mapping: Annotated[
+        list[str] | None,
+        Option(
+            "--map",
+            metavar="OURS=THEIRS",
+            help="The file's name for one of our columns. "
+            "OURS may also be properties.NAME, attributes.NAME or ids.NAME.",
+        ),
+    ] = None,
+    constants: Annotated[
+        list[str] | None,
+        Option("--set", metavar="OURS=TEXT", help="One value for all rows, as in name=purchase."),
+    ] = None,
+    encoding: Encoding = None,
+    decimal: DecimalMark = None,
+    date_order: DateOrder = None,
+    sheet: Sheet = None,
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """Load history, or events from a back end. Importing a file twice adds nothing."""
+    from tapsplit.api.importing import import_rows
+    from tapsplit.files import ReadOptions
+    from tapsplit_protocol.folder import DataFolder
+
+    with progress_bar() as progress:
+        done = import_rows(
+            DataFolder.open(data, create=True),
+            table,
+            file,
+            name_value_pairs("--map", mapping),
+            ReadOptions(encoding=encoding, decimal=decimal, date_order=date_order, sheet=sheet),
+            constants=name_value_pairs("--set", constants),
+            progress=progress,
+        )
+    left_out = {
+        "already stored": done.already_stored,
+        "older than the retention period": done.past_retention,
+        "of people who were erased": done.forgotten,
+        **{f"with no {column}": rows for column, rows in done.missing.items()},
+    }
+    lines = [f"Added {done.added:,} of {done.rows:,} rows to {table}."]
+    lines += [f"Left out {rows:,} {why}." for why, rows in left_out.items() if rows]
+    if done.unused_columns:
+        lines.append(f"Columns not imported: {', '.join(done.unused_columns)}.")
+    _say(done, lines, as_json)
+
+
+@commands.command()
+def forget(
+    user_id: Annotated[str | None, Argument(help="Short for --id user_id=USER_ID.")] = None,
+    ids: Annotated[
+        list[str] | None,
+        Option("--id", metavar="NAME=VALUE", help="An id of the person, as in device_id=d9."),
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Count the rows, and erase nothing.")] = False,
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """Erase one person from all stored data, for good."""
+    from tapsplit.api import forgetting
+    from tapsplit_protocol.folder import DataFolder
+
+    named = name_value_pairs("--id", [*(ids or ()), *([f"user_id={user_id}"] if user_id else ())])
+    with progress_bar() as progress:
+        done = forgetting.forget(
+            DataFolder.open(data),
+            named,
+            dry_run=dry_run,
+            on_progress=lambda *done: progress("Erasing", *done),
+        )
+    counts = ", ".join(f"{rows:,} in {table}" for table, rows in done.rows.items() if rows)
+    lines = [
+        f"{'Would erase' if dry_run else 'Erased'} rows: {counts}."
+        if counts
+        else "No stored row has that id."
+    ]
+    if done.linked:
+        lines.append(
+            f"Ids seen with it, whose anonymous rows go too: {_some([f'{n}={v}' for n, v in done.linked])}."
+        )
+    if done.other_users:
+        lines.append(f"These users were seen with it, and keep their other rows: {_some(done.other_users)}.")
+    if done.still_named_in:
+        lines.append(
+            f"These definitions name the id, in a rule or an override: {_some(done.still_named_in)}."
+        )
+    _say(done, lines, as_json)
+
+
+@commands.command()
+def backup(
+    target: Annotated[Path, Argument(metavar="FOLDER", help="A new or empty folder.")],
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """Copy the store, even while it runs. The copy is itself a store."""
+    import time
+
+    from tapsplit.api.warehouse import catch_up
+    from tapsplit_pipeline.backup import back_up
+    from tapsplit_pipeline.warehouse.statistics import statistics
+    from tapsplit_protocol.folder import DataFolder
+
+    with progress_bar() as progress:
+        copy = back_up(DataFolder.open(data), target, time.time, lambda *done: progress("Copying", *done))
+        catch_up(copy)
+    rows = statistics(copy).rows
+    lines = [f"Copied {sum(rows.values()):,} rows to {copy.root}. To restore, use that folder as --data."]
+    _say({"folder": str(copy.root), "rows": rows}, lines, as_json)
+
+
+@commands.command()
+def settings(
+    time_zone: Annotated[
+        str | None, Option(metavar="ZONE", help="The zone that days are counted in, such as Europe/Berlin.")
+    ] = None,
+    retention_days: Annotated[
+        str | None, Option(metavar="DAYS|off", help="Delete rows that are older than this.")
+    ] = None,
+    yes: Annotated[bool, Option("--yes", help="Go ahead although retention deletes rows now.")] = False,
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """Show or change the store's time zone and retention."""
+    from tapsplit.api.settings import change_settings
+    from tapsplit_protocol.folder import DataFolder
+
+    folder = DataFolder.open(data, create=time_zone is not None or retention_days is not None)
+    now = change_settings(folder, time_zone, retention_days, confirmed=yes)
+    kept = f"{now.retention_days} days" if now.retention_days else "off"
+    _say(now, [f"Time zone: {now.time_zone}", f"Retention: {kept}"], as_json)
+
+
+def _some(items: list[str]) -> str:
+    unlisted = len(items) - _MOST_IDS_SHOWN
+    return ", ".join(items[:_MOST_IDS_SHOWN]) + (f" and {unlisted:,} more" if unlisted > 0 else "")
+
+
+def _say(result: object, lines: list[str], as_json: bool) -> None:
+    import msgspec
+
+    print(msgspec.json.encode(result).decode() if as_json else "\n".join(map(printable, lines)))

@@ -1,0 +1,59 @@
+"""Changes a store's time zone and retention, and applies them at once."""
+
+import time
+from zoneinfo import available_timezones
+
+import duckdb
+from msgspec.structs import replace
+
+from tapsplit.api.warehouse import consume_log
+from tapsplit_pipeline.warehouse.publisher import Clock, publish_settings, retention_cutoff
+from tapsplit_pipeline.warehouse.upkeep import Upkeep, rows_before
+from tapsplit_protocol.errors import TapsplitError, UnknownName
+from tapsplit_protocol.folder import MAX_RETENTION_DAYS, DataFolder, Settings
+
+
+def change_settings(
+    folder: DataFolder,
+    time_zone: str | None = None,
+    retention_days: str | None = None,
+    *,
+    confirmed: bool = False,
+    clock: Clock = time.time,
+) -> Settings:
+    """None leaves a setting as it is. `retention_days` is a number, or "off"."""
+    settings = folder.settings()
+    if time_zone is None and retention_days is None:
+        return settings
+    if time_zone is not None:
+        settings = replace(settings, time_zone=_known_zone(time_zone))
+    if retention_days is not None:
+        settings = replace(settings, retention_days=_days(retention_days))
+        consume_log(folder, clock)
+        cutoff = retention_cutoff(settings, clock())
+        if cutoff and not confirmed and (doomed := rows_before(folder, cutoff)):
+            raise TapsplitError(
+                f"Keeping {retention_days} days deletes {doomed:,} rows from before {cutoff.date()}, "
+                "for good. Add --yes to go ahead. Nothing was changed."
+            )
+    folder.save_settings(settings)
+    publish_settings(folder, clock)
+    Upkeep(folder, clock).run_once()
+    return settings
+
+
+def _known_zone(name: str) -> str:
+    """Python and DuckDB both count days, so both must know it."""
+    in_duckdb = {zone for (zone,) in duckdb.execute("SELECT name FROM pg_timezone_names()").fetchall()}
+    zones = {zone.lower(): zone for zone in sorted(available_timezones() & in_duckdb)}
+    if name.lower() not in zones:
+        raise UnknownName("time zone", name, zones.values())
+    return zones[name.lower()]
+
+
+def _days(text: str) -> int | None:
+    if text == "off":
+        return None
+    if not (text.isdecimal() and 1 <= float(text) <= MAX_RETENTION_DAYS):
+        raise TapsplitError(f"--retention-days takes 1 to {MAX_RETENTION_DAYS}, or off, but got {text!r}.")
+    return int(text)
