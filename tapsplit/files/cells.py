@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tapsplit.files import dates, numbers
+from tapsplit.files.header import names_a_version
 from tapsplit.files.options import Kind
 
 _FLOATS = ("float", "double")
@@ -49,7 +50,7 @@ class Cells:
 
     @property
     def is_version(self) -> bool:
-        return self.name.casefold().endswith("version")
+        return names_a_version(self.name)
 
     @property
     def raw_text(self) -> str:

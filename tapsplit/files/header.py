@@ -46,3 +46,7 @@ def refuse_total(last_row: Sequence[str], name: str) -> None:
 def name_key(name: str) -> str:
     """Equal for `user_id`, `User ID` and ` user-id `."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def names_a_version(name: str) -> bool:
+    return name_key(name).endswith("version")

@@ -15,7 +15,7 @@ from tapsplit.files.cells import Cells, Conversion
 from tapsplit.files.clean import already_clean
 from tapsplit.files.conventions import Survey
 from tapsplit.files.formats import read_file, read_frame
-from tapsplit.files.header import name_key
+from tapsplit.files.header import name_key, names_a_version
 from tapsplit.files.options import Kind, ReadOptions
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 
@@ -66,7 +66,8 @@ class InputTable:
         with self._explaining_faults():
             for name, kind in columns.items():
                 stored = self._source.column(self._position(name))
-                if stored is not None and (clean := already_clean(stored, kind)) is not None:
+                plain_kind = "number" if kind == "auto" and not names_a_version(name) else kind
+                if stored is not None and (clean := already_clean(stored, plain_kind)) is not None:
                     found[name] = clean
         if rest := {name: kind for name, kind in columns.items() if name not in found}:
             with self._converting(rest) as rows:
