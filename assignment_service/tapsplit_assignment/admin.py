@@ -95,7 +95,7 @@ class Admin:
 
     def delete(self, kind: Kind, key: str, **options: Unpack[Options]) -> Outcome:
         def propose(store: Reading, current: Definitions) -> _Proposal:
-            return _one(kind, _stored(current, kind, key).key, None)
+            return _one(kind, stored_definition(current, kind, key).key, None)
 
         return self._change(propose, options)
 
@@ -143,7 +143,7 @@ class Admin:
         def propose(store: Reading, current: Definitions) -> _Proposal:
             former = store.definitions_at(revision)
             if only:
-                return _Proposal({only: _stored(former, *only)})
+                return _Proposal({only: stored_definition(former, *only)})
             edits: Edits = {(kind, key): d for kind in KINDS for key, d in former.by_key(kind).items()}
             for holdout in current.holdouts:
                 if holdout.status == "running":
@@ -164,7 +164,7 @@ class Admin:
         self, kind: Kind, key: str, fields: Callable[[Reading, Any], dict[str, Any]], options: Options
     ) -> Outcome:
         def propose(store: Reading, current: Definitions) -> _Proposal:
-            stored = _stored(current, kind, key)
+            stored = stored_definition(current, kind, key)
             merged = msgspec.to_builtins(stored) | fields(store, stored)
             unset = {name for name in stored.__struct_fields__ if merged.get(name) is None}
             edited = read({name: value for name, value in merged.items() if name not in unset}, KINDS[kind])
@@ -209,7 +209,7 @@ def _one(kind: Kind, key: str, definition: object) -> _Proposal:
     return _Proposal({(kind, key): definition}, {(kind, key): ()})
 
 
-def _stored(definitions: Definitions, kind: Kind, key: str) -> Any:
+def stored_definition(definitions: Definitions, kind: Kind, key: str) -> Any:
     if key not in (known := definitions.by_key(kind)):
         raise UnknownName(singular(kind), key, known)
     return known[key]

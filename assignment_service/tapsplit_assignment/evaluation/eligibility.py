@@ -1,0 +1,117 @@
+"""Tests a request against every rule at once.
+
+Each rule has a bit. For each attribute, a value maps to the bits that it leaves standing, and a request
+is the AND of its attributes' masks. Values that no rule tells apart share a mask, so an attribute with
+endless values costs one search, not one test for each rule.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tapsplit_protocol.rules import (
+    AllOf,
+    AnyOf,
+    Compare,
+    OneOf,
+    Rule,
+    as_text,
+    identity,
+    is_version,
+    leaves,
+    rank,
+)
+
+_MOST_REMEMBERED = 4096
+_LONGEST_REMEMBERED = 64
+
+
+class _Attribute:
+    def __init__(self, name: str, tests: dict[Rule, int], all_bits: int) -> None:
+        self._name, self._tests, self._all_bits = name, tests, all_bits
+        conditions = {leaf for test in tests for leaf in leaves(test)}
+        lists = [leaf for leaf in conditions if isinstance(leaf, OneOf)]
+        self._lists_naming: dict[str | None, tuple[int, ...]] = {}
+        for number, listed in enumerate(lists):
+            for value in listed.values:
+                self._lists_naming[value] = (*self._lists_naming.get(value, ()), number)
+        self._decimals = frozenset().union(*(listed.decimals for listed in lists))
+        self._bounds: list[Any] = sorted({c.bound_rank for c in conditions if isinstance(c, Compare)})  # type: ignore[type-var]
+        self._is_version = is_version(name)
+        self._by_class: dict[object, int] = {}
+        self.by_value: dict[object, int] = {}
+
+    def mask(self, value: object) -> int:
+        alike = self._class_of(value)
+        if (mask := self._by_class.get(alike)) is None:
+            mask, request = self._all_bits, {self._name: value}
+            for test, bits in self._tests.items():
+                if not test.matches(request):
+                    mask &= ~bits
+            _remember(self._by_class, alike, mask, _MOST_REMEMBERED + 2 * len(self._bounds))
+        # Not numbers, since a dict takes 1, 1.0 and true for one key.
+        if value is None or (isinstance(value, str) and len(value) <= _LONGEST_REMEMBERED):
+            _remember(self.by_value, value, mask, _MOST_REMEMBERED)
+        return mask
+
+    def _class_of(self, value: object) -> object:
+        """Equal for values that every test answers alike."""
+        if (found := identity(self._name, value)) is None:
+            return bool(as_text(value))
+        place = None
+        if self._bounds and (order := found if self._is_version else rank(self._name, value)) is not None:
+            place = bisect_left(self._bounds, order) + bisect_right(self._bounds, order)
+        decimal = value if type(value) in (int, float) and value in self._decimals else None
+        return self._lists_naming.get(found), place, decimal
+
+
+class Eligibility:
+    def __init__(self, rules: list[Rule]) -> None:
+        self._bit_of: dict[Rule, int] = {}
+        self._tests: dict[str, dict[Rule, int]] = defaultdict(lambda: defaultdict(int))
+        # A bit stands only if one of its options does. Inner groups come first.
+        self._choices: list[tuple[int, int]] = []
+        self._positions = np.array([self._add(rule) for rule in rules], dtype=np.intp)
+        self._all_bits = (1 << len(self._bit_of)) - 1
+        attributes = {name: _Attribute(name, tests, self._all_bits) for name, tests in self._tests.items()}
+        self._attributes = [(name, found.by_value.get, found.mask) for name, found in attributes.items()]
+
+    def _add(self, rule: Rule) -> int:
+        if (position := self._bit_of.get(rule)) is not None:
+            return position
+        position = self._bit_of[rule] = len(self._bit_of)
+        for part in rule.rules if isinstance(rule, AllOf) else [rule]:
+            names = {leaf.attribute for leaf in leaves(part)}
+            if isinstance(part, AnyOf) and len(names) != 1:
+                options = sum({1 << self._add(option) for option in part.rules})
+                self._choices.append((1 << position, options))
+            else:
+                self._tests[names.pop()][part] |= 1 << position
+        return position
+
+    def signature(self, attributes: Mapping[str, object]) -> int:
+        """Equal for requests that meet the same rules for the same reasons."""
+        signature, get = self._all_bits, attributes.get
+        for name, remembered, work_out in self._attributes:
+            value = get(name)
+            mask = remembered(value)
+            signature &= work_out(value) if mask is None else mask
+        return signature
+
+    def matched(self, signature: int) -> NDArray[np.uint8]:
+        """1 for each rule that is met, and 0 for the others."""
+        for bit, options in self._choices:
+            if not signature & options:
+                signature &= ~bit
+        packed = np.frombuffer(signature.to_bytes(len(self._bit_of) // 8 + 1, "little"), np.uint8)
+        return np.unpackbits(packed, bitorder="little").take(self._positions)
+
+
+def _remember(cache: dict[object, int], key: object, mask: int, most: int) -> None:
+    if len(cache) >= most:
+        cache.clear()
+    cache[key] = mask

@@ -1,0 +1,236 @@
+"""A revision, compiled. Fetches, OFREP and `explain` all get their answers here."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tapsplit_assignment.evaluation.allocation import allocations
+from tapsplit_assignment.evaluation.bucketing import BUCKETS, variant_spans
+from tapsplit_assignment.evaluation.lottery import Lottery, Ticket, id_text
+from tapsplit_protocol.definitions import Definitions
+from tapsplit_protocol.experiments import HELD_OUT, Experiment
+from tapsplit_protocol.records import IndexEntry
+from tapsplit_protocol.wire import Id, Scalar
+
+Way = Literal["assigned", "sticky", "override", "rollout"]
+# Indexes into `Evaluator.placements`, at most one for each experiment.
+Chosen = NDArray[np.intp]
+
+_EVERYONE = (0, BUCKETS)
+
+
+class Placement(NamedTuple):
+    """A variant, and the way that a unit came to it. Both numbers are positions in the revision's index."""
+
+    entry: int
+    variant: int
+    way: Way
+
+
+class Memory(Protocol):
+    def settle(self, unit_id: str, offers: dict[str, str | None]) -> dict[str, str]:
+        """For each scope, the variant that the unit first got, which may be the one on offer now."""
+
+
+class Evaluator:
+    """Right from `valid_from` until `valid_until`, when an experiment next starts or ends."""
+
+    def __init__(self, definitions: Definitions, sticky_scopes: Mapping[str, str], now: float) -> None:
+        self.allocations = allocations(definitions, now)
+        self.now = now
+        # The index does not depend on the time, since it goes by the revision's number alone.
+        self.entries = [found for found in self.allocations.values() if _may_be_served(found.experiment)]
+        self.parameters = [found.experiment.served_parameters() for found in self.entries]
+        self.killed = [e.key for e in definitions.experiments if e.status == "paused"]
+        times = [t.timestamp() for a in self.entries for t in (a.experiment.start, a.experiment.end) if t]
+        self.valid_from = max((time for time in times if time <= now), default=-math.inf)
+        self.valid_until = min((time for time in times if time > now), default=math.inf)
+
+        self._states = [found.experiment.state(now) for found in self.entries]
+        tickets = [pair for entry in range(len(self.entries)) for pair in self._tickets(entry)]
+        self.placements = [placement for placement, _ in tickets]
+        self._lottery = Lottery([ticket for _, ticket in tickets])
+        self._rivals = self._find_rivals()
+        self._pins = self._find_pins()
+        self._sticky = self._find_sticky(sticky_scopes)
+        self.entry_of = np.array([placement.entry for placement in self.placements], np.intp)
+        self._spared = self._find_spared()
+        # Rollouts that give way, parameter by parameter, to an experiment.
+        self.contested = [entry for entry in self._rivals if self._states[entry] == "rolled_out"]
+
+    @cached_property
+    def units(self) -> list[str]:
+        """The kinds of id that are in use."""
+        return list(dict.fromkeys(found.experiment.unit for found in self.entries))
+
+    @cached_property
+    def public_parameters(self) -> dict[str, bool]:
+        """The parameters that a client may know of, and whether each is being served."""
+        parameters: dict[str, bool] = {}
+        for found in self.allocations.values():
+            if (state := found.experiment.state(self.now)) not in ("draft", "scheduled"):
+                for name in found.experiment.parameter_types():
+                    parameters[name] = parameters.get(name, False) or state in ("running", "rolled_out")
+        return parameters
+
+    def index(self) -> list[IndexEntry]:
+        experiments = (found.experiment for found in self.entries)
+        return [IndexEntry(e.key, e.run_number, e.unit, tuple(e.weights())) for e in experiments]
+
+    def choose(self, ids: Mapping[str, Id], attributes: Mapping[str, Scalar], memory: Memory) -> Chosen:
+        chosen = self._lottery.draw(ids, context(ids, attributes))
+        if not (self._spared or self._pins or self._sticky):
+            return chosen
+        allowed = None
+        # Holdouts come first in the index.
+        for number in chosen[: len(self._spared)].tolist():
+            if (spared := self._spared.get(number)) is not None:
+                allowed = spared if allowed is None else allowed & spared
+        pins = [
+            pin for unit, testers in self._pins.items() for pin in testers.get(id_text(ids.get(unit)), ())
+        ]
+        if pins:
+            allowed = self._without_rivals(pins, allowed)
+        if allowed is not None:
+            chosen = chosen[allowed.take(self.entry_of.take(chosen))]
+        if self._sticky:
+            chosen = self._settle(chosen, ids, allowed, memory)
+        return np.append(chosen, self._compatible(pins)) if pins else chosen
+
+    def served(self, chosen: Chosen) -> dict[int, Placement]:
+        """By entry."""
+        return {(placement := self.placements[number]).entry: placement for number in chosen.tolist()}
+
+    def parameters_of(self, placement: Placement, served: Mapping[int, object]) -> dict[str, Any]:
+        parameters = self.parameters[placement.entry][placement.variant]
+        if placement.way != "rollout":
+            return parameters
+        rivals = (
+            self.parameters[entry][0] for entry in self._rivals.get(placement.entry, ()) if entry in served
+        )
+        taken = {name for rival in rivals for name in rival}
+        return {name: value for name, value in parameters.items() if name not in taken}
+
+    def _tickets(self, entry: int) -> Iterator[tuple[Placement, Ticket]]:
+        found, experiment = self.entries[entry], self.entries[entry].experiment
+        if self._states[entry] == "rolled_out":
+            winner = list(experiment.weights()).index(experiment.rollout or "")
+            ticket = Ticket(experiment.unit, found.rule, found.salt, _EVERYONE, found.salt, _EVERYONE)
+            yield Placement(entry, winner, "rollout"), ticket
+        elif self._states[entry] == "running":
+            arms = variant_spans(experiment.weights()).values()
+            for rule, spans in found.offers():
+                for span in spans:
+                    for variant, arm in enumerate(arms):
+                        if span[0] < span[1] and arm[0] < arm[1]:
+                            ticket = Ticket(
+                                experiment.unit, rule, found.enrolment_salt, span, found.salt, arm
+                            )
+                            yield Placement(entry, variant, "assigned"), ticket
+
+    def _placed(self, entry: int, way: Way) -> dict[str, int]:
+        """Adds placements that no ticket wins, and gives their numbers by variant."""
+        keys = self.entries[entry].experiment.weights()
+        first = len(self.placements)
+        self.placements += [Placement(entry, variant, way) for variant in range(len(keys))]
+        return {key: first + variant for variant, key in enumerate(keys)}
+
+    def _find_rivals(self) -> dict[int, list[int]]:
+        """For rollouts and experiments with testers, the experiments that share a parameter with them."""
+        users: dict[str, list[int]] = defaultdict(list)
+        for entry, variants in enumerate(self.parameters):
+            for name in variants[0] if self._states[entry] not in ("rolled_out", "finished") else ():
+                users[name].append(entry)
+        rivals = {
+            entry: sorted({other for name in self.parameters[entry][0] for other in users[name]} - {entry})
+            for entry, found in enumerate(self.entries)
+            if found.experiment.rollout or found.experiment.overrides
+        }
+        return {entry: others for entry, others in rivals.items() if others}
+
+    def _find_pins(self) -> dict[str, dict[str, list[int]]]:
+        pins: dict[str, dict[str, list[int]]] = {}
+        for entry, found in enumerate(self.entries):
+            if found.experiment.overrides and self._states[entry] in ("draft", "scheduled", "running"):
+                numbers, testers = self._placed(entry, "override"), pins.setdefault(found.experiment.unit, {})
+                for tester, variant in found.experiment.overrides.items():
+                    testers.setdefault(tester, []).append(numbers[variant])
+        return pins
+
+    def _find_sticky(self, scopes: Mapping[str, str]) -> dict[str, dict[str, tuple[int, dict[str, int]]]]:
+        sticky: dict[str, dict[str, tuple[int, dict[str, int]]]] = {}
+        for entry, found in enumerate(self.entries):
+            if found.key in scopes and self._states[entry] == "running":
+                sticky.setdefault(found.experiment.unit, {})[scopes[found.key]] = (
+                    entry,
+                    self._placed(entry, "sticky"),
+                )
+        return sticky
+
+    def _find_spared(self) -> dict[int, NDArray[np.bool_]]:
+        """For each placement that holds a unit out, the entries that the unit may still get."""
+        return {
+            number: np.array([all(h.key != holdout.key for h in found.holdouts) for found in self.entries])
+            for number, placement in enumerate(self.placements)
+            if (holdout := self.entries[placement.entry]).is_holdout
+            and self.variant_key(placement) == HELD_OUT
+        }
+
+    def variant_key(self, placement: Placement) -> str:
+        return self.entries[placement.entry].experiment.variants[placement.variant].key
+
+    def _without_rivals(self, pins: list[int], allowed: NDArray[np.bool_] | None) -> NDArray[np.bool_]:
+        allowed = np.ones(len(self.entries), np.bool_) if allowed is None else allowed.copy()
+        for entry in self.entry_of[pins].tolist():
+            allowed[[entry, *self._rivals.get(entry, ())]] = False
+        return allowed
+
+    def _compatible(self, pins: list[int]) -> list[int]:
+        """A user's pin and a device's pin can meet in one request. On one parameter, the first wins."""
+        kept: dict[int, int] = {}
+        for number in pins:
+            entry = self.placements[number].entry
+            if not any(rival in kept for rival in self._rivals.get(entry, ())):
+                kept[entry] = number
+        return list(kept.values())
+
+    def _settle(
+        self, chosen: Chosen, ids: Mapping[str, Id], allowed: NDArray[np.bool_] | None, memory: Memory
+    ) -> Chosen:
+        numbers = np.full(len(self.entries), -1, np.intp)
+        numbers[self.entry_of.take(chosen)] = chosen
+        for unit, scopes in self._sticky.items():
+            offers = {
+                scope: self.variant_key(self.placements[numbers[entry]]) if numbers[entry] >= 0 else None
+                for scope, (entry, _) in scopes.items()
+                if allowed is None or allowed[entry]
+            }
+            if offers and (unit_id := id_text(ids.get(unit))):
+                for scope, variant in memory.settle(unit_id, offers).items():
+                    entry, placements = scopes[scope]
+                    # A worker that is a revision ahead may have stored a variant that is new.
+                    if variant != offers[scope] and variant in placements:
+                        numbers[entry] = placements[variant]
+        return numbers[numbers >= 0]
+
+
+def context(ids: Mapping[str, Id], attributes: Mapping[str, Scalar]) -> dict[str, Scalar]:
+    """What rules read. An id goes before an attribute of the same name."""
+    merged = {**attributes}
+    for name, unit_id in ids.items():
+        if unit_id is not None:
+            merged[name] = str(unit_id)
+    return merged
+
+
+def _may_be_served(experiment: Experiment) -> bool:
+    if experiment.status == "draft":
+        return bool(experiment.overrides)
+    return experiment.status == "running" or (
+        experiment.status == "finished" and experiment.rollout is not None
+    )

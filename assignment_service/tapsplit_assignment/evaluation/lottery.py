@@ -1,0 +1,108 @@
+"""Buckets a unit in every experiment at once.
+
+A ticket is one way into one variant: a rule to meet, a span for the high half of one hash and a span for
+the low half of another. Traffic, platforms, layers, holdouts and rollouts are all tickets.
+"""
+
+import sys
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tapsplit_assignment.evaluation.bucketing import FMIX_FIRST, FMIX_SECOND, FMIX_SHIFT, Span, text_hash
+from tapsplit_assignment.evaluation.eligibility import Eligibility
+from tapsplit_protocol.rules import Rule
+from tapsplit_protocol.wire import Id
+
+_LOW, _HIGH = (0, 1) if sys.byteorder == "little" else (1, 0)
+# A ticket's two tests, read as one 16-bit number. No pair of booleans reads as the first.
+_NEVER, _BOTH_TRUE = 0xFFFF, 0x0101
+_WANTED = np.array([_NEVER, _BOTH_TRUE], np.uint16)
+_MEMO_BYTES = 16 * 1024 * 1024
+_MOST_REMEMBERED = 8192
+
+
+class Ticket(NamedTuple):
+    unit: str
+    rule: Rule
+    enrolment_salt: str
+    enrolment: Span
+    variant_salt: str
+    variant: Span
+
+
+class Lottery:
+    def __init__(self, tickets: list[Ticket]) -> None:
+        self._eligibility = Eligibility([ticket.rule for ticket in tickets])
+        self._units = list(dict.fromkeys(ticket.unit for ticket in tickets))
+        self._only_unit = self._units[0] if len(self._units) == 1 else None
+        columns: dict[tuple[str, str], int] = {}
+        halves, spans = [], []
+        for ticket in tickets:
+            for salt, half, span in (
+                (ticket.enrolment_salt, _HIGH, ticket.enrolment),
+                (ticket.variant_salt, _LOW, ticket.variant),
+            ):
+                halves.append(2 * columns.setdefault((ticket.unit, salt), len(columns)) + half)
+                spans.append(span)
+        self._halves = np.array(halves, np.intp)
+        self._starts = np.array([start for start, _ in spans], np.uint32)
+        self._reaches = np.array([end - start - 1 for start, end in spans], np.uint32)
+        self._salts = np.array([_premixed(salt) for _, salt in columns], np.uint64)
+        self._column_units = np.array([self._units.index(unit) for unit, _ in columns], np.intp)
+        self._ticket_units = np.array([self._units.index(ticket.unit) for ticket in tickets], np.intp)
+        # Whole arrays, which numpy takes faster than scalars.
+        self._constants = [np.full(len(columns), n, np.uint64) for n in (FMIX_SHIFT, FMIX_FIRST, FMIX_SECOND)]
+        self._wanted: dict[object, NDArray[np.uint16]] = {}
+        self._most_wanted = min(_MOST_REMEMBERED, _MEMO_BYTES // (2 * len(tickets) + 1))
+
+    def draw(self, ids: Mapping[str, Id], context: Mapping[str, object]) -> NDArray[np.intp]:
+        """The numbers of the tickets that win, in order."""
+        signature = self._eligibility.signature(context)
+        key: object = signature
+        present = None
+        if self._only_unit is not None and (unit_id := ids.get(self._only_unit)):
+            x = self._salts ^ _premixed(str(unit_id))
+        else:
+            texts = [id_text(ids.get(unit)) for unit in self._units]
+            x = self._salts ^ np.array([_premixed(text) for text in texts], np.uint64).take(
+                self._column_units
+            )
+            if not all(texts):
+                present = tuple(map(bool, texts))
+                key = signature, present
+        if (wanted := self._wanted.get(key)) is None:
+            wanted = self._want(key, signature, present)
+
+        shift, first, second = self._constants
+        x *= first
+        x ^= x >> shift
+        x *= second
+        x ^= x >> shift
+        # Subtraction wraps round, so one comparison tests both ends of a span.
+        offsets = x.view(np.uint32).take(self._halves)
+        offsets -= self._starts
+        won: NDArray[np.intp] = ((offsets <= self._reaches).view(np.uint16) == wanted).nonzero()[0]
+        return won
+
+    def _want(self, key: object, signature: int, present: tuple[bool, ...] | None) -> NDArray[np.uint16]:
+        eligible = self._eligibility.matched(signature)
+        if present is not None:
+            eligible &= np.array(present, np.uint8).take(self._ticket_units)
+        if len(self._wanted) >= self._most_wanted:
+            self._wanted.clear()
+        wanted = self._wanted[key] = _WANTED.take(eligible)
+        return wanted
+
+
+def id_text(unit_id: Id) -> str:
+    """The number 42 and the text "42" are one id, and "" is none."""
+    return "" if unit_id is None else str(unit_id)
+
+
+def _premixed(text: str) -> int:
+    """fmix64's first step distributes over XOR, so salts and ids take it separately."""
+    value = text_hash(text)
+    return value ^ (value >> FMIX_SHIFT)

@@ -1,0 +1,156 @@
+"""Says what a unit gets from each experiment, or what leaves it out. Nothing is logged or remembered."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tapsplit_assignment.evaluation.allocation import PLATFORM, Allocation
+from tapsplit_assignment.evaluation.evaluator import Evaluator, Memory, Placement, context
+from tapsplit_assignment.evaluation.lottery import id_text
+from tapsplit_assignment.serving.snapshot import stored_snapshot
+from tapsplit_assignment.sticky import StickyAssignments
+from tapsplit_assignment.store import DefinitionStore
+from tapsplit_protocol.experiments import HELD_OUT, OTHER_PLATFORMS
+from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.mistakes import quoted
+from tapsplit_protocol.rules import (
+    AllOf,
+    AnyOf,
+    Compare,
+    OneOf,
+    Present,
+    Rule,
+    as_text,
+    identity,
+    is_version,
+    rank,
+)
+from tapsplit_protocol.wire import Id, Scalar
+
+Reason = Literal[
+    "assigned",
+    "sticky",
+    "override",
+    "rollout",
+    "draft",
+    "scheduled",
+    "paused",
+    "finished",
+    "missing_id",
+    "not_targeted",
+    "held_out",
+    "displaced",
+    "other_in_layer",
+    "not_in_traffic",
+]
+
+_MOST_VALUES_NAMED = 6
+_WAYS = {
+    "assigned": "Targeted, and within the traffic.",
+    "sticky": "Keeps the variant that it first got.",
+    "override": "Pinned to this variant as a tester, and left out of the results.",
+    "rollout": "The winner is rolled out to everyone targeted.",
+}
+_STATES: dict[Reason, str] = {
+    "draft": "It is a draft, which only pinned testers get.",
+    "scheduled": "It has not reached its start.",
+    "paused": "It is paused, so apps use their defaults.",
+    "finished": "It is over.",
+}
+
+
+class Explanation(Struct, frozen=True):
+    experiment: str
+    variant: str | None
+    reason: Reason
+    detail: str
+    parameters: dict[str, Any] = {}
+
+
+def explain_stored(
+    folder: DataFolder,
+    ids: Mapping[str, Id],
+    attributes: Mapping[str, Scalar],
+    clock: Callable[[], float] = time.time,
+) -> list[Explanation]:
+    snapshot = stored_snapshot(DefinitionStore(folder.definitions, clock))
+    evaluator = Evaluator(snapshot.definitions, snapshot.sticky_scopes, clock())
+    with closing(StickyAssignments(folder)) as sticky:
+        return explain(evaluator, ids, attributes, sticky.read_only())
+
+
+def explain(
+    evaluator: Evaluator, ids: Mapping[str, Id], attributes: Mapping[str, Scalar], memory: Memory
+) -> list[Explanation]:
+    served = evaluator.served(evaluator.choose(ids, attributes, memory))
+    placed = {evaluator.entries[entry].key: placement for entry, placement in served.items()}
+    values = context(ids, attributes)
+    explanations = []
+    for key, found in evaluator.allocations.items():
+        if placement := placed.get(key):
+            variant, parameters = evaluator.variant_key(placement), evaluator.parameters_of(placement, served)
+            explanations.append(Explanation(key, variant, placement.way, _WAYS[placement.way], parameters))
+        else:
+            explanations.append(Explanation(key, None, *_left_out(evaluator, found, ids, values, placed)))
+    return explanations
+
+
+def _left_out(
+    evaluator: Evaluator,
+    found: Allocation,
+    ids: Mapping[str, Id],
+    values: Mapping[str, Scalar],
+    placed: Mapping[str, Placement],
+) -> tuple[Reason, str]:
+    experiment = found.experiment
+    state = experiment.state(evaluator.now)
+    if state != "running" and state != "rolled_out":
+        return state, _STATES[state]
+    if not id_text(ids.get(experiment.unit)):
+        return "missing_id", f"The request has no {experiment.unit} among its ids."
+    if not found.rule.matches(values):
+        return "not_targeted", f"{_failure(found.rule, values)}."
+    for holdout in found.holdouts:
+        if holdout.key in placed and evaluator.variant_key(placed[holdout.key]) == HELD_OUT:
+            return "held_out", f"Held out by {holdout.key!r}."
+    parameters = experiment.parameter_types().keys()
+    for key, placement in placed.items():
+        if placement.way == "override" and parameters & evaluator.parameters[placement.entry][0].keys():
+            return "displaced", f"Pinned in {key!r}, which has the same parameter."
+    for key, placement in placed.items() if experiment.layer else ():
+        if (
+            placement.way in ("assigned", "sticky")
+            and evaluator.allocations[key].experiment.layer == experiment.layer
+        ):
+            return "other_in_layer", f"The layer {experiment.layer!r} gives this unit to {key!r}."
+    traffic = experiment.traffic_by_platform()
+    percent = traffic.get(identity(PLATFORM, values.get(PLATFORM)) or "", traffic[OTHER_PLATFORMS])
+    where = f" for platform {quoted(values.get(PLATFORM))}" if len(traffic) > 1 else ""
+    return "not_in_traffic", f"Outside the traffic of {percent:g}%{where}."
+
+
+def _failure(rule: Rule, values: Mapping[str, Scalar]) -> str:
+    if isinstance(rule, AllOf):
+        return _failure(next(part for part in rule.rules if not part.matches(values)), values)
+    if isinstance(rule, AnyOf):
+        failures = list(dict.fromkeys(_failure(part, values) for part in rule.rules))
+        return failures[0] if len(failures) == 1 else f"No alternative holds: {'; '.join(failures)}"
+    name, value = rule.attribute, values.get(rule.attribute)
+    if not as_text(value):
+        return f"The attribute {name} is missing"
+    if isinstance(rule, Present):
+        return f"{name} is {quoted(value)}, and must be missing"
+    if (is_version(name) or isinstance(rule, Compare)) and rank(name, value) is None:
+        return f"{name} is {quoted(value)}, which is not a {'version' if is_version(name) else 'number'}"
+    wanted = _listed(rule) if isinstance(rule, OneOf) else f"be {rule.operator} {rule.bound}"
+    return f"{name} is {quoted(value)}, and must {wanted}"
+
+
+def _listed(rule: OneOf) -> str:
+    verb = "not be" if rule.negated else "be"
+    if len(rule.as_typed) > _MOST_VALUES_NAMED:
+        return f"{verb} on a list of {len(rule.as_typed):,}"
+    return f"{verb} {' or '.join(sorted(rule.as_typed))}"

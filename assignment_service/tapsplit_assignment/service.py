@@ -1,0 +1,207 @@
+"""Answers fetches from the newest revision, and logs each."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from mmh3 import mmh3_x64_128_digest
+
+from tapsplit_assignment.evaluation.evaluator import Chosen, Evaluator
+from tapsplit_assignment.evaluation.replies import Replies
+from tapsplit_assignment.explain import Explanation, explain
+from tapsplit_assignment.keys import environment_grants
+from tapsplit_assignment.serving.access import Access, Caller
+from tapsplit_assignment.serving.chores import Chore
+from tapsplit_assignment.serving.indexes import IndexOutbox
+from tapsplit_assignment.serving.snapshot import Snapshot, stored_snapshot, take_snapshot
+from tapsplit_assignment.sticky import StickyAssignments
+from tapsplit_assignment.store import DefinitionStore
+from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.records import EventSink, FetchRecord, IndexRecord
+from tapsplit_protocol.wire import AssignmentRequest, Id, Scalar
+
+if TYPE_CHECKING:
+    from tapsplit_assignment.serving.relay import Relay
+
+_STORE_POLL_SECONDS, _REDIS_POLL_SECONDS, _UPKEEP_SECONDS = 0.05, 0.1, 0.25
+_STOP_SECONDS = 3
+
+log = logging.getLogger(__name__)
+
+
+class Live(NamedTuple):
+    """Replaced whole, so that a request never sees parts of two revisions."""
+
+    snapshot: Snapshot
+    evaluator: Evaluator
+    replies: Replies
+
+
+class AssignmentService:
+    def __init__(
+        self,
+        folder: DataFolder,
+        sink: EventSink,
+        clock: Callable[[], float] = time.time,
+        redis_url: str | None = None,
+        client_key: str | None = None,
+        admin_token: str | None = None,
+    ) -> None:
+        self.store, self.sink, self.clock = DefinitionStore(folder.definitions, clock), sink, clock
+        self.redis_connected: bool | None = None
+        self._environment = environment_grants(client_key, admin_token)
+        self._relay: Relay | None = None
+        if redis_url:
+            # Importing redis takes longer than the rest of a start.
+            from tapsplit_assignment.serving import relay
+
+            self._relay = relay.Relay(redis_url)
+        self._sticky = StickyAssignments(folder, self._relay)
+        self._forgotten_scopes: set[str] = set()
+        self._indexes = IndexOutbox(folder, sink)
+        self._lock = threading.RLock()
+        self.is_replica = self.store.replica_file.exists()
+        self._serve(stored_snapshot(self.store), None)
+        self._chores = [
+            Chore("Reading the definitions", self._read_store, _STORE_POLL_SECONDS),
+            Chore("Logging the revision's index", self._indexes.send, _UPKEEP_SECONDS),
+            Chore("Keeping sticky assignments", self._keep_sticky, _UPKEEP_SECONDS),
+        ]
+        if self._relay:
+            self._chores.append(
+                Chore("Sharing definitions through Redis", self._replicate, _REDIS_POLL_SECONDS)
+            )
+            self._chores[-1].attempt()
+
+    def start(self) -> None:
+        for chore in self._chores:
+            chore.start()
+
+    def close(self) -> None:
+        for chore in self._chores:
+            chore.stop(_STOP_SECONDS)
+        self._sticky.close()
+        if self._relay:
+            self._relay.close()
+
+    def refresh(self) -> None:
+        """Pick up a change now, instead of within the next moment."""
+        self._read_store()
+        if self._relay and self.redis_connected:
+            self._chores[-1].attempt()
+
+    @property
+    def revision(self) -> int:
+        return self._live.snapshot.revision
+
+    @property
+    def ready(self) -> bool:
+        return self.revision > 0 or self.redis_connected is not False
+
+    def is_client(self, authorization: str) -> bool:
+        return self._access.is_client(authorization)
+
+    def admin_for(self, token: str) -> Caller | None:
+        return self._access.admin_for(token)
+
+    def admin_by_fingerprint(self, fingerprint: str) -> Caller | None:
+        return self._access.admin_by_fingerprint(fingerprint)
+
+    def fetch(self, request: AssignmentRequest) -> tuple[bytes, str]:
+        """The reply as JSON, and its ETag."""
+        live, chosen = self.assign(request)
+        body = live.replies.body(chosen)
+        return body, etag(body)
+
+    def assign(self, request: AssignmentRequest) -> tuple[Live, Chosen]:
+        now = self.clock()
+        snapshot, evaluator, replies = live = self.live(now)
+        ids, attributes = request.ids, request.attributes
+        chosen = evaluator.choose(ids, attributes, self._sticky)
+        self.sink.note(FetchRecord(now, snapshot.revision, ids, attributes, replies.outcomes(chosen)))
+        return live, chosen
+
+    def explain(self, ids: Mapping[str, Id], attributes: Mapping[str, Scalar]) -> list[Explanation]:
+        return explain(self.live(self.clock()).evaluator, ids, attributes, self._sticky.read_only())
+
+    def live(self, now: float) -> Live:
+        live = self._live
+        if live.evaluator.valid_from <= now < live.evaluator.valid_until:
+            return live
+        with self._lock:
+            if not self._live.evaluator.valid_from <= now < self._live.evaluator.valid_until:
+                self._live = _compiled(self._live.snapshot, now)
+            return self._live
+
+    def _serve(self, snapshot: Snapshot, before: Live | None) -> None:
+        self._access = Access([*snapshot.grants, *self._environment], self.clock)
+        if before and (before.snapshot.store_id, before.snapshot.revision, before.snapshot.definitions) == (
+            snapshot.store_id,
+            snapshot.revision,
+            snapshot.definitions,
+        ):
+            self._live: Live = before._replace(snapshot=snapshot)
+            return
+        live = _compiled(snapshot, self.clock())
+        self._indexes.add(IndexRecord(snapshot.revision, live.evaluator.index()))
+        self._live = live
+        if before:
+            self._forgotten_scopes |= {*before.snapshot.sticky_scopes.values()} - {
+                *snapshot.sticky_scopes.values()
+            }
+            log.info("Serving revision %d", snapshot.revision)
+
+    def _read_store(self) -> None:
+        if self.is_replica:
+            return
+        with self._lock:
+            with self.store.reading() as store:
+                snapshot = None if store.stamp() == self._live.snapshot.stamp else take_snapshot(store)
+            if snapshot and not self.is_replica:
+                self._serve(snapshot, self._live)
+
+    def _replicate(self) -> None:
+        from redis import RedisError
+
+        from tapsplit_assignment.serving.replication import follow, publish
+
+        assert self._relay
+        mine = self._live.snapshot
+        try:
+            if mine.revision and not self.is_replica:
+                publish(self._relay, self.store, mine)
+            elif theirs := follow(self._relay, self.store, mine):
+                with self._lock:
+                    if self._live.snapshot is mine:
+                        self.is_replica = True
+                        self._serve(theirs, self._live)
+        except RedisError:
+            self.redis_connected = False
+            self._relay.rest()
+            raise
+        self.redis_connected = True
+
+    def _keep_sticky(self) -> None:
+        relay = self._relay if self.redis_connected else None
+        for scope in self._forgotten_scopes.copy():
+            self._sticky.drop(scope)
+            if relay:
+                relay.drop(scope)
+            self._forgotten_scopes.discard(scope)
+        scopes = self._live.snapshot.sticky_scopes.values()
+        if relay and scopes and not self._sticky.is_copied_to(generation := relay.generation()):
+            for scope in scopes:
+                for records in self._sticky.records(scope):
+                    relay.refill(scope, records)
+            self._sticky.mark_copied_to(generation)
+
+
+def etag(body: bytes) -> str:
+    return f'"{mmh3_x64_128_digest(body).hex()}"'
+
+
+def _compiled(snapshot: Snapshot, now: float) -> Live:
+    evaluator = Evaluator(snapshot.definitions, snapshot.sticky_scopes, now)
+    return Live(snapshot, evaluator, Replies(evaluator, snapshot.revision))

@@ -1,0 +1,60 @@
+"""Recognises client keys and admin tokens."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from tapsplit_assignment.keys import Grant, digest
+
+_SCHEME = "Bearer "
+
+
+class Caller(NamedTuple):
+    name: str
+    can_write: bool
+    # Names the token in a signed cookie. It is no credential.
+    fingerprint: str
+
+
+def bearer_token(authorization: str) -> str:
+    scheme, _, token = authorization.partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+class Access:
+    """Secrets are looked up by digest, so timing tells nothing of them."""
+
+    def __init__(self, grants: Iterable[Grant], clock: Callable[[], float]) -> None:
+        self._grants = {grant.digest: grant for grant in grants}
+        self._clock = clock
+        # Holds one spelling of each valid client key at most.
+        self._client_expiry: dict[str, float] = {}
+
+    def is_client(self, authorization: str) -> bool:
+        if (expiry := self._client_expiry.get(authorization)) is None:
+            secret = bearer_token(authorization)
+            grant = self._grants.get(digest(secret))
+            if grant is None or grant.role != "client":
+                return False
+            expiry = _expiry(grant)
+            if authorization == _SCHEME + secret:
+                self._client_expiry[authorization] = expiry
+        return expiry is math.inf or self._clock() < expiry
+
+    def admin_for(self, token: str) -> Caller | None:
+        return self.admin_by_fingerprint(_fingerprint(digest(token)))
+
+    def admin_by_fingerprint(self, fingerprint: str) -> Caller | None:
+        for grant in self._grants.values():
+            if grant.role != "client" and _fingerprint(grant.digest) == fingerprint:
+                is_valid = self._clock() < _expiry(grant)
+                return Caller(grant.name, grant.role == "write", fingerprint) if is_valid else None
+        return None
+
+
+def _expiry(grant: Grant) -> float:
+    return math.inf if grant.expires_at is None else grant.expires_at
+
+
+def _fingerprint(token_digest: str) -> str:
+    return digest(f"fingerprint:{token_digest}")

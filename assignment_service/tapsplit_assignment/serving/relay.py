@@ -1,0 +1,114 @@
+"""Redis as the meeting point of a control plane and its replicas.
+
+It holds copies only. Whoever has a newer snapshot than Redis puts it there, and every server puts back
+the sticky assignments that it knows, so an emptied Redis is refilled.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import msgspec
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from tapsplit_assignment.serving.snapshot import Snapshot, decode_snapshot
+from tapsplit_protocol.errors import TapsplitError
+
+_SNAPSHOT, _GENERATION, _STICKY = "tapsplit:snapshot", "tapsplit:generation", "tapsplit:sticky:"
+_WATCHER_TIMEOUT, _FETCH_TIMEOUT = 2.0, 0.25
+_REST_AFTER_FAILURE = 1.0
+
+
+class Posted(NamedTuple):
+    """Describes the snapshot in Redis."""
+
+    store_id: str
+    serial: int
+    by_replica: bool
+
+
+class Relay:
+    """All but `settle` raise `redis.RedisError`."""
+
+    def __init__(self, url: str) -> None:
+        self._watcher, self._fetcher = (
+            _client(url, timeout) for timeout in (_WATCHER_TIMEOUT, _FETCH_TIMEOUT)
+        )
+        self._resting_until = 0.0
+
+    def posted(self) -> Posted | None:
+        return _posted(self._watcher)
+
+    def snapshot(self) -> Snapshot | None:
+        body = self._watcher.hget(_SNAPSHOT, "body")
+        return decode_snapshot(body, "Redis") if body else None
+
+    def post(
+        self, snapshot: Snapshot, *, by_replica: bool, if_still: Callable[[Posted | None], bool]
+    ) -> None:
+        def replace(pipeline: Any) -> None:
+            if if_still(_posted(pipeline)):
+                posted = Posted(snapshot.store_id, snapshot.serial, by_replica)
+                pipeline.multi()
+                pipeline.hset(
+                    _SNAPSHOT,
+                    mapping={"posted": msgspec.json.encode(posted), "body": msgspec.json.encode(snapshot)},
+                )
+
+        self._watcher.transaction(replace, _SNAPSHOT)
+
+    def generation(self) -> str:
+        """Changes whenever Redis is emptied."""
+        while (found := self._watcher.get(_GENERATION)) is None:
+            self._watcher.set(_GENERATION, secrets.token_hex(8), nx=True)
+        return str(found.decode())
+
+    def refill(self, scope: str, records: Iterable[tuple[int, str]]) -> None:
+        pipeline = self._watcher.pipeline(transaction=False)
+        for unit, variant in records:
+            pipeline.hsetnx(_STICKY + scope, unit, variant)
+        pipeline.execute()
+
+    def drop(self, scope: str) -> None:
+        self._watcher.unlink(_STICKY + scope)
+
+    def settle(self, unit: int, offers: dict[str, str | None]) -> dict[str, str]:
+        """Runs within a fetch, so it gives up soon, and then leaves Redis alone for a while."""
+        if time.monotonic() < self._resting_until:
+            return {}
+        pipeline = self._fetcher.pipeline(transaction=False)
+        for scope, offer in offers.items():
+            if offer is not None:
+                pipeline.hsetnx(_STICKY + scope, unit, offer)
+        for scope in offers:
+            pipeline.hget(_STICKY + scope, unit)
+        try:
+            found = pipeline.execute()[-len(offers) :]
+        except redis.RedisError:
+            self.rest()
+            return {}
+        return {scope: variant.decode() for scope, variant in zip(offers, found, strict=True) if variant}
+
+    def rest(self) -> None:
+        self._resting_until = time.monotonic() + _REST_AFTER_FAILURE
+
+    def close(self) -> None:
+        self._watcher.close()
+        self._fetcher.close()
+
+
+def _posted(connection: Any) -> Posted | None:
+    found = connection.hget(_SNAPSHOT, "posted")
+    return msgspec.json.decode(found, type=Posted) if found else None
+
+
+def _client(url: str, timeout: float) -> Any:
+    # One immediate retry mends a connection that Redis has closed. A timeout is not tried again.
+    retry = Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,))
+    try:
+        return redis.Redis.from_url(url, socket_timeout=timeout, socket_connect_timeout=timeout, retry=retry)
+    except ValueError as error:
+        raise TapsplitError(f"--redis takes a URL such as redis://127.0.0.1:6379/0. {error}.") from None

@@ -1,0 +1,79 @@
+"""All that a server needs in order to serve, as one value that can be sent to replicas."""
+
+import os
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import msgspec
+
+from tapsplit_assignment.keys import Grant, stored_grants
+from tapsplit_assignment.store import DefinitionStore, Reading
+from tapsplit_protocol.definitions import Definitions
+from tapsplit_protocol.errors import TapsplitError
+
+FORMAT = 1
+
+
+class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    store_id: str
+    # Goes up with every change, to keys too.
+    serial: int
+    revision: int
+    definitions: Definitions
+    # By experiment, the name under which its units' variants are remembered. A new name forgets them.
+    sticky_scopes: dict[str, str]
+    grants: list[Grant]
+
+    @property
+    def stamp(self) -> tuple[str, int]:
+        return self.store_id, self.serial
+
+
+def take_snapshot(store: Reading) -> Snapshot:
+    (store_id, serial), definitions = store.stamp(), store.definitions()
+    scopes = {}
+    for experiment in definitions.experiments:
+        if experiment.sticky:
+            history = store.histories(experiment.key)[experiment.run_number]
+            if history.sticky_since is not None:
+                scopes[experiment.key] = f"{store_id}:{experiment.key}:{history.run}:{history.sticky_since}"
+    return Snapshot(
+        store_id=store_id,
+        serial=serial,
+        revision=store.revision(),
+        definitions=definitions,
+        sticky_scopes=scopes,
+        grants=stored_grants(store.connection),
+    )
+
+
+def decode_snapshot(encoded: bytes, source: object) -> Snapshot:
+    try:
+        snapshot = msgspec.json.decode(encoded, type=Snapshot)
+    except msgspec.DecodeError as error:
+        raise TapsplitError(
+            f"The definitions in {source} cannot be read: {error}. Upgrade replicas before their control plane."
+        ) from None
+    if snapshot.format > FORMAT:
+        raise TapsplitError(f"The definitions in {source} come from a newer release. Upgrade this server.")
+    return snapshot
+
+
+def stored_snapshot(store: DefinitionStore) -> Snapshot:
+    """What a replica last received, or else the store's own."""
+    if store.replica_file.exists():
+        return decode_snapshot(store.replica_file.read_bytes(), store.replica_file)
+    with store.reading() as reading:
+        return take_snapshot(reading)
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    with NamedTemporaryFile(dir=path.parent, prefix=".draft-", delete=False) as draft:
+        try:
+            draft.write(content)
+            draft.flush()
+            os.fsync(draft.fileno())
+            Path(draft.name).replace(path)
+        finally:
+            Path(draft.name).unlink(missing_ok=True)

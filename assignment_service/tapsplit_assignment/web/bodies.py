@@ -1,0 +1,33 @@
+"""Request bodies of the admin API that are not definitions."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from tapsplit_assignment.keys import MOST_OVERLAP_DAYS, NAME_PATTERN, Role
+from tapsplit_protocol.experiments import Status
+from tapsplit_protocol.wire import Name
+
+
+class StatusChange(Struct, forbid_unknown_fields=True):
+    status: Status
+    rollout: Name | None = None
+
+
+class Pin(Struct, forbid_unknown_fields=True):
+    """A null variant lets the tester go."""
+
+    unit_id: Name
+    variant: Name | None
+
+
+class NewKey(Struct, forbid_unknown_fields=True):
+    name: Annotated[
+        str,
+        Meta(pattern=NAME_PATTERN, extra={"expected": "a letter, then up to 99 letters, digits and _.@-"}),
+    ]
+    role: Role
+
+
+class Rotation(Struct, forbid_unknown_fields=True):
+    overlap_days: Annotated[float, Meta(ge=0, le=MOST_OVERLAP_DAYS)] | None = None

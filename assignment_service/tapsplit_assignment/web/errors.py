@@ -1,0 +1,45 @@
+"""Errors as HTTP replies: problem details everywhere but under /ofrep, which has a shape of its own."""
+
+import msgspec
+from flask import Response, request
+from werkzeug.exceptions import HTTPException
+
+from tapsplit_assignment.changes import Conflict, NeedsForce
+from tapsplit_assignment.database import StoreUnavailable
+from tapsplit_protocol.errors import TapsplitError, UnknownName
+from tapsplit_protocol.mistakes import InvalidDefinitions
+from tapsplit_protocol.problems import PROBLEM_TYPE, problem_body
+
+_STATUSES = ((UnknownName, 404), (Conflict, 409), (StoreUnavailable, 503), (TapsplitError, 400))
+
+
+def json_reply(content: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(content), status, content_type="application/json")
+
+
+def problem(status: int, detail: str, **extra: object) -> Response:
+    text = detail.encode(errors="replace").decode()
+    return Response(problem_body(status, text, **extra), status, content_type=PROBLEM_TYPE)
+
+
+def http_error(error: HTTPException) -> Response:
+    status, detail = error.code or 500, error.description or error.name
+    if request.path.startswith("/ofrep/"):
+        reply = json_reply({"errorCode": "GENERAL", "errorDetails": detail}, status)
+    else:
+        reply = problem(status, detail)
+    reply.headers.extend((name, value) for name, value in error.get_headers() if name != "Content-Type")
+    if status == 401:
+        reply.headers["WWW-Authenticate"] = "Bearer"
+    return reply
+
+
+def refusal(error: TapsplitError) -> Response:
+    if isinstance(error, InvalidDefinitions):
+        errors = [
+            {"field": m.field, "path": m.path, "line": m.line, "detail": m.message} for m in error.mistakes
+        ]
+        return problem(422, str(error), errors=errors)
+    if isinstance(error, NeedsForce):
+        return problem(409, str(error), outcome=error.outcome)
+    return problem(next(status for kind, status in _STATUSES if isinstance(error, kind)), str(error))

@@ -1,0 +1,35 @@
+"""The definitions and keys of a store on this machine, changed in the name of whoever is logged in."""
+
+import getpass
+import os
+from typing import TYPE_CHECKING
+
+from tapsplit_assignment.admin import Admin
+from tapsplit_assignment.keys import KeyStore
+from tapsplit_assignment.store import DefinitionStore
+from tapsplit_protocol.folder import DataFolder
+
+if TYPE_CHECKING:
+    from tapsplit_assignment.explain import Explanation
+
+
+class LocalControl:
+    def __init__(self, data: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
+        self._folder = DataFolder.open(data, create=create)
+        self.store = DefinitionStore(self._folder.definitions)
+        self.admin = Admin(self.store, _author())
+        self.keys = KeyStore(self.store)
+
+    def explain(self, ids: dict[str, str], attributes: dict[str, str]) -> "list[Explanation]":
+        from tapsplit_assignment.explain import explain_stored
+
+        readable = {name: value.encode(errors="replace").decode() for name, value in ids.items()}
+        return explain_stored(self._folder, readable, attributes)
+
+
+def _author() -> str:
+    try:
+        return os.environ.get("TAPSPLIT_AUTHOR") or getpass.getuser()
+    except (KeyError, OSError):
+        # A container may run as a user that has no name.
+        return f"user {os.getuid()}"

@@ -1,0 +1,125 @@
+"""A server's definitions and keys through its admin API, with the methods of their local counterparts."""
+
+from typing import Any, TypeVar, Unpack
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from tapsplit_assignment.admin import Options
+from tapsplit_assignment.changes import NeedsForce, Outcome, Revision
+from tapsplit_assignment.explain import Explanation
+from tapsplit_assignment.keys import ADMIN_TOKEN_VARIABLE, IssuedKey, Key, Role, environment_secrets
+from tapsplit_protocol.definitions import Definitions, Kind
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.experiments import Status
+from tapsplit_protocol.mistakes import InvalidDefinitions, Mistake
+from tapsplit_protocol.problems import PROBLEM_TYPE
+
+T = TypeVar("T")
+
+_TIMEOUT = httpx.Timeout(120, connect=10)
+
+
+class RemoteControl:
+    def __init__(self, url: str) -> None:
+        tokens = environment_secrets(ADMIN_TOKEN_VARIABLE)
+        if not (tokens and tokens[0].isascii() and tokens[0].isprintable()):
+            raise TapsplitError(f"--url needs an admin token. Set {ADMIN_TOKEN_VARIABLE} to one.")
+        self._url, self._token = url.rstrip("/"), tokens[0]
+        self.store = self.admin = self.keys = self
+
+    def current_with_revision(self) -> tuple[int, Definitions]:
+        reply = self._call("GET", "definitions")
+        definitions = self._decode(reply, Definitions)
+        return int(reply.headers["ETag"].strip('W/"')), definitions
+
+    def revisions(self, key: str | None = None, limit: int = 50) -> list[Revision]:
+        query = {"limit": limit} | ({"key": key} if key else {})
+        return self._decode(self._call("GET", "revisions", params=query), list[Revision], "revisions")
+
+    def explain(self, ids: dict[str, str], attributes: dict[str, str]) -> list[Explanation]:
+        reply = self._call("POST", "explain", json={"ids": ids, "attributes": attributes})
+        return self._decode(reply, list[Explanation], "explanations")
+
+    def apply_yaml(self, source: bytes, file: str, **options: Unpack[Options]) -> Outcome:
+        try:
+            return self._change("POST", ["definitions"], options, content=source)
+        except InvalidDefinitions as error:
+            raise InvalidDefinitions(msgspec.structs.replace(m, file=file) for m in error.mistakes) from None
+
+    def set_status(
+        self, key: str, status: Status, rollout: str | None = None, **options: Unpack[Options]
+    ) -> Outcome:
+        body = {"status": status, "rollout": rollout}
+        return self._change("POST", [self._kind_of(key), key, "status"], options, json=body)
+
+    def restart(self, key: str, **options: Unpack[Options]) -> Outcome:
+        return self._change("POST", [self._kind_of(key), key, "restart"], options)
+
+    def pin(self, key: str, unit_id: str, variant: str | None, **options: Unpack[Options]) -> Outcome:
+        body = {"unit_id": unit_id, "variant": variant}
+        return self._change("POST", ["experiments", key, "overrides"], options, json=body)
+
+    def delete(self, kind: Kind, key: str, **options: Unpack[Options]) -> Outcome:
+        return self._change("DELETE", [kind, key], options)
+
+    def restore(self, revision: int, **options: Unpack[Options]) -> Outcome:
+        return self._change("POST", ["revisions", str(revision), "restore"], options)
+
+    def create(self, name: str, role: Role) -> IssuedKey:
+        return self._decode(self._call("POST", "keys", json={"name": name, "role": role}), IssuedKey)
+
+    def rotate(self, name: str, overlap_days: float | None = None) -> IssuedKey:
+        return self._decode(
+            self._call("POST", "keys", name, "rotate", json={"overlap_days": overlap_days}), IssuedKey
+        )
+
+    def revoke(self, name_or_id: str) -> list[Key]:
+        return self._decode(self._call("DELETE", "keys", name_or_id), list[Key], "keys")
+
+    def _kind_of(self, key: str) -> Kind:
+        holdouts = self._decode(self._call("GET", "holdouts"), list[dict[str, Any]], "holdouts")
+        return "holdouts" if any(holdout["key"] == key for holdout in holdouts) else "experiments"
+
+    def _change(self, method: str, path: list[str], options: Options, **body: Any) -> Outcome:
+        headers = {"Content-Type": "application/yaml"} if "content" in body else {}
+        if (base_revision := options.pop("base_revision", None)) is not None:
+            headers["If-Match"] = f'"{base_revision}"'
+        return self._decode(self._call(method, *path, params=options, headers=headers, **body), Outcome)
+
+    def _call(
+        self, method: str, *path: str, headers: dict[str, str] | None = None, **more: Any
+    ) -> httpx.Response:
+        steps = (quote(step, safe="", errors="replace").replace(".", "%2E") for step in path)
+        headers = {"Authorization": f"Bearer {self._token}"} | (headers or {})
+        try:
+            reply = httpx.request(
+                method, f"{self._url}/api/{'/'.join(steps)}", headers=headers, timeout=_TIMEOUT, **more
+            )
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+            raise TapsplitError(
+                f"The request to {self._url} failed: {error}. Check --url, as in http://127.0.0.1:8000."
+            ) from None
+        if reply.headers.get("Content-Type") != PROBLEM_TYPE:
+            return reply
+        problem = reply.json()
+        if "errors" in problem:
+            raise InvalidDefinitions(
+                Mistake(tuple(e["path"]), e["detail"], e["line"]) for e in problem["errors"]
+            )
+        if "outcome" in problem:
+            raise NeedsForce(msgspec.convert(problem["outcome"], Outcome))
+        raise TapsplitError(f"{self._url} answered {reply.status_code}: {problem.get('detail')}")
+
+    def _decode(self, reply: httpx.Response, expected: type[T], field: str | None = None) -> T:
+        try:
+            content = msgspec.json.decode(reply.raise_for_status().content)
+            return msgspec.convert(content[field] if field else content, expected)
+        except (httpx.HTTPStatusError, msgspec.DecodeError, KeyError, TypeError):
+            raise TapsplitError(
+                f"{self._url} answered {reply.status_code}, and not as Tapsplit does. Check --url."
+            ) from None
+
+    def list(self) -> list[Key]:
+        return self._decode(self._call("GET", "keys"), list[Key], "keys")

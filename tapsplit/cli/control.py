@@ -1,0 +1,102 @@
+"""What the commands that change definitions share: options, the store or server to use, and printing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tapsplit_protocol.text import printable
+
+if TYPE_CHECKING:
+    from tapsplit.api.control import LocalControl
+    from tapsplit.api.remote import RemoteControl
+    from tapsplit_assignment.changes import Outcome
+
+Url = Annotated[
+    str | None,
+    typer.Option("--url", metavar="URL", help="Use this server, with $TAPSPLIT_ADMIN_TOKEN, not a folder."),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
+Force = Annotated[
+    bool, typer.Option("--force", "--yes", help="Go ahead although enrolled units would switch variant.")
+]
+BaseRevision = Annotated[
+    int | None,
+    typer.Option(min=0, metavar="N", help="Refuse to overwrite anything that changed after this revision."),
+]
+Message = Annotated[str, typer.Option("--message", "-m", help="Why. It is kept with the revision.")]
+
+_MOST_FIELDS_SHOWN = 40
+
+
+def reach(data: Path | None, url: str | None, *, create: bool = False) -> "LocalControl | RemoteControl":
+    if url:
+        from tapsplit.api.remote import RemoteControl
+
+        return RemoteControl(url)
+    from tapsplit.api.control import LocalControl
+
+    return LocalControl(data, create=create)
+
+
+@contextmanager
+def change(
+    data: Path | None, url: str | None, as_json: bool, *, create: bool = False
+) -> Iterator[tuple[Any, Callable[["Outcome"], None]]]:
+    """Gives the admin layer and a way to show its outcome. A change that needs force is shown too."""
+    from tapsplit_assignment.changes import NeedsForce
+
+    def show(outcome: "Outcome", *, refused: bool = False) -> None:
+        if as_json:
+            print_json(outcome)
+        else:
+            print_lines([*_outcome_lines(outcome), *([] if refused else [_conclusion(outcome)])])
+
+    try:
+        yield reach(data, url, create=create).admin, show
+    except NeedsForce as refusal:
+        show(refusal.outcome, refused=True)
+        raise
+
+
+def _outcome_lines(outcome: "Outcome") -> Iterator[str]:
+    for change in outcome.changes:
+        yield str(change).capitalize()[0] + str(change)[1:]
+        if change.action == "changed":
+            yield from (f"    {field}" for field in change.fields[:_MOST_FIELDS_SHOWN])
+            if len(change.fields) > _MOST_FIELDS_SHOWN:
+                yield f"    and {len(change.fields) - _MOST_FIELDS_SHOWN} more"
+    for impact in outcome.impacts:
+        yield from (f"{impact.experiment}: {note}" for note in impact.notes)
+
+
+def _conclusion(outcome: "Outcome") -> str:
+    if outcome.applied:
+        return f"Saved as revision {outcome.revision}."
+    if not outcome.changes:
+        return f"No changes. The store is at revision {outcome.revision}."
+    return "This was a dry run, so nothing was changed." + " It would need --force." * outcome.needs_force
+
+
+def print_lines(lines: list[str]) -> None:
+    typer.echo("\n".join(map(printable, lines)))
+
+
+def print_json(value: object) -> None:
+    import json
+
+    import msgspec
+
+    # ASCII alone, so that no character in it can act on a terminal.
+    typer.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def print_table(rows: list[dict[str, Any]], if_empty: str) -> None:
+    from tapsplit.cli.output import print_rows
+
+    if rows:
+        print_rows(rows)
+    else:
+        typer.echo(if_empty)
