@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tapsplit.api.causal import compliance, observe, release
-    from tapsplit.api.experiments import analyze, report
+    from tapsplit.api.experiments import analyze, metric_history, report
     from tapsplit.api.planning import aa, plan
     from tapsplit.api.warehouse import connect
     from tapsplit_analysis.results import Result
@@ -18,6 +18,7 @@ __all__ = [
     "analyze",
     "compliance",
     "connect",
+    "metric_history",
     "observe",
     "plan",
     "release",
@@ -32,6 +33,7 @@ _HOMES = {
     "analyze": "tapsplit.api.experiments",
     "compliance": "tapsplit.api.causal",
     "connect": "tapsplit.api.warehouse",
+    "metric_history": "tapsplit.api.experiments",
     "observe": "tapsplit.api.causal",
     "plan": "tapsplit.api.planning",
     "release": "tapsplit.api.causal",
