@@ -1,0 +1,41 @@
+"""What statistical terms mean, for readers who are not statisticians."""
+
+GLOSSARY = {
+    "diluted": "Everyone who was assigned, whether or not they reached the change. Always valid, but those "
+    "who never saw it water the effect down.",
+    "triggered": "Only those who reached the change, or would have in control. It shows what the change does "
+    "to the people who meet it, and needs a smaller sample.",
+    "sitewide": "The triggered effect spread over everyone assigned: what shipping would do to the whole "
+    "app's figure. It estimates the same thing as diluted, with less noise.",
+    "all": "Every unit in the data.",
+    "compliers": "Those who take the feature up when it is offered, and would not have it otherwise.",
+    "adopters": "Those who had updated to the release by that day.",
+    "lift": "The effect as a share of the control's mean. A lift of +5% turns 10 into 10.5.",
+    "interval": "The range of true effects that the data support. If it holds zero, no effect at all is "
+    "still plausible. A live report's intervals stay valid however often you look.",
+    "p value": "How often chance alone would show a difference this large. Where several metrics or segments "
+    "are tested, it is adjusted for their number.",
+    "primary": "A metric that the experiment is meant to move. The verdict rests on it.",
+    "secondary": "A metric that helps to explain the result, and does not decide it.",
+    "guardrail": "A metric that must not get worse. Harm here blocks shipping.",
+    "invariant": "A metric that the change cannot affect. If it moves, the set-up is at fault.",
+    "sample ratio": "Whether each variant got its planned share of users. If not, users are being lost or "
+    "added unevenly, and no effect can be trusted.",
+    "trigger rate": "The share of those assigned who reached the change. It must be alike in every variant, "
+    "or the triggered groups cannot be compared.",
+    "raw": "A plain comparison of those who took it up with those who did not. Keen users go first, so this "
+    "is biased, usually upwards. It is shown only to say by how much.",
+    "recommended": "The estimate to act on, corrected for who chose to take it up.",
+    "welch": "The plain difference between the means of two randomised groups.",
+    "cuped": "The difference in means, after removing what each user's earlier behaviour predicts. It "
+    "measures the same effect with a narrower interval.",
+    "itt": "Intention to treat: the effect of the offer, averaged over those who took it and those who did not.",
+    "cace": "The effect on those who took up the offer: the offer's effect divided by the uptake that it caused.",
+    "ols": "A linear regression of the metric on the treatment and the covariates.",
+    "ipw": "Weights each unit by how unlikely its own choice was, so that the groups look alike.",
+    "aipw": "Combines a model of who is treated with a model of the metric, and is right if either one is.",
+    "placebo": "A past release that changed nothing. Any lift that a method finds there is its bias.",
+    "novelty": "An effect that fades as users get used to the change.",
+    "segment": "A group fixed before the change could affect it, such as a platform. With many segments some "
+    "differ by chance, so trust only those that the test of differences supports.",
+}

@@ -1,0 +1,125 @@
+"""Decides what a result shows, and in what order, for every medium."""
+
+from dataclasses import dataclass, field
+
+from tapsplit_analysis.results import Check, Result, Row, Verdict
+from tapsplit_analysis.views import comparisons, figures, plots
+from tapsplit_analysis.views.comparisons import Comparison
+from tapsplit_analysis.views.plots import Plot
+
+DECISIONS = {
+    "ship": "Ship",
+    "do_not_ship": "Do not ship",
+    "keep_running": "Keep running",
+    "no_difference": "No difference",
+    "withheld": "No verdict",
+}
+# These keys of `about` shape other blocks, so they are not listed.
+_UNLISTED = ("metrics",)
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    verdicts: list[Verdict]
+
+
+@dataclass(frozen=True)
+class Checks:
+    failed: list[Check]
+    passed: list[Check]
+    # A brief block gives only the names of the checks that passed.
+    brief: bool
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table of figures, already written out."""
+
+    name: str
+    title: str
+    headings: list[str]
+    numeric: list[bool]
+    rows: list[list[str]]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Plots, and the figures behind them. A terminal shows the figures alone."""
+
+    plots: list[Plot]
+    tables: list[Grid | Comparison]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Facts:
+    facts: dict[str, str]
+
+
+Block = Verdicts | Checks | Comparison | Grid | Figure | Facts
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    title: str
+    blocks: list[Block] = field(default_factory=list)
+
+
+def outline(result: Result) -> list[Section]:
+    """The sections that have something to show. The summary always comes first."""
+    summary, segments, time, details, checks = sections = [
+        Section("summary", "Summary"),
+        Section("segments", "Segments"),
+        Section("time", "Over time"),
+        Section("details", "Diagnostics"),
+        Section("checks", "Checks and method"),
+    ]
+    failed = [check for check in result.checks if not check.passed]
+    passed = [check for check in result.checks if check.passed]
+    if result.verdicts:
+        summary.blocks.append(Verdicts(result.verdicts))
+    if result.checks:
+        summary.blocks.append(Checks(failed, passed, brief=True))
+        checks.blocks.append(Checks(failed, passed, brief=False))
+
+    overall = comparisons.overall(result)
+    summary.blocks.extend(overall)
+    segments.blocks.extend(comparisons.by_segment(result))
+    for window in plots.WINDOWS:
+        if days := comparisons.by_day(result, window):
+            # A release has no effect but those by day, so they lead.
+            home = summary if window == "cumulative" and not overall else time
+            home.blocks.append(Figure([plots.over_time(result, window)], list(days)))
+    (summary if overall else details).blocks.extend(comparisons.by_method(result))
+
+    for name, table in result.tables.items():
+        if table.rows:
+            block = grid(table.rows, name, table.title, table.percent, table.note)
+            drawn = [plots.declared(result, chart) for chart in result.charts if chart.table == name]
+            drawn = [plot for plot in drawn if plot.panels]
+            home = summary if table.headline else details
+            home.blocks.append(Figure(drawn, [block], table.note) if drawn else block)
+
+    facts = {
+        figures.heading(name): figures.cell(value)
+        for name, value in result.about.items()
+        if name not in _UNLISTED and value not in (None, [], {}, ())
+    }
+    if facts:
+        checks.blocks.append(Facts(facts))
+    return [section for section in sections if section.blocks or section is summary]
+
+
+def grid(rows: list[Row], name: str = "", title: str = "", percent: tuple[str, ...] = (), note: str = "") -> Grid:
+    names = figures.column_names(rows)
+    writers = {column: figures.column_writer(column, percent) for column in names}
+    return Grid(
+        name,
+        title,
+        [figures.heading(column) for column in names],
+        [any(type(row.get(column)) is not bool and isinstance(row.get(column), int | float) for row in rows) for column in names],
+        [[figures.cell(row.get(column), writers[column]) for column in names] for row in rows],
+        note,
+    )

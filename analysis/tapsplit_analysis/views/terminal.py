@@ -1,0 +1,195 @@
+"""Shows a result as text. A table too wide for the screen is split, so no figure is ever cut."""
+
+import io
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from tapsplit_analysis.results import Result
+from tapsplit_analysis.views import figures
+from tapsplit_analysis.views.comparisons import Comparison, Reading
+from tapsplit_analysis.views.outline import DECISIONS, Block, Checks, Facts, Figure, Grid, Verdicts, outline
+from tapsplit_protocol.text import printable
+
+_DECISION_STYLES = {"ship": "green", "do_not_ship": "red", "withheld": "yellow"}
+_TONE_STYLES = {"better": "bold green", "worse": "bold red", "higher": "bold", "lower": "bold", "": ""}
+_GAP = 3
+# Words wrap in a column that would be wider than this. Figures never do.
+_WIDEST_WORDS = 36
+
+
+def as_text(result: Result, width: int = 100, *, full: bool = False) -> str:
+    text = io.StringIO()
+    print_result(Console(file=text, width=width, color_system=None, force_jupyter=False), result, full=full)
+    return text.getvalue()
+
+
+def print_result(console: Console, result: Result, *, full: bool = False) -> None:
+    sections = outline(result)
+    blocks = [b for s in sections for b in s.blocks if full or s.name in ("summary", "segments") or isinstance(b, Facts)]
+    if full:
+        blocks = [block for block in blocks if not (isinstance(block, Checks) and block.brief)]
+    _print(console, _text(result.title, "bold"))
+    for block in blocks:
+        for part in _render(block, console.width):
+            console.print()
+            _print(console, *part)
+
+
+def print_grid(console: Console, grid: Grid) -> None:
+    for index, part in enumerate(_grid(grid, console.width)):
+        if index:
+            console.print()
+        _print(console, *part)
+
+
+def _print(console: Console, *parts: RenderableType) -> None:
+    """Prints without the spaces that pad each line to the full width."""
+    for part in parts:
+        width = max(console.width, part.min_width or 0) if isinstance(part, Table) else console.width
+        for line in console.render_lines(part, console.options.update_width(width), pad=False):
+            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+            text.rstrip()
+            console.print(text, soft_wrap=True)
+
+
+def _render(block: Block, width: int) -> Iterator[list[RenderableType]]:
+    match block:
+        case Verdicts():
+            for verdict in block.verdicts:
+                style = f"bold {_DECISION_STYLES.get(verdict.decision, 'cyan')}"
+                lead = _text(f"{DECISIONS[verdict.decision].upper()}: {verdict.variant}", style)
+                yield [lead, _indented(verdict.message)]
+        case Checks():
+            yield list(_checks(block))
+        case Comparison():
+            yield from _comparison(block, width)
+        case Grid():
+            yield from _grid(block, width)
+        case Figure():
+            for table in block.tables:
+                parts = list(_render(table, width))
+                if isinstance(table, Comparison):
+                    parts[0][0] = _text(f"{block.plots[0].title}: {table.title}", "bold")
+                yield from parts
+        case Facts():
+            yield [_text("; ".join(f"{name}: {value}" for name, value in block.facts.items()), "dim")]
+
+
+def _checks(block: Checks) -> Iterator[RenderableType]:
+    for check in block.failed:
+        yield _text(f"CHECK FAILED: {figures.heading(check.name)}", "bold yellow")
+        yield _indented(check.message)
+    if not block.brief:
+        for check in block.passed:
+            yield _text(f"Check passed: {figures.heading(check.name)}", "green")
+            yield _indented(check.message)
+    elif block.passed:
+        names = dict.fromkeys(figures.heading(check.name) for check in block.passed)
+        yield _text(f"Checks passed: {', '.join(names)}.", "dim")
+
+
+def _comparison(table: Comparison, width: int) -> Iterator[list[RenderableType]]:
+    reasons: dict[str, int] = {}
+    rows, previous = [], None
+    for line in table.lines:
+        labels = [_text(label) for label in line.labels]
+        if len(labels) > 1 and line.labels[0] == previous:
+            labels[0] = Text()
+        elif line.role and table.detailed:
+            labels[0].append(f"\n{line.role}", "dim")
+        previous = line.labels[0]
+        rows.append(labels + [_reading(line.readings.get(name), table.detailed, reasons) for name in table.columns])
+    headings = [*table.label_names, *table.columns]
+    columns = [Column(_text(name), no_wrap=index >= len(table.label_names)) for index, name in enumerate(headings)]
+    notes = [f"({mark}) {reason}" for reason, mark in reasons.items()]
+    yield from _fitted(table.title, columns, rows, len(table.label_names), notes, width, spaced=table.detailed)
+
+
+def _reading(reading: Reading | None, detailed: bool, reasons: dict[str, int]) -> Text:
+    if reading is None:
+        return Text(figures.NOTHING)
+    estimate, interval = reading.headline
+    text = Text.assemble((estimate or figures.NOTHING, _TONE_STYLES[reading.tone]), interval and f" {interval}")
+    if reading.tone:
+        text.append(f" {reading.tone}", _TONE_STYLES[reading.tone])
+    if reason := reading.effect.reason:
+        text.append(f" ({reasons.setdefault(reason, len(reasons) + 1)})", "dim")
+    if detailed:
+        if reading.relative[0] and reading.absolute[0]:
+            text.append("\n" + " ".join(filter(None, reading.absolute)))
+        p = reading.p_value and ("p" if reading.p_value.startswith("<") else "p=") + reading.p_value
+        if facts := ", ".join(filter(None, (reading.control and f"control {reading.control}", p))):
+            text.append(f"\n{facts}", "dim")
+    return text
+
+
+def _grid(grid: Grid, width: int) -> Iterator[list[RenderableType]]:
+    columns = [
+        Column(_text(name), justify="right" if numeric else "left", no_wrap=numeric)
+        for name, numeric in zip(grid.headings, grid.numeric, strict=True)
+    ]
+    leading_words = next((index for index, numeric in enumerate(grid.numeric) if numeric), 1)
+    rows = [[_text(cell) for cell in row] for row in grid.rows]
+    yield from _fitted(grid.title, columns, rows, min(max(leading_words, 1), 2), [grid.note], width)
+
+
+def _fitted(
+    title: str,
+    columns: list[Column],
+    rows: list[list[Text]],
+    labels: int,
+    notes: list[str],
+    width: int,
+    *,
+    spaced: bool = False,
+) -> Iterator[list[RenderableType]]:
+    """One table, or several that repeat its first `labels` columns."""
+    widths = _widths(columns, rows, width)
+    groups = [list(range(labels))]
+    for index in range(labels, len(columns)):
+        if len(groups[-1]) > labels and _span([widths[i] for i in (*groups[-1], index)]) > width:
+            groups.append(list(range(labels)))
+        groups[-1].append(index)
+    for group in groups:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, leading=int(spaced), header_style="dim")
+        table.min_width = _span([widths[index] for index in group])
+        for index in group:
+            table.add_column(columns[index].header, justify=columns[index].justify, width=widths[index], overflow="fold")
+        for row in rows:
+            table.add_row(*(row[index] for index in group))
+        heading = [_text(title, "bold")] if title and group is groups[0] else []
+        footing = [_text(note, "dim") for note in notes if note and group is groups[-1]]
+        yield [*heading, table, *footing]
+
+
+def _widths(columns: list[Column], rows: list[list[Text]], screen: int) -> list[int]:
+    cells = [
+        max((cell_len(line) for row in rows for line in row[index].plain.split("\n")), default=0)
+        for index in range(len(columns))
+    ]
+    headings = [str(column.header) for column in columns]
+    natural = [max(cell, cell_len(heading), 1) for cell, heading in zip(cells, headings, strict=True)]
+    if _span(natural) <= screen:
+        return natural
+    return [
+        max(cell if column.no_wrap else min(cell, _WIDEST_WORDS), *map(cell_len, heading.split()), 1)
+        for cell, heading, column in zip(cells, headings, columns, strict=True)
+    ]
+
+
+def _span(widths: Sequence[int]) -> int:
+    return sum(widths) + _GAP * (len(widths) - 1)
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _indented(message: str) -> Padding:
+    return Padding(_text(message), (0, 0, 0, 2), expand=False)
