@@ -35,7 +35,7 @@ class Change(Struct, frozen=True):
     fields: list[FieldChange]
 
     def __str__(self) -> str:
-        return f"{self.action} {singular(self.kind)} {self.key}"
+        return f"{self.action.capitalize()} {singular(self.kind)} {self.key}"
 
 
 class Impact(Struct, frozen=True, kw_only=True):

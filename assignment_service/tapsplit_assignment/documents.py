@@ -60,9 +60,7 @@ def line_of(data: object, path: FieldPath) -> int | None:
     """The line of the field at `path`, or of the nearest one above it that was written."""
     line = None
     for step in path:
-        if isinstance(data, _Mapping) and isinstance(step, str) and step in data:
-            line, data = data.lines[step], data[step]
-        elif isinstance(data, _Sequence) and isinstance(step, int) and step < len(data):
+        if (isinstance(data, _Mapping) and isinstance(step, str) and step in data) or (isinstance(data, _Sequence) and isinstance(step, int) and step < len(data)):
             line, data = data.lines[step], data[step]
         else:
             break

@@ -18,7 +18,7 @@ from tapsplit_protocol.mistakes import FieldError, FieldPath, quoted
 from tapsplit_protocol.versions import version_key
 
 # A rule as it is written and stored. Its values are text, just as they were typed.
-RuleSource = Annotated[dict[str, Any], Meta(extra={"rule": True})]
+RuleSource = Annotated[dict[str, Any], Meta(title="Rule", extra={"rule": True})]
 
 _CASELESS = frozenset({"platform", "device_type", "country"})
 _BOOLEANS = {spelling: word for word in ("true", "false") for spelling in (word.title(), word.upper())}

@@ -20,6 +20,13 @@ class LocalControl:
         self.admin = Admin(self.store, _author())
         self.keys = KeyStore(self.store)
 
+    def finish(self) -> None:
+        """Show a change to other DuckDB clients now. A server, or the next query, would do it later."""
+        if self._folder.catalog.exists():
+            from tapsplit.api.warehouse import publish_definitions
+
+            publish_definitions(self._folder)
+
     def explain(self, ids: dict[str, str], attributes: dict[str, str]) -> "list[Explanation]":
         from tapsplit_assignment.explain import explain_stored
 

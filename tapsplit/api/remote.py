@@ -38,6 +38,9 @@ class RemoteControl:
         query = {"limit": limit} | ({"key": key} if key else {})
         return self._decode(self._call("GET", "revisions", params=query), list[Revision], "revisions")
 
+    def finish(self) -> None:
+        """The server updates its own warehouse."""
+
     def explain(self, ids: dict[str, str], attributes: dict[str, str]) -> list[Explanation]:
         reply = self._call("POST", "explain", json={"ids": ids, "attributes": attributes})
         return self._decode(reply, list[Explanation], "explanations")

@@ -12,7 +12,7 @@ from tapsplit_protocol.text import printable
 if TYPE_CHECKING:
     from tapsplit.api.control import LocalControl
     from tapsplit.api.remote import RemoteControl
-    from tapsplit_assignment.changes import Outcome
+    from tapsplit_assignment.changes import Change, Outcome
 
 Url = Annotated[
     str | None,
@@ -54,20 +54,26 @@ def change(
         else:
             print_lines([*_outcome_lines(outcome), *([] if refused else [_conclusion(outcome)])])
 
+    control = reach(data, url, create=create)
     try:
-        yield reach(data, url, create=create).admin, show
+        yield control.admin, show
     except NeedsForce as refusal:
         show(refusal.outcome, refused=True)
         raise
+    control.finish()
+
+
+def change_lines(change: "Change") -> Iterator[str]:
+    yield str(change)
+    if change.action == "changed":
+        yield from (f"    {field}" for field in change.fields[:_MOST_FIELDS_SHOWN])
+        if len(change.fields) > _MOST_FIELDS_SHOWN:
+            yield f"    and {len(change.fields) - _MOST_FIELDS_SHOWN} more"
 
 
 def _outcome_lines(outcome: "Outcome") -> Iterator[str]:
     for change in outcome.changes:
-        yield str(change).capitalize()[0] + str(change)[1:]
-        if change.action == "changed":
-            yield from (f"    {field}" for field in change.fields[:_MOST_FIELDS_SHOWN])
-            if len(change.fields) > _MOST_FIELDS_SHOWN:
-                yield f"    and {len(change.fields) - _MOST_FIELDS_SHOWN} more"
+        yield from change_lines(change)
     for impact in outcome.impacts:
         yield from (f"{impact.experiment}: {note}" for note in impact.notes)
 

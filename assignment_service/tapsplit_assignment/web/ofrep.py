@@ -130,10 +130,11 @@ def _given_flags(
 
 
 def _default_flag(name: str, evaluator: Evaluator) -> Flag:
-    """Says no more of why, as that would reveal rules."""
-    if evaluator.public_parameters[name]:
-        return {"key": name, "reason": "STATIC", "metadata": {"reason": "not_enrolled"}}
-    return {"key": name, "reason": "DISABLED", "metadata": {"reason": "not_running"}}
+    """Says no more of why, as that would reveal rules. The Python provider fails without a `variant`."""
+    reason, ours = (
+        ("STATIC", "not_enrolled") if evaluator.public_parameters[name] else ("DISABLED", "not_running")
+    )
+    return {"key": name, "reason": reason, "variant": "", "metadata": {"reason": ours}}
 
 
 def _exposure(live: Live, placement: Placement, asked: AssignmentRequest, now: float) -> BatchRecord:

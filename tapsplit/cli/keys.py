@@ -1,0 +1,91 @@
+"""Commands for client keys and admin tokens."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from tapsplit.cli.control import Url, print_json, print_table, reach
+from tapsplit.cli.options import Data, Json
+
+if TYPE_CHECKING:
+    from tapsplit_assignment.keys import IssuedKey, Key
+
+commands = typer.Typer()
+keys = typer.Typer(help="Create, rotate and revoke client keys and admin tokens.", no_args_is_help=True)
+commands.add_typer(keys, name="keys")
+
+
+@keys.command("list")
+def list_keys(url: Url = None, data: Data = None, as_json: Json = False) -> None:
+    """List the stored keys. Those from environment variables are not among them."""
+    _show(reach(data, url).keys.list(), as_json)
+
+
+@keys.command()
+def create(
+    name: str,
+    role: Annotated[
+        Literal["client", "read", "write"],
+        typer.Option(help="client for an app; read or write for the admin API and the console."),
+    ],
+    url: Url = None,
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """Create a key, and print its secret this once."""
+    _hand_over(reach(data, url, create=True).keys.create(name, role), as_json)
+
+
+@keys.command()
+def rotate(
+    name: str,
+    overlap_days: Annotated[
+        float | None,
+        typer.Option(
+            help="How long the old secret lasts. Default: 7 for a token, until revoked for a client key."
+        ),
+    ] = None,
+    url: Url = None,
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """Print a new secret for a key. The old one keeps working meanwhile."""
+    _hand_over(reach(data, url).keys.rotate(name, overlap_days), as_json)
+
+
+@keys.command()
+def revoke(
+    name: Annotated[str, typer.Argument(metavar="NAME_OR_ID", help="An id revokes one secret, a name all.")],
+    url: Url = None,
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """Stop a key from working, at once."""
+    _show(reach(data, url).keys.revoke(name), as_json)
+
+
+def _hand_over(issued: "IssuedKey", as_json: bool) -> None:
+    if as_json:
+        print_json(issued)
+    else:
+        typer.echo(issued.secret)
+        typer.echo("Keep this now. Only its hash is stored, so it cannot be shown again.", err=True)
+
+
+def _show(found: "list[Key]", as_json: bool) -> None:
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        {"id": key.id, "name": key.name, "role": key.role, "ends_in": key.hint}
+        | {
+            column: time and f"{time:%Y-%m-%d %H:%M}"
+            for column, time in (
+                ("created", key.created_at),
+                ("expires", key.expires_at),
+                ("revoked", key.revoked_at),
+            )
+        }
+        for key in found
+    ]
+    print_table(rows, "No keys are stored. Make one with `tapsplit keys create`.")
