@@ -1,0 +1,66 @@
+"""Wires the parts into one Flask app."""
+
+import time
+from collections.abc import Callable
+
+from flask import Flask, current_app
+
+from tapsplit.server.http.client_routes import ClientRoutes
+from tapsplit.server.http.errors import register_error_handlers
+from tapsplit.server.http.middleware import Middleware
+from tapsplit.server.http.rate_limits import RateLimits
+from tapsplit.server.http.whole_bodies import WholeRequest
+from tapsplit.server.monitoring.monitor import Monitor
+from tapsplit.server.monitoring.roster import Roster
+from tapsplit.server.monitoring.routes import monitoring_blueprint
+from tapsplit.server.parts import Services
+from tapsplit_assignment.service import AssignmentService
+from tapsplit_assignment.web.admin_api import admin_blueprint
+from tapsplit_assignment.web.ofrep import ofrep_blueprint
+from tapsplit_pipeline.collector import Collector
+from tapsplit_protocol import limits
+from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.records import EventSink
+
+
+def create_app(
+    folder: DataFolder,
+    sink: EventSink,
+    clock: Callable[[], float] = time.time,
+    *,
+    redis: str | None = None,
+    rate_limits: bool = True,
+    client_key: str | None = None,
+    admin_token: str | None = None,
+    roster: Roster | None = None,
+) -> Flask:
+    """Build the app, and start its background threads. `services(app).close()` stops them.
+
+    The keys default to the environment's. Through `roster`, the workers of one server add up their counts.
+    """
+    assignments = AssignmentService(
+        folder, sink, clock, redis_url=redis, client_key=client_key, admin_token=admin_token
+    )
+    monitor = Monitor(assignments, sink, roster)
+    parts = Services(folder, sink, clock, assignments, Collector(sink, clock), monitor)
+    rates = RateLimits.standard(clock) if rate_limits else RateLimits.none()
+
+    app = Flask("tapsplit", static_folder=None)
+    app.request_class = WholeRequest
+    app.config["MAX_CONTENT_LENGTH"] = limits.MAX_ADMIN_BYTES
+    app.extensions["tapsplit"] = parts
+    register_error_handlers(app)
+    app.register_blueprint(monitoring_blueprint(folder, monitor))
+    app.register_blueprint(admin_blueprint(assignments))
+    app.register_blueprint(ofrep_blueprint(assignments, rates.fetches))
+    app.wsgi_app = Middleware(app.wsgi_app, ClientRoutes(parts, rates), monitor)  # type: ignore[method-assign]
+
+    assignments.start()
+    monitor.start()
+    return app
+
+
+def services(app: Flask | None = None) -> Services:
+    """The parts of an app, or of the one that is handling this request."""
+    parts: Services = (app or current_app).extensions["tapsplit"]
+    return parts

@@ -1,0 +1,37 @@
+"""The client routes' errors."""
+
+import math
+
+from tapsplit_protocol.problems import PROBLEM_TYPE, problem_body
+
+Headers = list[tuple[str, str]]
+Reply = tuple[int, Headers, bytes]
+
+RETRY_SECONDS = 5
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, detail: str, *headers: tuple[str, str]) -> None:
+        super().__init__(detail)
+        self.reply: Reply = status, [("Content-Type", PROBLEM_TYPE), *headers], problem_body(status, detail)
+
+
+def too_fast(seconds: float) -> Refusal:
+    return Refusal(
+        429,
+        "This unit has sent too much too fast. Try again later.",
+        ("Retry-After", str(math.ceil(seconds))),
+    )
+
+
+def log_unavailable() -> Refusal:
+    # The cause names hosts and folders, so it goes to the operator's log and not to phones.
+    return Refusal(
+        503,
+        "Events cannot be stored just now. Keep them, and send them again later.",
+        ("Retry-After", str(RETRY_SECONDS)),
+    )
+
+
+def server_fault() -> Refusal:
+    return Refusal(500, "The server failed. Its log says where.")

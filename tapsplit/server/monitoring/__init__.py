@@ -1,0 +1,1 @@
+"""What the server says of itself: counts, readiness, status, metrics and logs."""

@@ -1,0 +1,95 @@
+"""The whole server's metrics, whichever worker is asked."""
+
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from tapsplit.server.monitoring.counts import BUCKET_SECONDS
+from tapsplit.server.monitoring.monitor import Monitor
+from tapsplit.server.monitoring.roster import WorkerNote, route_totals
+from tapsplit.server.monitoring.status import spooled_bytes
+from tapsplit_pipeline.warehouse.statistics import statistics
+from tapsplit_protocol.folder import DataFolder
+
+
+class Metrics(Collector):
+    def __init__(self, folder: DataFolder, monitor: Monitor) -> None:
+        self._folder, self._monitor = folder, monitor
+
+    def collect(self) -> Iterator[Metric]:
+        workers = self._monitor.workers()
+        yield from _traffic(workers)
+        yield from self._health([worker for worker in workers if worker.is_fresh])
+        yield from self._pipeline()
+
+    def _health(self, workers: list[WorkerNote]) -> Iterator[Metric]:
+        states = [self._monitor.readiness(), *(worker.readiness for worker in workers)]
+        yield from _gauge("workers", "Workers that have reported lately.", len(workers))
+        yield from _gauge(
+            "revision", "The oldest revision being served.", min(each.revision for each in states)
+        )
+        yield from _gauge(
+            "ready", "Whether fetches are served and recorded.", all(each.ready for each in states)
+        )
+        yield from _gauge(
+            "log_up", "Whether the log takes events.", all(each.takes_events for each in states)
+        )
+        redis = [worker.redis_connected for worker in workers if worker.redis_connected is not None]
+        yield from _gauge("redis_up", "Whether Redis is reached.", all(redis) if redis else None)
+
+    def _pipeline(self) -> Iterator[Metric]:
+        stored, server = statistics(self._folder), self._monitor.server()
+        yield from _gauge("log_lag_bytes", "File log not yet consumed.", stored.backlog_bytes)
+        yield from _gauge("spool_bytes", "Fetch records that wait for Kafka.", spooled_bytes(self._folder))
+        if server:
+            yield from _gauge("kafka_lag_messages", "Messages not yet consumed.", server.kafka_lag)
+            yield _counter("consumer_restarts", "Times that the consumer died.", server.consumer_restarts)
+        yield _counters(
+            "rows_stored", "Rows added to the warehouse, rejects included.", "table", stored.added
+        )
+        yield _counter("duplicates", "Events that came again, and counted once.", stored.duplicates)
+        yield _counter("sdk_dropped_events", "Events that SDKs gave up.", sum(stored.sdk_dropped.values()))
+        yield from _gauge("warehouse_bytes", "Size of the Parquet files.", stored.bytes)
+        yield from _gauge("warehouse_files", "Number of Parquet files.", stored.files)
+        yield from _gauge(
+            "last_stored_timestamp_seconds", "When the newest stored record arrived.", stored.last_received_at
+        )
+
+
+def _traffic(workers: list[WorkerNote]) -> Iterator[Metric]:
+    requests = CounterMetricFamily("tapsplit_requests", "Requests answered.", labels=["route", "status"])
+    latency = HistogramMetricFamily("tapsplit_request_seconds", "Time to answer.", labels=["route"])
+    bounds = [*map(str, BUCKET_SECONDS), "+Inf"]
+    for route, counts in route_totals(workers).items():
+        for status, count in counts.statuses.items():
+            requests.add_metric([route, str(status)], count)
+        latency.add_metric(
+            [route], list(zip(bounds, accumulate(counts.buckets), strict=True)), counts.seconds
+        )
+    yield from (requests, latency)
+    outcomes = {
+        "accepted": sum(worker.events_accepted for worker in workers),
+        "rejected": sum(worker.events_rejected for worker in workers),
+    }
+    yield _counters("events", "Events in acknowledged batches.", "outcome", outcomes)
+    dropped = sum(worker.fetches_dropped for worker in workers)
+    yield _counter("fetch_records_dropped", "Fetch records lost because nothing would take them.", dropped)
+
+
+def _gauge(name: str, meaning: str, value: float | None) -> Iterator[Metric]:
+    """An unknown value is left out, since a zero would look like a measurement."""
+    if value is not None:
+        yield GaugeMetricFamily(f"tapsplit_{name}", meaning, value)
+
+
+def _counter(name: str, meaning: str, value: int) -> Metric:
+    return CounterMetricFamily(f"tapsplit_{name}", meaning, value)
+
+
+def _counters(name: str, meaning: str, label: str, values: Mapping[str, int]) -> Metric:
+    family = CounterMetricFamily(f"tapsplit_{name}", meaning, labels=[label])
+    for label_value, value in values.items():
+        family.add_metric([label_value], value)
+    return family

@@ -1,0 +1,41 @@
+"""`/healthz`, `/readyz` and `/metrics`. They need no key, and show only counts."""
+
+import msgspec
+from flask import Blueprint, Response, request
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from tapsplit.server.monitoring.monitor import Monitor
+from tapsplit.server.monitoring.prometheus import Metrics
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.problems import PROBLEM_TYPE, problem_body
+
+
+def monitoring_blueprint(folder: DataFolder, monitor: Monitor) -> Blueprint:
+    blueprint = Blueprint("monitoring", __name__)
+
+    @blueprint.get("/healthz")
+    def healthz() -> dict[str, bool]:
+        return {"alive": True}
+
+    @blueprint.get("/readyz")
+    def readyz() -> Response:
+        """Kafka's outage is every replica's, so by default it must not take them all out of service."""
+        if (need := request.args.get("need")) not in (None, "events"):
+            raise TapsplitError("`need` can only be `events`.")
+        readiness = monitor.readiness()
+        if readiness.ready and (readiness.takes_events or not need):
+            return Response(msgspec.json.encode(readiness), content_type="application/json")
+        body = problem_body(503, " ".join(readiness.problems), **msgspec.structs.asdict(readiness))
+        return Response(body, 503, content_type=PROBLEM_TYPE)
+
+    @blueprint.get("/metrics")
+    def metrics() -> Response:
+        return Response(generate_latest(Metrics(folder, monitor)), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @blueprint.after_request
+    def never_cached(response: Response) -> Response:
+        response.cache_control.no_store = True
+        return response
+
+    return blueprint

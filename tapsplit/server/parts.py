@@ -1,0 +1,31 @@
+"""The objects that one app's routes share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tapsplit_assignment.service import AssignmentService
+
+from tapsplit.server.monitoring.monitor import Monitor
+from tapsplit.server.monitoring.status import Status, store_status
+from tapsplit_pipeline.collector import Collector
+from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.records import EventSink
+
+
+@dataclass(frozen=True)
+class Services:
+    folder: DataFolder
+    sink: EventSink
+    clock: Callable[[], float]
+    assignments: AssignmentService
+    collector: Collector
+    monitor: Monitor
+
+    def status(self) -> Status:
+        self.monitor.share()
+        return store_status(self.folder)
+
+    def close(self) -> None:
+        """Stop the background threads. The sink is its maker's to close."""
+        self.assignments.close()
+        self.monitor.close()

@@ -1,0 +1,1 @@
+"""The processes behind `tapsplit serve` and `tapsplit consume`."""

@@ -1,0 +1,88 @@
+"""The main process of `tapsplit serve`."""
+
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from urllib.parse import urlsplit
+
+from granian.constants import HTTPModes, Interfaces
+from granian.http import HTTP1Settings
+from granian.log import LogLevels
+from granian.server.mp import MPServer
+
+from tapsplit.server.http.threads import THREADS
+from tapsplit.server.monitoring.logs import log_config
+from tapsplit.server.monitoring.roster import Roster, ServerNote
+from tapsplit.server.processes.address import claimable, url_of
+from tapsplit.server.processes.options import ServeOptions
+from tapsplit.server.processes.supervisor import Supervisor
+from tapsplit.server.processes.welcome import welcome
+from tapsplit.server.processes.worker import load_app
+from tapsplit_assignment.keys import FirstStart, first_start
+
+_DRAIN_SECONDS = 20
+_WAITING_REQUESTS = 4096
+_HEADER_BYTES = 64 * 1024
+
+
+def serve(options: ServeOptions) -> None:
+    """Serve until SIGTERM or Ctrl-C. Then answer the requests in hand, and store what they brought."""
+    host, port = claimable(options.host, options.port)
+    options = replace(options, host=host, port=port)
+    if options.redis:
+        _check_redis_url(options.redis)
+    keys = first_start(options.folder)
+    note = ServerNote(
+        url=url_of(host, port),
+        pid=os.getpid(),
+        started_at=time.time(),
+        kafka=options.kafka.servers if options.kafka else None,
+    )
+    server = _granian(options)
+    with Roster.enter(options.folder) as roster, Supervisor(options, roster, note):
+        threading.Thread(target=_greet, args=(options, roster, note.url, keys), daemon=True).start()
+        server.serve(target_loader=partial(load_app, options, roster), wrap_loader=False)
+
+
+def _check_redis_url(url: str) -> None:
+    from tapsplit_assignment.serving.relay import Relay
+
+    Relay(url).close()
+
+
+def _granian(options: ServeOptions) -> MPServer:
+    return MPServer(
+        "tapsplit",
+        address=options.host,
+        port=options.port,
+        interface=Interfaces.WSGI,
+        workers=options.workers,
+        blocking_threads=THREADS,
+        backlog=_WAITING_REQUESTS,
+        backpressure=_WAITING_REQUESTS,
+        # Clients reach HTTP/2 through TLS, which ends at a proxy.
+        http=HTTPModes.http1,
+        http1_settings=HTTP1Settings(max_buffer_size=_HEADER_BYTES),
+        websockets=False,
+        respawn_failed_workers=True,
+        workers_kill_timeout=_DRAIN_SECONDS,
+        # Its warnings are advice on the settings above.
+        log_level=LogLevels.error,
+        log_dictconfig=log_config(),
+    )
+
+
+def _greet(options: ServeOptions, roster: Roster, url: str, keys: FirstStart) -> None:
+    """Waits until requests can be answered, so that a script may start on seeing the greeting."""
+    where = urlsplit(url)
+    while True:
+        with suppress(OSError):
+            if len(workers := roster.workers()) >= options.workers:
+                socket.create_connection((where.hostname, where.port or 0)).close()
+                break
+        time.sleep(0.02)
+    print(welcome(options, url, keys, workers[0]), flush=True)
