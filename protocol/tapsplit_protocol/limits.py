@@ -29,8 +29,6 @@ EVENT_BURST = 100_000
 EVENTS_PER_SECOND = 1_000
 # A request that has not arrived whole in this time is cut off.
 MAX_REQUEST_SECONDS = 60
-# The body of any other request, such as a file of definitions.
-MAX_ADMIN_BYTES = 32 * 1024 * 1024
 
 # Definitions. The size applies to a file as written, and again once its YAML aliases are expanded.
 MAX_DEFINITION_BYTES = 16 * 1024 * 1024

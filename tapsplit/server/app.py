@@ -47,7 +47,7 @@ def create_app(
 
     app = Flask("tapsplit", static_folder=None)
     app.request_class = WholeRequest
-    app.config["MAX_CONTENT_LENGTH"] = limits.MAX_ADMIN_BYTES
+    app.config["MAX_CONTENT_LENGTH"] = limits.MAX_DEFINITION_BYTES
     app.extensions["tapsplit"] = parts
     register_error_handlers(app)
     app.register_blueprint(monitoring_blueprint(folder, monitor))

@@ -13,7 +13,7 @@ from werkzeug.wsgi import LimitedStream, get_input_stream
 
 class WholeRequest(Request):
     @cached_property
-    def stream(self) -> IO[bytes]:  # type: ignore[override]
+    def stream(self) -> IO[bytes]:
         limit = self.max_content_length
         if "HTTP_TRANSFER_ENCODING" not in self.environ:
             # Werkzeug checks the stated length only where the server does not vouch for the end.
