@@ -1,12 +1,12 @@
 """Analyses of randomised experiments, from Python."""
 
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
+from tapsplit.api.arguments import Names, PathLike, listed
 from tapsplit_analysis.experiments.design import Role
 from tapsplit_analysis.results import Progress, Result, Table
 from tapsplit_protocol.errors import TapsplitError, UnknownName
@@ -17,8 +17,6 @@ from tapsplit_protocol.wire import DEFAULT_UNIT
 
 # Each function imports its own parts, so that `analyze` does not load the store, nor `report` the reader.
 
-Names = str | Sequence[str] | None
-PathLike = str | os.PathLike[str]
 _EARLIEST_DAY, _LATEST_DAY = date(1970, 1, 2), date(9000, 1, 1)
 
 
@@ -48,12 +46,11 @@ def report(
 
     With `sql`, the result's table `queries` holds every statement that was run.
     """
-    from tapsplit_assignment.store import DefinitionStore
-
     from tapsplit.api.engines import open_engine
     from tapsplit_analysis.engines.recording import RecordingEngine
     from tapsplit_analysis.reports.report import report_run
     from tapsplit_analysis.reports.request import Request
+    from tapsplit_assignment.store import DefinitionStore
 
     folder = DataFolder.open(data)
     store = DefinitionStore(folder.definitions, clock)
@@ -61,15 +58,15 @@ def report(
         run=store.run(experiment, run),
         time_zone=folder.settings().time_zone,
         now=clock(),
-        segments=_listed(segment),
-        metrics=_listed(metric),
-        exclusions=_listed(exclude),
+        segments=listed(segment),
+        metrics=listed(metric),
+        exclusions=listed(exclude),
         since=_day("since", since),
         until=min(filter(None, (_day("until", until), _day("as-of", as_of))), default=None),
         fixed=fixed,
         adjust=adjust,
         detail=detail,
-        interactions=[store.run(key) for key in _listed(interaction)],
+        interactions=[store.run(key) for key in listed(interaction)],
         units_file=None if units is None else Path(units),
     )
     with open_engine(folder, engine, master) as opened:
@@ -91,12 +88,11 @@ def metric_history(
     clock: Callable[[], float] = time.time,
 ) -> Result:
     """A metric's value week by week, among the units active in each week."""
-    from tapsplit_assignment.store import DefinitionStore
-
     from tapsplit.api.engines import open_engine
     from tapsplit_analysis.queries.recipes import Recipe
     from tapsplit_analysis.queries.scope import Scope
     from tapsplit_analysis.reports.history import weekly_history
+    from tapsplit_assignment.store import DefinitionStore
 
     folder = DataFolder.open(data)
     metrics = {each.key: each for each in DefinitionStore(folder.definitions, clock).current().metrics}
@@ -154,9 +150,9 @@ def analyze(
     request = Request(
         variant=variant,
         control=as_text(control),
-        roles={name: role for role, names in by_role.items() for name in _listed(names)},
-        covariates=_listed(covariate),
-        segments=_listed(segment),
+        roles={name: role for role, names in by_role.items() for name in listed(names)},
+        covariates=listed(covariate),
+        segments=listed(segment),
         triggered=triggered,
         unit=unit,
         stratum=stratum,
@@ -168,21 +164,17 @@ def analyze(
         sequential=sequential,
         planned_units=planned_units,
         alpha=alpha,
-        lower_is_better=_listed(lower_is_better),
+        lower_is_better=listed(lower_is_better),
         min_effect=min_effect,
         cap_percentile=cap_percentile,
         trials=trials,
         count=count,
-        variances=_listed(variance),
+        variances=listed(variance),
         cumulative=cumulative,
-        wide=wide.split(",") if isinstance(wide, str) else _listed(wide),
+        wide=wide.split(",") if isinstance(wide, str) else listed(wide),
     )
     options = ReadOptions(encoding=encoding, decimal=decimal, date_order=date_order, sheet=sheet)
     return analyze_table(open_table(table, options), request)
-
-
-def _listed(names: Names) -> list[str]:
-    return [] if names is None else [names] if isinstance(names, str) else list(names)
 
 
 def _day(option: str, given: date | str | None) -> date | None:

@@ -190,7 +190,7 @@ def analyze(
         sequential=sequential,
         planned_units=planned_units,
         alpha=alpha,
-        split=_planned_split(split),
+        split=planned_split(split),
         stratum=stratum,
         day=day,
         where=name_value_pairs("--where", where),
@@ -213,7 +213,7 @@ def analyze(
     show(result, as_json=as_json, html=html, full=full)
 
 
-def _planned_split(given: Many) -> dict[str, float] | list[float] | None:
+def planned_split(given: Many) -> dict[str, float] | list[float] | None:
     try:
         if given and len(given) == 1 and "=" not in given[0]:
             return [float(weight) for weight in given[0].split("/")]

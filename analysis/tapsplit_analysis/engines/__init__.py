@@ -9,6 +9,8 @@ class Engine(Protocol):
     """Sees the warehouse's tables at one moment. Queries are in DuckDB's dialect."""
 
     name: str
+    # Whether it divides a large job up by itself.
+    is_distributed: bool
 
     def fetch(self, query: str) -> pa.Table: ...
 

@@ -8,7 +8,7 @@ from tapsplit_analysis.queries.sql import literal
 
 class RecordingEngine:
     def __init__(self, engine: Engine) -> None:
-        self.name = engine.name
+        self.name, self.is_distributed = engine.name, engine.is_distributed
         self.statements: list[str] = []
         self._engine = engine
 

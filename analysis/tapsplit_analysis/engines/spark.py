@@ -1,5 +1,6 @@
 """Runs queries on Spark, translating them with sqlglot."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -23,6 +24,7 @@ _SEMANTICS = {
 
 class SparkEngine:
     name = "spark"
+    is_distributed = True
 
     def __init__(self, session: "SparkSession") -> None:
         self._session = session
@@ -70,7 +72,7 @@ def open_spark(
         for setting, value in _SEMANTICS.items():
             session.conf.set(setting, value)
         for name, paths in files.items():
-            session.read.parquet(*(f"file://{path}" for path in paths)).createOrReplaceTempView(name)
+            session.read.parquet(*map(_hadoop_path, paths)).createOrReplaceTempView(name)
         for name, query in views.items():
             session.sql(to_spark(query)).createOrReplaceTempView(name)
         yield SparkEngine(session)
@@ -99,6 +101,11 @@ def to_spark(query: str) -> str:
             # Spark's `hash` has only 32 bits.
             node.set("this", "xxhash64")
     return tree.sql(dialect="spark")
+
+
+def _hadoop_path(pattern: str) -> str:
+    """Python's glob patterns escape a character with brackets, and Hadoop's with a backslash."""
+    return "file://" + re.sub(r"\[(.)\]|([{}\\])", r"\\\1\2", pattern)
 
 
 def _cause(error: Exception) -> str:

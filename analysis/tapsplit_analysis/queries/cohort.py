@@ -23,14 +23,14 @@ class Cohort:
     """The table `name` has a row for each unit.
 
     Its columns are `unit`, `unit_key`, `entry` (phase × arms + arm), `fate`, `entered`, `exposed` and
-    `ends`, and for each segment a hash of its attributes `at_entry_N` and `at_exposure_N`.
+    `ends`, and the `context` that the unit was `entered_in` and `exposed_in`.
     """
 
     scope: Scope
     run: Run
     name: str = "cohort"
     exclusions: Sequence[Exclusion] = ()
-    segments: Sequence[Sequence[str]] = ()
+    attributes: Sequence[str] = ("platform",)
     keeps_ids: bool = False
 
     @cached_property
@@ -55,6 +55,15 @@ class Cohort:
         ]
         return f"({' UNION ALL '.join(selects)}) AS sightings"
 
+    @cached_property
+    def texts(self) -> list[str]:
+        return [f"coalesce({sql.attribute(name)}, '')" for name in self.attributes]
+
+    @property
+    def context(self) -> str:
+        """A hash of the attributes. Carrying it for each unit is several times quicker than their text."""
+        return f"hash({', '.join(self.texts)})"
+
     def build(self) -> None:
         self.scope.engine.keep(self.name, self._judged(self._firsts(self._marked())))
 
@@ -72,7 +81,7 @@ class Cohort:
             "is_exposure": "is_exposure",
             "phase": sql.first_true(phases),
             "arm": sql.lookup("variant", {key: arm for arm, key in enumerate(self.variants)}),
-            **{f"segment_{index}": segment_hash(names) for index, names in enumerate(self.segments)},
+            "context": self.context,
         }
         marks = [(filters.listed("unit_id", self.run.testers), TESTER)]
         for fate, exclusion in enumerate(self.exclusions, FIRST_EXCLUSION):
@@ -100,10 +109,9 @@ class Cohort:
             "entry": f"min(CASE WHEN {is_open} THEN phase * {arms} + arm END)",
             "mirrored_entry": f"min(CASE WHEN {is_open} THEN phase * {arms} + {arms - 1} - arm END)",
             "mark": f"arg_min(mark, {order})" if self.run.testers or self.exclusions else str(COUNTED),
+            "entered_in": f"arg_min(context, {order})",
+            "exposed_in": f"arg_min(context, {exposed})",
         }
-        for index in range(len(self.segments)):
-            columns[f"at_entry_{index}"] = f"arg_min(segment_{index}, {order})"
-            columns[f"at_exposure_{index}"] = f"arg_min(segment_{index}, {exposed})"
         rows = f"({marked}) AS marked WHERE phase IS NOT NULL"
         return f"SELECT {sql.select_list(columns)}\nFROM {rows} GROUP BY unit"
 
@@ -119,10 +127,8 @@ class Cohort:
             if exclusion.max_daily_events:
                 fates.append((f"unit IN ({self._busier_than(exclusion.max_daily_events)})", fate))
         ends = self._end_of(f"CAST(floor(entry / {arms}) AS INTEGER)")
-        kept = ["unit", "unit_key", "entry", "entered", *(["unit_id"] if self.keeps_ids else [])]
-        kept += [
-            f"at_{moment}_{index}" for index in range(len(self.segments)) for moment in ("entry", "exposure")
-        ]
+        kept = ["unit", "unit_key", "entry", "entered", "entered_in", "exposed_in"]
+        kept += ["unit_id"] if self.keeps_ids else []
         columns = {
             **{name: name for name in kept},
             "fate": sql.first_true(fates, COUNTED),
@@ -145,12 +151,3 @@ class Cohort:
             f"SELECT {owner} FROM {self.scope.events()} AND {owner} IS NOT NULL "
             f"GROUP BY {owner}, {day} HAVING count(*) > {events}"
         )
-
-
-def segment_text(name: str) -> str:
-    return f"coalesce({sql.attribute(name)}, '')"
-
-
-def segment_hash(names: Sequence[str]) -> str:
-    """Carrying a number for each unit is several times quicker than carrying its text."""
-    return f"hash({', '.join(map(segment_text, names))})"

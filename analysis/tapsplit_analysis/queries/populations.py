@@ -1,15 +1,16 @@
 """The assigned and the exposed units of a cohort, with the dimensions that divide them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tapsplit_analysis.experiments.evidence import MOST_LEVELS, TRIGGER, Dimension, Label, crossed, fold_tail
+from tapsplit_analysis.experiments.evidence import MOST_LEVELS, TRIGGER, Dimension, crossed, fold_tail
 from tapsplit_analysis.queries import sql
-from tapsplit_analysis.queries.cohort import COUNTED, Cohort, segment_hash, segment_text
+from tapsplit_analysis.queries.cohort import COUNTED, Cohort
 from tapsplit_analysis.queries.spans import Spans
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES
 
+_MOST_NAMES_OFFERED = 1000
 _ACTIVITY_DAYS = 14
 # Events this close before the first fetch belong to the visit that made it.
 _SAME_SESSION = sql.HOUR // 2
@@ -37,83 +38,81 @@ class Group:
 
 
 def groups(cohort: Cohort, names: Sequence[str], sizes: tuple[int, int], since: int | None) -> list[Group]:
-    """The assigned, and then the exposed if there are any. `names` are those of the cohort's segments."""
-    moments = [("entry", "entered", sizes[0]), ("exposure", "exposed", sizes[1])][: 2 if sizes[1] else 1]
-    ranked = {moment: list(_commonest(cohort, moment, anchor)) for moment, anchor, _ in moments}
-    labels = _labels(
-        cohort, [{code for tops in ranked.values() for code, _ in tops[i]} for i in range(len(names))]
+    """The assigned, and then the exposed if there are any. Segments are made of the cohort's attributes."""
+    texts = {f"text_{index}": text for index, text in enumerate(cohort.texts)}
+    columns = sql.select_list({"context": cohort.context, **texts})
+    cohort.scope.engine.keep(
+        "contexts", f"SELECT {columns} FROM {cohort.sightings} GROUP BY {', '.join(texts.values())}"
     )
-    found = []
-    for moment, anchor, size in moments:
-        levels = {TRIGGER.name: "CASE WHEN exposed IS NULL THEN 0 ELSE 1 END"}
-        dimensions = []
-        for index, (name, tops) in enumerate(zip(names, ranked[moment], strict=True)):
-            # Sorted again by label, since the engines hash differently.
-            tops.sort(key=lambda top: (-top[1], str(labels[index][top[0]])))
-            dimension = fold_tail(name, [(labels[index][code], units) for code, units in tops], size)
-            last = len(dimension.labels) - 1
-            codes = {code: level for level, (code, _) in enumerate(tops[:last])}
-            levels[name] = sql.lookup(f"at_{moment}_{index}", codes, last)
-            if any(value for label in dimension.labels for value in label.values()):
-                dimensions.append(dimension)
-        opens = anchor if since is None else f"greatest({anchor}, {since})"
-        spans = Spans(
-            source=cohort.name,
-            condition=f"fate = {COUNTED} AND {anchor} IS NOT NULL",
-            anchor=anchor,
-            opens=opens,
-            closes="ends",
-            entry="entry",
-            levels=levels,
-            size=size,
-        )
-        found.append(Group(spans, dimensions))
-    _refuse_unknown(
-        cohort, [name for name in names if all(name != each.name for g in found for each in g.segments)]
-    )
+    found = [
+        _group(cohort, names, anchor, size, since)
+        for anchor, size in zip(("entered", "exposed"), sizes, strict=True)
+        if size
+    ]
+    _refuse_unknown(cohort)
     return found
 
 
-def _commonest(cohort: Cohort, moment: str, anchor: str) -> Iterator[list[tuple[int, int]]]:
-    for index in range(len(cohort.segments)):
-        rows = cohort.scope.engine.fetch(
-            f"SELECT at_{moment}_{index} AS code, count(*) AS units FROM {cohort.name} "
-            f"WHERE fate = {COUNTED} AND {anchor} IS NOT NULL "
-            f"GROUP BY at_{moment}_{index} ORDER BY units DESC, code LIMIT {MOST_LEVELS + 1}"
-        )
-        yield [(row["code"], row["units"]) for row in rows.to_pylist()]
+def text_columns(cohort: Cohort, segment: str) -> dict[str, str]:
+    """The column of the table `contexts` that holds each of a segment's attributes."""
+    return {part: f"text_{cohort.attributes.index(part)}" for part in crossed(segment)}
 
 
-def _labels(cohort: Cohort, codes: Sequence[set[int]]) -> list[dict[int, Label]]:
-    """The text behind each segment's commonest hashes."""
-    selects = []
-    for index, (names, wanted) in enumerate(zip(cohort.segments, codes, strict=True)):
-        texts = ", ".join(map(segment_text, names))
-        selects.append(
-            f"SELECT {index} AS segment, {segment_hash(names)} AS code, [{texts}] AS texts "
-            f"FROM {cohort.sightings} WHERE {sql.one_of(segment_hash(names), sorted(wanted))} "
-            f"GROUP BY {texts}"
-        )
-    labels: list[dict[int, Label]] = [{} for _ in codes]
-    for row in cohort.scope.engine.fetch("\nUNION ALL ".join(selects)).to_pylist():
-        names = cohort.segments[row["segment"]]
-        labels[row["segment"]][row["code"]] = {
-            n: text or None for n, text in zip(names, row["texts"], strict=True)
-        }
-    return labels
+def _group(cohort: Cohort, names: Sequence[str], anchor: str, size: int, since: int | None) -> Group:
+    engine, is_member = cohort.scope.engine, f"fate = {COUNTED} AND {anchor} IS NOT NULL"
+    engine.keep(
+        "context_sizes",
+        f"""SELECT contexts.*, units FROM contexts JOIN (
+            SELECT {anchor}_in, count(*) AS units FROM {cohort.name} WHERE {is_member} GROUP BY {anchor}_in
+        ) AS sizes ON context = {anchor}_in""",
+    )
+    dimensions, levels = [], {}
+    for index, name in enumerate(names):
+        parts = text_columns(cohort, name)
+        texts = ", ".join(parts.values())
+        commonest = engine.fetch(
+            f"SELECT {texts}, hash({texts}) AS code, CAST(sum(units) AS BIGINT) AS total FROM context_sizes "
+            f"GROUP BY {texts} ORDER BY total DESC, {texts} LIMIT {MOST_LEVELS + 1}"
+        ).to_pylist()
+        labels = [
+            ({part: row[text] or None for part, text in parts.items()}, row["total"]) for row in commonest
+        ]
+        dimension = fold_tail(name, labels, size)
+        last = len(dimension.labels) - 1
+        codes = {row["code"]: level for level, row in enumerate(commonest[:last])}
+        levels[name] = (f"level_{index}", sql.lookup(f"hash({texts})", codes, last))
+        if any(value for label in dimension.labels for value in label.values()):
+            dimensions.append(dimension)
+    engine.keep(f"{anchor}_levels", f"SELECT context, {sql.select_list(dict(levels.values()))} FROM contexts")
+    spans = Spans(
+        source=f"{cohort.name} LEFT JOIN {anchor}_levels ON {anchor}_in = context",
+        condition=is_member if since is None else f"{is_member} AND ends > {since}",
+        anchor=anchor,
+        opens=anchor if since is None else f"greatest({anchor}, {since})",
+        closes="ends",
+        entry="entry",
+        levels={
+            TRIGGER.name: "CASE WHEN exposed IS NULL THEN 0 ELSE 1 END",
+            **{name: column for name, (column, _) in levels.items()},
+        },
+        size=size,
+    )
+    return Group(spans, dimensions)
 
 
-def _refuse_unknown(cohort: Cohort, empty: Sequence[str]) -> None:
-    """A segment that nobody has a value for is a mistake, unless it is a standard or a declared one."""
-    declared = cohort.run.experiment.analysis.segments
-    suspects = [part for name in empty if name not in declared for part in crossed(name)]
-    if suspects := [name for name in suspects if name not in CONTEXT_ATTRIBUTES]:
-        rows = cohort.scope.engine.fetch(
-            f"SELECT DISTINCT unnest(json_keys(attributes)) AS sent FROM {cohort.sightings} "
-            "ORDER BY sent LIMIT 1000"
-        )
-        known = dict.fromkeys([*CONTEXT_ATTRIBUTES, PRIOR_ACTIVITY.name, *rows["sent"].to_pylist()])
-        raise UnknownName("attribute", suspects[0], known, "what this experiment's units first sent")
+def _refuse_unknown(cohort: Cohort) -> None:
+    """An attribute that nobody sent is a mistake, unless it is a standard or a declared one."""
+    engine = cohort.scope.engine
+    declared = [part for name in cohort.run.experiment.analysis.segments for part in crossed(name)]
+    for index, name in enumerate(cohort.attributes):
+        is_sent = f"SELECT 1 AS sent FROM contexts WHERE text_{index} <> '' LIMIT 1"
+        if name not in (*CONTEXT_ATTRIBUTES, *declared) and not len(engine.fetch(is_sent)):
+            sent = engine.fetch(
+                f"SELECT DISTINCT unnest(json_keys(attributes)) AS sent FROM {cohort.sightings} "
+                f"ORDER BY sent LIMIT {_MOST_NAMES_OFFERED}"
+            )
+            known = dict.fromkeys([*CONTEXT_ATTRIBUTES, PRIOR_ACTIVITY.name, *sent["sent"].to_pylist()])
+            raise UnknownName("attribute", name, known, "what this experiment's units sent")
 
 
 def keep_prior_activity(cohort: Cohort) -> str:

@@ -1,5 +1,6 @@
 """What every query of one analysis shares."""
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -10,10 +11,10 @@ from tapsplit_analysis.queries.filters import Filters
 from tapsplit_protocol.tables import KEY_COLUMNS
 
 _KEYS = 2**63
-# Units are taken this many at a time, so that memory does not grow with the experiment.
-_SLICE_UNITS = 1_100_000
-# Without a key, each slice has to read every event.
-_UNKEYED_SLICE_UNITS = 4_000_000
+# Units are taken in slices, so that memory does not grow with the experiment. Small slices stay in the
+# processor's cache, but each reads a part of every file, so only a few are worth having.
+_SMALL_SLICE, _MOST_SMALL_SLICES = 260_000, 4
+_LARGE_SLICE = 1_300_000
 # Before this, a time is a fault. It also keeps arithmetic on dates within range.
 EARLIEST = -50 * 365 * sql.DAY
 # A phone's clock may be this far ahead without being corrected.
@@ -42,17 +43,16 @@ class Scope:
         """Everything up to `until`, or else up to now."""
         present = round(now * 10**6)
         until = present + _CLOCK_SKEW if until is None else min(until, present + _CLOCK_SKEW)
-        latest = 'SELECT epoch_us(max("time")) AS event, epoch_us(max(received_at)) AS news FROM events'
-        found = engine.fetch(latest).to_pylist()[0]
-        if (last_event := found["event"]) is not None and last_event >= until:
-            last_event = engine.fetch(f"{latest} WHERE {sql.during(None, until)}")["event"][0].as_py()
+        last_event = _latest(engine, '"time"')
+        if last_event is not None and last_event >= until:
+            last_event = _latest(engine, '"time"', sql.during(None, until))
         return cls(
             engine=engine,
             filters=Filters(engine),
             calendar=Calendar(time_zone),
             unit=unit,
             until=until,
-            known_until=min(until, present, found["news"] or present),
+            known_until=min(until, present, _latest(engine, "received_at") or present),
             last_event=last_event,
         )
 
@@ -70,10 +70,19 @@ class Scope:
 
     def slices(self, units: int) -> list[tuple[str, str]]:
         """Conditions on `unit_key`, and on events, that divide the units evenly."""
-        count = -(-units // (_SLICE_UNITS if self.is_keyed else _UNKEYED_SLICE_UNITS))
-        if count <= 1:
+        count = math.ceil(units / _LARGE_SLICE)
+        if self.is_keyed:
+            count = max(count, min(math.ceil(units / _SMALL_SLICE), _MOST_SMALL_SLICES))
+        if count <= 1 or self.engine.is_distributed:
             return [("TRUE", "TRUE")]
         edges = [-_KEYS + 1, *(_KEYS * index // count for index in range(1, count)), _KEYS]
         ranges = [f"BETWEEN {low} AND {high - 1}" for low, high in pairwise(edges)]
         key = KEY_COLUMNS.get(self.unit)
         return [(f"unit_key {within}", f"{key} {within}" if key else "TRUE") for within in ranges]
+
+
+def _latest(engine: Engine, column: str, condition: str = "TRUE") -> int | None:
+    """Unlike `max`, this reads only the parts of files whose statistics allow a later time."""
+    top = f"SELECT {column} FROM events WHERE {condition} ORDER BY {column} DESC NULLS LAST LIMIT 1"
+    found = engine.fetch(f"SELECT {sql.micros(column)} AS latest FROM ({top}) AS top")
+    return next(iter(found["latest"].to_pylist()), None)

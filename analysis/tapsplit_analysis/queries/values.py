@@ -48,7 +48,7 @@ class ValueQuery:
         keys = ["unit", "cell", *(["anchor", "opens", "closes"] if self._needs_times else [])]
         grouped = {**{key: key for key in keys}, **{name: total for total, name in self._of_unit.items()}}
         query = (
-            f"SELECT {sql.select_list(grouped)}\nFROM {self._joined(spans, events, 'LEFT JOIN')}\n"
+            f"SELECT {sql.select_list(grouped)}\nFROM {self._joined(spans, events, 'RIGHT JOIN')}\n"
             f"GROUP BY {', '.join(keys)}"
         )
         for step, name in self._steps.items():
@@ -59,20 +59,24 @@ class ValueQuery:
         """A row for each of a metric's event values: `unit`, `cell` and `observed`."""
         metric = recipe.metric
         value = self._event_value(metric)
-        counts = [self._matches(metric, metric.event, metric.where, False), f"{value} IS NOT NULL"]
+        counts = [
+            f"{_all(self._matches(metric, metric.event, metric.where, False))} = 1",
+            f"{value} IS NOT NULL",
+        ]
         return (
             f"SELECT unit, cell, {value} AS observed FROM {self._joined(spans, 'TRUE', 'JOIN')}\n"
             f"WHERE {' AND '.join(filter(None, [*counts, self._closed(recipe)]))}"
         )
 
     def _joined(self, spans: str, events: str, join: str) -> str:
+        """The spans are on the right, which is the side that DuckDB holds in memory."""
         columns = {"owner": sql.event_key(self._scope.unit), "t": sql.TIME}
         columns |= {name: expression for expression, name in self._of_event.items()}
         start = f"anchor - {self._lookback_days * sql.DAY}" if self._lookback_days else "opens"
         return (
-            f"({spans}) AS spans\n{join} (SELECT {sql.select_list(columns)}\n"
-            f"  FROM {self._scope.events(self._lookback_days, self._names)} AND {events}) AS happenings\n"
-            f"ON unit = owner AND t >= {start} AND t < closes"
+            f"(SELECT {sql.select_list(columns)}\n"
+            f"FROM {self._scope.events(self._lookback_days, self._names)} AND {events}) AS happenings\n"
+            f"{join} ({spans}) AS spans\nON unit = owner AND t >= {start} AND t < closes"
         )
 
     def _values(self, recipe: Recipe, before: bool) -> list[str]:
@@ -88,17 +92,17 @@ class ValueQuery:
         matches = self._matches(metric, metric.event, metric.where, before)
         match metric.type:
             case "count":
-                return [_capped(self._total("count(*)", matches), metric)]
+                return [_capped(self._count(matches), metric)]
             case "sum":
                 value = self._event_column(sql.event_value(metric.value))
-                return [_capped(f"coalesce({self._total(f'sum({value})', matches)}, 0)", metric)]
+                return [_capped(self._sum(value, matches), metric)]
             case "mean":
                 value = self._event_value(metric)
-                return [f"coalesce({self._total(f'{how}({value})', matches)}, 0)" for how in ("sum", "count")]
+                return [self._sum(value, matches), self._count([*matches, _flag(f"{value} IS NOT NULL")])]
             case "active_days":
                 return [_capped(self._total(f"count(DISTINCT {self._event_day()})", matches), metric)]
             case "conversion" | "retention":
-                return [f"least({self._total('count(*)', matches)}, 1)"]
+                return [f"least({self._count(matches)}, 1)"]
         raise TypeError(f"A {metric.type} has no value for each unit.")
 
     def _funnel(self, metric: Metric, before: bool) -> str:
@@ -117,24 +121,24 @@ class ValueQuery:
             reached = _named(self._steps, f"list_min({later})", "step")
         return f"CASE WHEN {reached} IS NULL THEN 0 ELSE 1 END"
 
-    def _matches(self, metric: Metric, event: str | None, where: dict[str, Any], before: bool) -> str:
-        """The join has already kept only events from the look-back up to `closes`."""
-        conditions = ["t < anchor" if before else "t >= opens"]
+    def _matches(self, metric: Metric, event: str | None, where: dict[str, Any], before: bool) -> list[str]:
+        """Flags that must all be 1. The join has already kept only events from the look-back to `closes`."""
+        flags = [_flag("t < anchor" if before else "t >= opens")]
         if event:
-            conditions.append(self._event_column(f"name = {sql.literal(event)}"))
+            flags.append(self._event_column(_flag(f"name = {sql.literal(event)}")))
         if where:
             events = self._scope.events(self._scope.lookback_days, [event] if event else None)
-            conditions.append(
-                self._event_column(self._scope.filters.condition(parse_rule(where), sql.event_field, events))
-            )
+            condition = self._scope.filters.condition(parse_rule(where), sql.event_field, events)
+            flags.append(self._event_column(_flag(condition)))
         if metric.day and not before:
-            last = metric.day + int(metric.window_days or 1) - 1
-            conditions.append(
-                f"{self._event_day()} - {self._scope.day('anchor')} BETWEEN {metric.day} AND {last}"
+            day, last = (
+                f"{self._event_day()} - {self._scope.day('anchor')}",
+                metric.day + (metric.window_days or 1),
             )
+            flags.append(_flag(f"{day} BETWEEN {metric.day} AND {int(last) - 1}"))
         elif metric.window_days and not before:
-            conditions.append(f"t < anchor + {round(metric.window_days * sql.DAY)}")
-        return " AND ".join(conditions)
+            flags.append(_flag(f"t < anchor + {round(metric.window_days * sql.DAY)}"))
+        return flags
 
     def _closed(self, recipe: Recipe) -> str:
         """Whether the span holds the whole of the metric's window. Empty if it has none."""
@@ -150,8 +154,14 @@ class ValueQuery:
                 conditions.append(f"{end} - anchor >= {round(metric.window_days * sql.DAY)}")
         return " AND ".join(dict.fromkeys(conditions))
 
-    def _total(self, aggregate: str, matches: str) -> str:
-        return _named(self._of_unit, f"{aggregate} FILTER (WHERE {matches})", "total")
+    def _count(self, flags: list[str]) -> str:
+        return f"coalesce({_named(self._of_unit, f'count_if({_all(flags)} = 1)', 'total')}, 0)"
+
+    def _sum(self, value: str, flags: list[str]) -> str:
+        return f"coalesce({_named(self._of_unit, f'sum({value} * {_all(flags)})', 'total')}, 0)"
+
+    def _total(self, aggregate: str, flags: list[str]) -> str:
+        return _named(self._of_unit, f"{aggregate} FILTER (WHERE {_all(flags)} = 1)", "total")
 
     def _event_column(self, expression: str) -> str:
         return _named(self._of_event, expression, "field")
@@ -162,6 +172,15 @@ class ValueQuery:
     def _event_value(self, metric: Metric) -> str:
         """A mean or a quantile caps each event, where other metrics cap each unit."""
         return _capped(self._event_column(sql.event_value(metric.value)), metric)
+
+
+def _flag(condition: str) -> str:
+    """Arithmetic on flags takes no branches, which makes it far quicker than AND and FILTER."""
+    return f"CAST({condition} AS TINYINT)"
+
+
+def _all(flags: list[str]) -> str:
+    return f"({' & '.join(flags)})"
 
 
 def _named(columns: dict[str, str], expression: str, prefix: str) -> str:

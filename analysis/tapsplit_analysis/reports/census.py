@@ -1,16 +1,16 @@
 """Counts a cohort's units by fate, arm and day of entry."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tapsplit_analysis.experiments.evidence import Breakdown, Dimension
+from tapsplit_analysis.experiments.evidence import MOST_LEVELS, Breakdown, Dimension
 from tapsplit_analysis.experiments.left_out import TWO_VARIANTS, LeftOut, left_out_check, two_variants_check
 from tapsplit_analysis.queries import cohort as fates
 from tapsplit_analysis.queries.aggregates import floats
 from tapsplit_analysis.queries.cohort import Cohort
-from tapsplit_analysis.queries.populations import Group
+from tapsplit_analysis.queries.populations import text_columns
 from tapsplit_analysis.results import Check, Row, Table
 from tapsplit_analysis.stats.arrays import Floats, Ints
 
@@ -123,29 +123,31 @@ class Census:
             )
         return tables
 
-    def exclusions_by_segment(self, assigned: Group) -> dict[str, Table]:
-        if not (self.fates >= fates.FIRST_EXCLUSION).any():
-            return {}
+    def exclusions_by_segment(self, segments: Sequence[str]) -> dict[str, Table]:
+        """The segments that each exclusion takes most from, including any that it empties."""
         rows: list[Row] = []
-        for dimension in assigned.segments:
-            found = self.cohort.scope.engine.fetch(
-                f"""SELECT fate, level, count(*) AS units FROM (
-                    SELECT fate, {assigned.spans.levels[dimension.name]} AS level FROM {assigned.spans.source}
-                ) AS levelled GROUP BY fate, level ORDER BY fate, level"""
-            )
-            totals = np.bincount(floats(found, "level").astype(np.int64), floats(found, "units"))
-            rows += [
-                {
-                    "exclusion": self.cohort.exclusions[row["fate"] - fates.FIRST_EXCLUSION].key,
-                    "segment": dimension.name,
-                    "value": ", ".join(filter(None, dimension.labels[row["level"]].values())) or None,
-                    "units": row["units"],
-                    "share": float(row["units"] / totals[row["level"]]),
-                }
-                for row in found.to_pylist()
-                if row["fate"] >= fates.FIRST_EXCLUSION
-            ]
-        return {"exclusions_by_segment": Table(title="Exclusions by segment", rows=rows, percent=("share",))}
+        for fate, exclusion in enumerate(self.cohort.exclusions, fates.FIRST_EXCLUSION):
+            for segment in segments if self._with(fate) else ():
+                columns = text_columns(self.cohort, segment).values()
+                texts = ", ".join(columns)
+                found = self.cohort.scope.engine.fetch(
+                    f"""SELECT {texts}, count(*) FILTER (WHERE fate = {fate}) AS excluded, count(*) AS units
+                    FROM {self.cohort.name} JOIN contexts ON entered_in = context
+                    GROUP BY {texts} HAVING excluded > 0
+                    ORDER BY excluded DESC, {texts} LIMIT {MOST_LEVELS}"""
+                )
+                rows += [
+                    {
+                        "exclusion": exclusion.key,
+                        "segment": segment,
+                        "value": ", ".join(filter(None, map(row.get, columns))) or None,
+                        "units": row["excluded"],
+                        "share": row["excluded"] / row["units"],
+                    }
+                    for row in found.to_pylist()
+                ]
+        table = Table(title="Exclusions by segment", rows=rows, percent=("share",))
+        return {"exclusions_by_segment": table} if rows else {}
 
     def _with(self, fate: int) -> float:
         return float(self.units[self.fates == fate].sum())

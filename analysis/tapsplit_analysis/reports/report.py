@@ -46,7 +46,7 @@ def report_run(engine: Engine, request: Request, progress: Progress | None = Non
         tell("Checking the data", 3, steps)
         result.checks += data_checks(study, assigned.whole)
         result.tables |= study.census.tables(study.first_day) | study.census.exclusions_by_segment(
-            study.assigned
+            request.attribute_segments()
         )
         result.charts.append(
             Chart(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tapsplit_analysis.experiments.design import Role
 from tapsplit_analysis.experiments.evidence import crossed
+from tapsplit_analysis.queries.populations import PRIOR_ACTIVITY
 from tapsplit_analysis.queries.scope import Scope
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.metrics import Exclusion, Metric
@@ -41,6 +42,8 @@ class Request:
     def __post_init__(self) -> None:
         if self.since and self.until and self.since > self.until:
             raise TapsplitError(f"The range from {self.since} to {self.until} holds no day. Swap the two.")
+        if any(PRIOR_ACTIVITY.name in crossed(name) for name in self.attribute_segments()):
+            raise TapsplitError(f"Only attributes can be crossed. Give {PRIOR_ACTIVITY.name} by itself.")
         ours = self.run.experiment
         for other in (run.experiment for run in self.interactions):
             if other.key == ours.key:
@@ -54,6 +57,9 @@ class Request:
     def segment_names(self) -> list[str]:
         named = ("platform", *self.run.experiment.analysis.segments, *self.segments)
         return list(dict.fromkeys("*".join(crossed(name)) for name in named))
+
+    def attribute_segments(self) -> list[str]:
+        return [name for name in self.segment_names() if name != PRIOR_ACTIVITY.name]
 
     def chosen_exclusions(self) -> list[Exclusion]:
         keys = dict.fromkeys((*self.run.experiment.analysis.exclusions, *self.exclusions))

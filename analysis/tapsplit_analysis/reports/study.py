@@ -18,7 +18,6 @@ from tapsplit_analysis.queries.spans import Spans
 from tapsplit_analysis.reports.census import Census
 from tapsplit_analysis.reports.request import Request
 from tapsplit_analysis.stats.inference import Inference
-from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.runs import Run
 
 
@@ -110,15 +109,6 @@ def _stop(run: Run) -> int | None:
     return sql.to_micros(min(last, run.experiment.end or last))
 
 
-def _stored_segments(request: Request) -> list[str]:
-    names = request.segment_names()
-    if any(PRIOR_ACTIVITY.name in crossed(name) and name != PRIOR_ACTIVITY.name for name in names):
-        raise TapsplitError(
-            f"Only attributes can be crossed. Give {PRIOR_ACTIVITY.name} as a segment of its own."
-        )
-    return [name for name in names if name != PRIOR_ACTIVITY.name]
-
-
 def _census(engine: Engine, request: Request, until: int | None) -> Census:
     experiment = request.run.experiment
     scope = Scope.open(
@@ -131,7 +121,9 @@ def _census(engine: Engine, request: Request, until: int | None) -> Census:
         scope,
         request.run,
         exclusions=request.chosen_exclusions(),
-        segments=[crossed(name) for name in _stored_segments(request)],
+        attributes=list(
+            dict.fromkeys(part for name in request.attribute_segments() for part in crossed(name))
+        ),
         keeps_ids=request.units_file is not None,
     )
     cohort.build()
@@ -143,7 +135,7 @@ def _groups(request: Request, census: Census) -> tuple[Group | None, Group | Non
         return None, None
     cohort = census.cohort
     since = cohort.scope.calendar.start(day_number(request.since)) if request.since else None
-    found = groups(cohort, _stored_segments(request), census.sizes, since)
+    found = groups(cohort, request.attribute_segments(), census.sizes, since)
     if PRIOR_ACTIVITY.name in request.segment_names():
         table = keep_prior_activity(cohort)
         found = [group.joined(PRIOR_ACTIVITY, table) for group in found]

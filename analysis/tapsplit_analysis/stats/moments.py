@@ -1,17 +1,22 @@
 """Centred moments of groups of units, which merge without losing precision."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from tapsplit_analysis.stats.arrays import Floats, Ints, divide
 
-# Rows are summarised in blocks that fit a processor's cache, and the blocks are then merged.
-_BLOCK_VALUES = 1 << 17
-_THREADS_FROM_VALUES = 1 << 21
+# Rows are taken in chunks that fit a processor's cache, each on a thread.
+_CHUNK_ROWS = 1 << 17
+_ROWS_FOR_EACH_GROUP = 1024
+_MOST_THREADS = 8
+# On longer vectors BLAS starts threads of its own, which costs far more than it saves.
+_BLOCK_ROWS = 8192
 
 
 def sort_into_groups(groups: Ints, size: int) -> tuple[Ints, list[int]]:
@@ -37,34 +42,40 @@ class Moments:
     @classmethod
     def of_rows(cls, columns: Sequence[Floats], groups: Ints, size: int) -> "Moments":
         """Summarise rows into `size` groups. Rows whose group is `size` are left out."""
+        step = max(_CHUNK_ROWS, size * _ROWS_FOR_EACH_GROUP)
+
+        def of_chunk(start: int) -> tuple[Moments, Ints]:
+            rows = slice(start, start + step)
+            return cls._of_blocks([column[rows] for column in columns], groups[rows], size)
+
+        if len(groups) <= step:
+            parts = [of_chunk(0)]
+        else:
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+                parts = list(pool.map(of_chunk, range(0, len(groups), step)))
+        return cls.joined([part for part, _ in parts]).merged(np.concatenate([of for _, of in parts]), size)
+
+    @classmethod
+    def _of_blocks(cls, columns: Sequence[Floats], groups: Ints, size: int) -> tuple["Moments", Ints]:
+        """The moments of blocks of rows, and the group that each block is in."""
         order, ends = sort_into_groups(groups, size)
         values = np.empty((len(columns), len(order)))
-        step = max(_BLOCK_VALUES // len(columns), 1)
+        for column, gathered in zip(columns, values, strict=True):
+            np.take(column, order, out=gathered, mode="clip")
         blocks = [
-            (group, slice(start, min(start + step, end)))
-            for group, (first, end) in enumerate(zip([0, *ends], ends, strict=False))
-            for start in range(first, end, step)
+            (group, values[:, start : min(start + _BLOCK_ROWS, end)])
+            for group, (first, end) in enumerate(pairwise([0, *ends]))
+            for start in range(first, end, _BLOCK_ROWS)
         ]
         parts = cls.empty(len(blocks), len(columns))
-
-        def gather(index: int) -> None:
-            np.take(columns[index], order, out=values[index], mode="clip")
-
-        def summarise(index: int) -> None:
-            block = values[:, blocks[index][1]]
+        for index, (_, block) in enumerate(blocks):
             parts.n[index] = block.shape[1]
             parts.low[index], parts.high[index] = block.min(axis=1), block.max(axis=1)
-            parts.mean[index] = block.mean(axis=1)
+            parts.mean[index] = block.sum(axis=1) / block.shape[1]
             deviations = block - parts.mean[index, :, None]
-            parts.squares[index] = deviations @ deviations.T
+            parts.squares[index] = np.vecdot(deviations[:, None], deviations)
             parts.cubes[index] = np.vecdot(deviations * deviations, deviations)
-
-        with ThreadPoolExecutor() as pool:
-            each: Callable[..., Any] = pool.map if values.size >= _THREADS_FROM_VALUES else map
-            list(each(gather, range(len(columns))))
-        for index in range(len(blocks)):
-            summarise(index)
-        return parts.merged(np.array([group for group, _ in blocks], dtype=np.int64), size)
+        return parts, np.array([group for group, _ in blocks], dtype=np.int64)
 
     @classmethod
     def of_summaries(cls, n: Floats, mean: Floats, squares: Floats, cubes: Floats | None = None) -> "Moments":

@@ -44,13 +44,22 @@ class _Owners:
         return np.bincount(self.of_row, np.nan_to_num(values), len(self.first_rows))[: len(self.first_rows)]  # type: ignore[return-value]
 
 
-def gather_units(source: Source, request: Request) -> Gathered:
+def read_units(source: Source, request: Request) -> tuple[Layout, UnitRows]:
+    layout, formulas = _read(source, request)
+    return layout, _unit_rows(layout, formulas, _find_units(layout)[0])
+
+
+def _read(source: Source, request: Request) -> tuple[Layout, dict[str, Formula]]:
     formulas = {key: Formula.parse(key, source.find) for key in request.roles}
     wanted: list[tuple[str | None, Kind]] = []
     for key, formula in formulas.items():
         wanted += [(column, "number") for column in formula.columns]
         wanted += [(column, "auto") for column in request.covariates_of(key, source.find)]
-    layout = Layout.read(source, request, wanted)
+    return Layout.read(source, request, wanted), formulas
+
+
+def gather_units(source: Source, request: Request) -> Gathered:
+    layout, formulas = _read(source, request)
     owners, left_out, checks = _find_units(layout)
     units = _unit_rows(layout, formulas, owners)
     rows = slice(None) if owners is None else owners.first_rows

@@ -56,8 +56,12 @@ class Layout:
                 f"{source.name} has no rows to analyse, once those with missing values are gone."
             )
 
-        levels = columns.levels(request.variant)
-        variants = _variants(request, levels.present())
+        variants: tuple[str, ...] = ("a", "b")
+        arms = np.zeros(len(columns), dtype=np.int64)
+        if request.variant is not None:
+            levels = columns.levels(request.variant)
+            variants = _variants(request, levels.present())
+            arms = levels.ranked(variants)
         strata, stratum_of_row = [""], np.zeros(len(columns), dtype=np.int64)
         if request.stratum:
             strata = sorted((found := columns.levels(request.stratum)).present())
@@ -65,7 +69,6 @@ class Layout:
             stratum_of_row = found.ranked(strata)
         days, day_of_row = columns.days(request.day) if request.day else ([], stratum_of_row[:0])
         _at_most(_MOST_DAYS, days, request.day, "days")
-        arms = levels.ranked(variants)
         return cls(
             request, columns, variants, arms, strata, stratum_of_row, days, day_of_row, rows_read, left_out
         )

@@ -18,7 +18,8 @@ _FUNCTION = re.compile(r"(sum|median|p\d\d?(?:\.\d+)?)\((.+)\)", re.IGNORECASE)
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    variant: str
+    # None where units are yet to be randomised, as in an A/A test. They then all start in the first arm.
+    variant: str | None
     control: str
     # Each metric as it was typed.
     roles: Mapping[str, Role]
@@ -95,12 +96,12 @@ class Request:
         columns = []
         for given in self.covariates:
             owner, _, column = given.partition("=")
-            if find(given) or not column:
+            if column and owner in self.roles:
+                columns += [column] if owner == metric else []
+            elif not column or find(given):
                 columns.append(given)
-            elif owner not in self.roles:
+            else:
                 raise UnknownName("metric", owner, self.roles, f"those given, for --covariate {given}")
-            elif owner == metric:
-                columns.append(column)
         return list(dict.fromkeys(columns))
 
     def weights(self, variants: Sequence[str], strata: Sequence[str]) -> Floats:

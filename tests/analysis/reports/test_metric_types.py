@@ -186,7 +186,7 @@ def test_funnel_steps_and_activation_delay(shop, detailed):
 
 
 def test_taking_units_in_slices_changes_nothing(shop, result, monkeypatch):
-    monkeypatch.setattr(scope, "_SLICE_UNITS", 400)
+    monkeypatch.setattr(scope, "_SMALL_SLICE", 400)
     sliced = shop.store.report(RUN, segments=["plan", "platform*plan"], fixed=True)
     assert [row.n for row in sliced.effects] == [row.n for row in result.effects]
     assert [row.ci_low for row in sliced.effects] == pytest.approx([row.ci_low for row in result.effects])

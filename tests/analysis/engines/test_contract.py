@@ -1,0 +1,88 @@
+"""What every engine must do. Spark runs with two executors in processes of their own."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from tapsplit.api.engines import open_engine
+from tapsplit_analysis.queries import sql
+from tapsplit_analysis.queries.calendar import Calendar
+from tests.support import needs
+from tests.support.experiments import aware, make_run
+from tests.support.shop import METRICS, Shop
+
+CLUSTER = "local-cluster[2,1,2048]"
+ODD_TEXT = "it's \\n ${env:HOME} {x} 用户"
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    return Shop(tmp_path_factory.mktemp("shop [1], a=b"), users=300)
+
+
+@pytest.fixture(scope="module")
+def spark(shop):
+    needs.program("java")
+    if (package := find_spec("pyspark")) is None:
+        pytest.skip("pyspark is not installed")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARK_HOME", str(Path(package.origin).parent))
+        patch.setenv("SPARK_SCALA_VERSION", "2.13")
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        with open_engine(shop.store.folder, "spark", CLUSTER) as engine:
+            yield engine
+
+
+@pytest.fixture(scope="module")
+def duckdb(shop):
+    with open_engine(shop.store.folder) as engine:
+        yield engine
+
+
+@pytest.fixture(params=["duckdb", "spark"])
+def engine(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_it_sees_the_tables_with_their_times(engine, shop):
+    found = engine.fetch(
+        f"SELECT count(*) AS units, min({sql.TIME}) AS first FROM assignment_log"
+    ).to_pylist()
+    assert found == [
+        {"units": 300, "first": sql.to_micros(aware(min(unit["diluted"] for unit in shop.units)))}
+    ]
+
+
+def test_text_stays_text_and_a_kept_table_can_be_replaced(engine):
+    engine.upload("words", pa.table({"word": [ODD_TEXT, "plain"]}))
+    engine.keep("chosen", "SELECT word FROM words")
+    engine.keep("chosen", f"SELECT word FROM words WHERE word = {sql.literal(ODD_TEXT)}")
+    assert engine.fetch("SELECT word FROM chosen")["word"].to_pylist() == [ODD_TEXT]
+
+
+def test_json_names_absurd_numbers_and_local_days(engine):
+    prices = ["2.5", '"NaN"', "1e308", '"x"']
+    engine.upload("sent", pa.table({"properties": [f'{{"a.b c": {price}}}' for price in prices]}))
+    moment = sql.to_micros(aware(7.2))
+    day = Calendar("America/New_York").day_sql(str(moment), 0, moment)
+    found = engine.fetch(
+        f"SELECT sum({sql.event_value('a.b c')}) AS total, count_if({sql.is_unusable('a.b c')}) AS unusable, "
+        f"{day} AS local_day FROM sent"
+    )
+    assert found.to_pylist() == [{"total": 2.5, "unusable": 3, "local_day": 20519}]
+
+
+@pytest.mark.timeout(1200)
+def test_every_type_of_metric_agrees_between_the_engines(shop, duckdb, spark):
+    exclusions = [
+        {"key": "odd", "ids": ["u1"], "where": {"plan": "pro", "platform": "ios"}, "max_daily_events": 5}
+    ]
+    run = make_run(METRICS, testers=["u2"], exclusions=exclusions)
+    ours, theirs = (shop.store.report(run, engine, exclusions=["odd"]) for engine in (duckdb, spark))
+    assert {row.metric for row in theirs.effects} == {metric["key"] for metric in METRICS}
+    for table in ("effects", "checks", "verdicts", *ours.tables):
+        for row, other in zip(ours.rows(table), theirs.rows(table), strict=True):
+            assert other.pop("segment", None) == row.pop("segment", None)
+            assert other == pytest.approx(row, rel=1e-7)
