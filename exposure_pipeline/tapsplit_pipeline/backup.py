@@ -13,8 +13,9 @@ from tapsplit_pipeline.warehouse.publisher import Clock, publish_settings, publi
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 
-# Locks, SQLite's working files, and how far the log was read: the copy reads its own from the start.
-_LEFT_OUT = shutil.ignore_patterns("*.lock", "*-wal", "*-shm", "*-journal", "offsets.json*", ".*")
+# What belongs to running processes: locks, SQLite's working files, the server's notes, and how far the log
+# was read. The copy reads its own log from the start.
+_LEFT_OUT = shutil.ignore_patterns("*.lock", "*-wal", "*-shm", "*-journal", "offsets.json*", "run", ".*")
 
 
 def back_up(
@@ -36,11 +37,13 @@ def back_up(
         with upkeep_lock(folder):
             # The order matters. A segment that vanishes meanwhile is in the warehouse, which comes next,
             # and the definitions come last so that they know every revision in the data.
-            for path in folder.root.iterdir():
+            for path in _worth_copying(folder.root):
                 if path.is_dir() and path not in (folder.parquet, folder.cache):
-                    _copy_live(path, copy.root / path.name)
+                    _copy_live(path, copy.root)
             _copy_warehouse(folder, copy, on_progress)
-        _copy_live(folder.root, copy.root, only_files=True, without=folder.catalog)
+        for path in _worth_copying(folder.root):
+            if path.is_file() and path != folder.catalog:
+                _copy_live(path, copy.root)
         publish_settings(copy, clock)
         for path in (*copy.root.rglob("*"), copy.root):
             sync(path)
@@ -69,24 +72,23 @@ def _copy_warehouse(folder: DataFolder, copy: DataFolder, on_progress: Callable[
     write_manifest(copy, manifest)
 
 
-def _copy_live(source: Path, target: Path, *, only_files: bool = False, without: Path | None = None) -> None:
-    """Copies files that may be growing, or be deleted meanwhile."""
-    target.mkdir(mode=0o700, exist_ok=True)
-    paths = sorted(source.iterdir())
-    left_out = _LEFT_OUT(source, [path.name for path in paths])
-    for path in paths:
-        if path.name in left_out or path == without:
-            continue
-        if path.is_dir():
-            if not only_files:
-                _copy_live(path, target / path.name)
-        elif path.suffix == ".sqlite":
-            with (
-                closing(sqlite3.connect(path)) as live,
-                closing(sqlite3.connect(target / path.name)) as copied,
-            ):
-                live.backup(copied)
-            shutil.copymode(path, target / path.name)
-        else:
-            with suppress(FileNotFoundError):
-                shutil.copy(path, target / path.name)
+def _worth_copying(folder: Path) -> list[Path]:
+    names = sorted(path.name for path in folder.iterdir())
+    left_out = _LEFT_OUT(folder, names)
+    return [folder / name for name in names if name not in left_out]
+
+
+def _copy_live(source: Path, into: Path) -> None:
+    """Copies a file or folder that may be growing, or be deleted meanwhile."""
+    target = into / source.name
+    if source.is_dir():
+        target.mkdir(mode=0o700)
+        for path in _worth_copying(source):
+            _copy_live(path, target)
+    elif source.suffix == ".sqlite":
+        with closing(sqlite3.connect(source)) as live, closing(sqlite3.connect(target)) as copied:
+            live.backup(copied)
+        shutil.copymode(source, target)
+    else:
+        with suppress(FileNotFoundError):
+            shutil.copy(source, target)

@@ -23,7 +23,9 @@ from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import LogUnavailable
 
 _POLL_BYTES = 8 << 20
-_POLLS_PER_COMMIT = 12
+_POLLS_PER_COMMIT = 10
+# After a poll this large, more is probably waiting.
+_BUSY_POLL_BYTES = 1 << 20
 # Each flush makes files, so a trickle of events is gathered for this long.
 _FLUSH_SECONDS = 0.5
 _UPKEEP_SECONDS = 1.0
@@ -87,16 +89,17 @@ class Consumer:
         """Consumes until `stop` is set. It outlasts a full disk and a log that is down."""
         self.warm_up()
         done = Event()
-        upkeep = Upkeep(self._folder, self._clock, done.is_set)
+        upkeep = Upkeep(self._folder, self._clock)
         keeper = Thread(target=_keep_up, args=(upkeep, done), name="upkeep")
         keeper.start()
         try:
             while not stop.is_set():
                 stop.wait(self._turn())
+                upkeep.is_busy = self._is_behind
         finally:
             done.set()
             while keeper.is_alive():
-                upkeep.interrupt()
+                upkeep.stop()
                 keeper.join(0.05)
         try:
             self.catch_up(_LAST_FLUSH_SECONDS)
@@ -139,10 +142,11 @@ class Consumer:
         for _ in range(_POLLS_PER_COMMIT):
             entries = self._source.poll(_POLL_BYTES, timeout)
             self._pending += entries
-            self._is_behind = sum(len(payload) for _, _, payload in entries) >= _POLL_BYTES // 2
+            self._is_behind = sum(len(payload) for _, _, payload in entries) >= _BUSY_POLL_BYTES
             yield from entries
             if not self._is_behind:
                 return
+            timeout = min(timeout, _FLUSH_SECONDS / 5)
 
     def _store(self, delivery: Delivery) -> None:
         with publishing(self._folder, self._clock) as change:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from tapsplit.files import InputTable, Kind, ReadOptions, open_table
 from tapsplit_pipeline.warehouse.loading import LOADABLE, load, split_column
 from tapsplit_pipeline.warehouse.publisher import utc
+from tapsplit_pipeline.warehouse.upkeep import Upkeep
 from tapsplit_protocol import limits
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.folder import DataFolder
@@ -59,6 +60,7 @@ def import_rows(
     opened = open_table(source, options)
     reading = _Reading(opened, table, mapping, constants or {}, clock())
     tally = load(folder, table, reading.batches(), clock, lambda *done: progress("Storing rows", *done))
+    Upkeep(folder, clock).run_once(wait=False)
     result = reading.result
     result.added, result.already_stored = tally.added, tally.known
     result.past_retention, result.forgotten = tally.expired, tally.forgotten

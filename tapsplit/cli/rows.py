@@ -1,6 +1,7 @@
 """Writes the result of a query, in bounded memory."""
 
 import csv
+import io
 import sys
 from collections.abc import Iterator
 from decimal import Decimal
@@ -118,6 +119,8 @@ _TEXT_WRITERS = {"table": _write_table, "csv": _write_csv, "json": _write_json}
 def print_rows(connection: DuckDBPyConnection, query: str, form: str) -> None:
     if form not in _TEXT_WRITERS:
         raise TapsplitError("Parquet needs a file. Name one with --output FILE.")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if form == "table" else "utf-8", errors="backslashreplace")
     _TEXT_WRITERS[form](connection.execute(query), sys.stdout)
 
 

@@ -1,5 +1,6 @@
 """Erases one person from the warehouse, and keeps their past from coming back."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 
@@ -66,7 +67,7 @@ def erase(
         upkeep, erased = Upkeep(folder, clock), dict.fromkeys(_activity(), 0)
         for done, (table, file, condition, rows) in enumerate(holders):
             on_progress(done, len(holders))
-            erased[table] += rows if dry_run else upkeep.rewrite(table, [file], f"NOT ({condition})")
+            erased[table] += rows if dry_run else upkeep.filter(table, file, f"NOT ({condition})")
         if not dry_run:
             upkeep.sweep(grace=None)
     return erased
@@ -96,7 +97,8 @@ def _holders(
         condition = is_forgotten(database, table, marks)
         if table == "rejects":
             # What could not be decoded has no ids, only bytes that may spell them.
-            listed = ", ".join(map(literal, person.values()))
+            spellings = {spelled for value in person.values() for spelled in (value, json.dumps(value)[1:-1])}
+            listed = ", ".join(map(literal, spellings))
             condition += f""" OR r.user_id IS NULL AND r.device_id IS NULL
                 AND list_bool_or([contains(r.payload, id) FOR id IN [{listed}]])"""
         for file in manifest.files.get(table, ()):

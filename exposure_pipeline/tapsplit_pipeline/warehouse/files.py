@@ -71,6 +71,7 @@ def write_rows(
     row_weight: float,
     *,
     sort: bool = True,
+    is_slice: bool = False,
 ) -> list[DataFile]:
     """No rows make no file."""
     path = folder.parquet / unique_name(f"{table}-", ".parquet")
@@ -84,4 +85,4 @@ def write_rows(
     if not rows:
         path.unlink()
         return []
-    return [DataFile(path.name, rows, size, round(rows * row_weight), earliest)]
+    return [DataFile(path.name, rows, size, round(rows * row_weight), earliest, is_slice)]

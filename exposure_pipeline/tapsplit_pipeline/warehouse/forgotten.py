@@ -13,19 +13,28 @@ def is_forgotten(database: DuckDBPyConnection, table: str, forgotten: str) -> st
     A linked id, such as a device, claims only rows without a user id: others may be of someone who shares it.
     """
 
-    def claims(key: str, which: str = "true") -> str:
-        return f"""coalesce(r.time <= (
-            SELECT max(f.until) FROM {forgotten} AS f WHERE f.id_key = {key} AND {which}
-        ), false)"""
+    def claims(condition: str, source: str = "") -> str:
+        latest = f"SELECT max(f.until) FROM {forgotten} AS f {source} WHERE {condition}"
+        return f"coalesce(r.time <= ({latest}), false)"
 
     columns, id_map = STORED[table].columns, STORED[table].id_map
-    if id_map is None:
-        return claims("r.unit_key")
     # An imported row does not say what kind of id its unit has.
-    conditions = [f"r.other_ids IS NULL AND {claims('r.unit_key')}"] if "unit_key" in columns else []
-    for name, linked in database.execute(f"SELECT DISTINCT id_name, linked FROM {forgotten}").fetchall():
-        key = f"r.{KEY_COLUMNS[name]}" if name in KEY_COLUMNS else key_of(f"{id_map}[{literal(name)}]")
-        if linked:
-            key = f"CASE WHEN r.user_id IS NULL THEN {key} END"
-        conditions.append(claims(key, f"f.id_name = {literal(name)} AND f.linked = {linked}"))
+    as_unit = claims("f.id_key = r.unit_key")
+    if id_map is None:
+        return as_unit
+    conditions = [f"r.other_ids IS NULL AND {as_unit}"] if "unit_key" in columns else []
+    # Phones choose the names of further ids, so those share one condition.
+    own = ", ".join(map(literal, KEY_COLUMNS))
+    kinds = f"SELECT DISTINCT if(id_name IN ({own}), id_name, NULL), linked FROM {forgotten}"
+    for name, linked in database.execute(kinds).fetchall():
+        if name:
+            claimed = claims(
+                f"f.linked = {linked} AND f.id_name = '{name}' AND f.id_key = r.{KEY_COLUMNS[name]}"
+            )
+        else:
+            claimed = claims(
+                f"f.linked = {linked} AND f.id_name = id.key AND f.id_key = {key_of('id.value')}",
+                f", (SELECT unnest(map_entries({id_map})) AS id)",
+            )
+        conditions.append(f"r.user_id IS NULL AND {claimed}" if linked else claimed)
     return f"({' OR '.join(conditions)})"

@@ -1,15 +1,20 @@
 """Loads rows in bulk, from Arrow."""
 
+import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pyarrow as pa
-from duckdb import DuckDBPyConnection
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-from tapsplit_pipeline.warehouse.files import workspace
+from tapsplit_pipeline.warehouse.compaction import FULL_ROWS, FULL_WEIGHT
+from tapsplit_pipeline.warehouse.files import GROUP_ROWS, SPILL_PREFIX, workspace
 from tapsplit_pipeline.warehouse.publisher import Arrivals, Clock, Tally, publishing, upkeep_lock, utc
 from tapsplit_pipeline.warehouse.seen import hash_ids
+from tapsplit_pipeline.warehouse.spool import Spool, range_of
 from tapsplit_pipeline.warehouse.sql import literal
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.folder import DataFolder
@@ -20,9 +25,7 @@ LOADABLE: dict[str, Columns] = {
     table: {name: kind for name, kind in TABLES[table].items() if name not in _KEYS}
     for table in ("assignments", "exposures", "events")
 }
-
-_CHUNK_ROWS = 1 << 20
-_CHUNK_WEIGHT = 256 << 20
+_BATCH_ROWS = 500_000
 
 
 def split_column(table: str, name: str) -> tuple[str, str]:
@@ -49,43 +52,52 @@ def load(
     """
     if table not in LOADABLE:
         raise UnknownName("table to import into", table, LOADABLE)
-    tally = Tally()
-    # The lock keeps the sweeper off the rows that spill to disk.
-    with upkeep_lock(folder), workspace(folder, memory_limit="1GB") as database:
-        total, weight, given = _gather(database, table, [rows] if isinstance(rows, pa.Table) else rows)
-        if not total:
-            return tally
-        query = _identified(database, table, given, clock())
-        step = max(1, min(_CHUNK_ROWS, _CHUNK_WEIGHT * total // weight))
-        for start in range(0, total, step):
-            on_progress(start, total)
-            chunk = database.sql(query, params=[start, start + step]).to_arrow_table()
-            hashes = hash_ids(chunk["event_id"].to_numpy())
-            with publishing(folder, clock) as change:
-                change.add(table, Arrivals(chunk, hashes, chunk["time"].to_numpy()), tally)
-        on_progress(total, total)
+    tally, done = Tally(), 0
+    # The lock keeps the sweeper off the spool.
+    with (
+        upkeep_lock(folder),
+        TemporaryDirectory(dir=folder.parquet, prefix=SPILL_PREFIX) as scratch,
+        workspace(folder, memory_limit="1GB") as database,
+    ):
+        spool = Spool(Path(scratch))
+        for batch in rows.to_batches(_BATCH_ROWS) if isinstance(rows, pa.Table) else rows:
+            typed = _typed(database, table, batch)
+            spool.add(typed.drop_columns("key_range"), typed["key_range"])
+        # Identical rows have one unit, so they meet in one group.
+        for group in spool.groups(FULL_ROWS, FULL_WEIGHT):
+            pieces = max(1, len(group) // FULL_ROWS, group.nbytes // FULL_WEIGHT)
+            identified = _identified(database, table, group, clock())
+            for chunk in _chunks(identified.to_arrow_reader(GROUP_ROWS), math.ceil(len(group) / pieces)):
+                on_progress(done, spool.rows)
+                hashes, is_slice = hash_ids(chunk["event_id"].to_numpy()), len(group) < spool.rows
+                with publishing(folder, clock) as change:
+                    change.add(table, Arrivals(chunk, hashes, chunk["time"].to_numpy(), is_slice), tally)
+                done += len(chunk)
     return tally
 
 
-def _gather(
-    database: DuckDBPyConnection, table: str, batches: Iterable[pa.Table | pa.RecordBatch]
-) -> tuple[int, int, list[str]]:
-    """Fills the table `incoming`. Returns its rows, its weight and the columns that were given."""
-    kinds = LOADABLE[table] | {"event_id": "VARCHAR"}
-    database.execute(f"CREATE TABLE incoming ({', '.join(f'{name} {kinds[name]}' for name in kinds)})")
-    total = weight = 0
-    given: set[str] = set()
+def _chunks(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:
+    """DuckDB's batches are often much smaller than was asked for."""
+    waiting: list[pa.RecordBatch] = []
     for batch in batches:
-        columns = _gathered_columns(table, batch.schema.names)
-        given |= columns.keys()
-        # By position, since DuckDB takes names that differ only in case for one.
-        database.register("batch", pa.table(batch.columns, [f"c{n}" for n in range(batch.num_columns)]))
-        database.execute(
-            f"INSERT INTO incoming ({', '.join(columns)}) SELECT {', '.join(columns.values())} FROM batch"
-        )
-        total += len(batch)
-        weight += batch.nbytes
-    return total, weight, sorted(given)
+        waiting.append(batch)
+        if sum(map(len, waiting)) >= rows:
+            yield pa.Table.from_batches(waiting)
+            waiting = []
+    if waiting:
+        yield pa.Table.from_batches(waiting)
+
+
+def _typed(database: DuckDBPyConnection, table: str, batch: pa.RecordBatch) -> pa.Table:
+    """The batch in our columns and types, with each row's `key_range`."""
+    columns = _gathered_columns(table, batch.schema.names)
+    selected = (f'CAST({value} AS {LOADABLE[table][name]}) AS "{name}"' for name, value in columns.items())
+    unit = [f"CAST({name} AS VARCHAR)" for name in ("unit_id", *KEY_COLUMNS, "ids") if name in columns]
+    # By position, since DuckDB takes names that differ only in case for one.
+    database.register("batch", pa.table(batch.columns, [f"c{n}" for n in range(batch.num_columns)]))
+    key_range = range_of(f"coalesce({', '.join([*unit, 'NULL'])})")
+    query = f"SELECT *, {key_range} AS key_range FROM (SELECT {', '.join(selected)} FROM batch)"
+    return database.sql(query).to_arrow_table()
 
 
 def _gathered_columns(table: str, names: list[str]) -> Columns:
@@ -105,30 +117,27 @@ def _gathered_columns(table: str, names: list[str]) -> Columns:
     return columns
 
 
-def _identified(database: DuckDBPyConnection, table: str, given: Collection[str], now: float) -> str:
-    """A query for a range of the incoming rows, each with an event id."""
-    # Absent and empty columns must hash alike, and the same in every release.
-    cells = ", ".join(
-        f"'{name}=' || length({name}::VARCHAR) || ':' || {name}::VARCHAR"
-        for name in given
-        if name != "event_id"
-    )
-    digest = f"md5(concat({cells}))"
-    database.execute(
-        f"""CREATE TABLE repeats AS
-        SELECT rowid AS place, row_number() OVER (PARTITION BY unhex({digest}) ORDER BY rowid) AS copy
-        FROM incoming WHERE event_id IS NULL QUALIFY copy > 1"""
-    )
-    columns = {name: name for name in given} | {
-        "event_id": f"coalesce(event_id, {digest} || coalesce('-' || copy, ''))"
-    }
+def _identified(database: DuckDBPyConnection, table: str, rows: pa.Table, now: float) -> DuckDBPyRelation:
+    """The rows, each with an event id."""
+    given, source = sorted(rows.column_names), "incoming"
+    columns = {name: name for name in given}
+
+    def or_else(name: str, value: str) -> str:
+        return f"coalesce({name}, {value})" if name in given else value
+
+    if "event_id" not in given or rows["event_id"].null_count:
+        # Absent and empty columns must hash alike, and the same in every release.
+        cells = (f"'{name}=' || length({name}::VARCHAR) || ':' || {name}::VARCHAR" for name in given)
+        source = f"(SELECT *, md5(concat({', '.join(cells)})) AS digest FROM incoming) AS incoming"
+        copy = "nullif(row_number() OVER (PARTITION BY digest), 1)"
+        columns["event_id"] = or_else("event_id", f"digest || coalesce('-' || {copy}, '')")
     if "received_at" in LOADABLE[table]:
-        columns["received_at"] = f"coalesce(received_at, TIMESTAMP {literal(utc(now))})"
+        columns["received_at"] = or_else("received_at", f"TIMESTAMP {literal(utc(now))}")
     if table == "events":
         columns |= _id_columns(given)
-    return f"""SELECT {", ".join(f'{value} AS "{name}"' for name, value in columns.items())}
-        FROM incoming LEFT JOIN repeats ON incoming.rowid = place
-        WHERE incoming.rowid >= $1 AND incoming.rowid < $2"""
+    database.register("incoming", rows)
+    selected = ", ".join(f'{value} AS "{name}"' for name, value in columns.items())
+    return database.sql(f"SELECT {selected} FROM {source}")
 
 
 def _id_columns(given: Collection[str]) -> Columns:
@@ -139,6 +148,7 @@ def _id_columns(given: Collection[str]) -> Columns:
     if "ids" not in given:
         return {"ids": own}
     return {
-        **{name: f"coalesce(incoming.{name}, incoming.ids ->> '{name}')" for name in KEY_COLUMNS},
+        **{name: f"incoming.ids ->> '{name}'" for name in KEY_COLUMNS},
+        **{name: f"coalesce(incoming.{name}, incoming.ids ->> '{name}')" for name in named},
         "ids": f"json_merge_patch(coalesce(incoming.ids, '{{}}'), {own})",
     }

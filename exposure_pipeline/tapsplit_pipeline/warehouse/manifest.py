@@ -18,6 +18,8 @@ class DataFile(Struct, frozen=True, omit_defaults=True):
     # Size in memory, which decides how many files can be merged at once.
     weight: int
     earliest: datetime | None = None
+    # It holds one range of unit keys, and is never merged again.
+    is_slice: bool = False
 
 
 class KeyFile(Struct, frozen=True):

@@ -38,6 +38,7 @@ class Arrivals:
     hashes: Hashes
     # Uncorrected, since a retry's correction may differ from the first attempt's.
     device_times: NDArray[np.datetime64]
+    is_slice: bool = False
 
 
 class Tally(Struct):
@@ -110,13 +111,13 @@ class Change:
             rows = rows.filter(is_first)
         if len(rows):
             self._keys.append(keys)
-            added = self.append(table, rows)
+            added = self.append(table, rows, is_slice=arrivals.is_slice)
             tally.added += added
             tally.forgotten += len(rows) - added
             self.manifest.added[table] = self.manifest.added.get(table, 0) + added
         return rows
 
-    def append(self, table: str, rows: pa.Table) -> int:
+    def append(self, table: str, rows: pa.Table, *, is_slice: bool = False) -> int:
         """Stores rows without looking for repeats, and returns how many were not of an erased person."""
         self._database.register("arrived", rows)
         query = f"SELECT * FROM (SELECT {conformed(table, rows.column_names)} FROM arrived) AS r"
@@ -124,7 +125,13 @@ class Change:
             query += f" WHERE NOT {is_forgotten(self._database, table, read_files(self._folder, forgotten))}"
         # Readers can skip only whole row groups, so a file of one gains nothing from order.
         written = write_rows(
-            self._database, self._folder, table, query, _row_weight(rows), sort=len(rows) > GROUP_ROWS
+            self._database,
+            self._folder,
+            table,
+            query,
+            _row_weight(rows),
+            sort=len(rows) > GROUP_ROWS,
+            is_slice=is_slice,
         )
         self.replace(table, [], written)
         return sum(file.rows for file in written)

@@ -7,6 +7,9 @@ from pathlib import Path
 from tapsplit_pipeline.warehouse.manifest import DataFile
 from tapsplit_protocol.folder import DataFolder
 
+# Keys are never negative.
+KEY_BITS = 63
+
 
 def literal(value: object) -> str:
     quoted = "'" + str(value).replace("'", "''") + "'"
@@ -15,8 +18,8 @@ def literal(value: object) -> str:
 
 
 def key_of(text: str) -> str:
-    """An id's 64-bit key. It comes from MD5 because DuckDB's own `hash` changes between versions."""
-    return f"CAST(md5_number({text}) >> 65 AS BIGINT)"
+    """An id's key. It comes from MD5 because DuckDB's own `hash` changes between versions."""
+    return f"CAST(md5_number({text}) >> {128 - KEY_BITS} AS BIGINT)"
 
 
 def read_parquet(paths: Iterable[Path]) -> str:

@@ -2,8 +2,7 @@
 
 import math
 import shutil
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import duckdb
 
 from tapsplit_pipeline.warehouse.catalog import empty_file
+from tapsplit_pipeline.warehouse.compaction import next_merge, next_slicing, slices
 from tapsplit_pipeline.warehouse.files import SPILL_PREFIX, workspace, write_rows
 from tapsplit_pipeline.warehouse.manifest import DataFile, read_manifest
 from tapsplit_pipeline.warehouse.publisher import (
@@ -29,32 +29,7 @@ from tapsplit_protocol.folder import DataFolder
 # How long a reader's snapshot lasts.
 GRACE_SECONDS = 3600
 
-# A file with this many rows, or this weight, is never merged again.
-_FULL_ROWS = 1_000_000
-_FULL_WEIGHT = 256 << 20
-_FILES_PER_MERGE = 8
-_TIERS = 4
-_MOST_FILES_MERGED = 256
 _SWEEP_SECONDS = 60
-
-
-def _fullness(file: DataFile) -> float:
-    return max(file.rows / _FULL_ROWS, file.weight / _FULL_WEIGHT)
-
-
-def next_merge(files: Sequence[DataFile]) -> list[DataFile]:
-    """Only files of like size are merged, so that a row is rewritten a few times at most."""
-    tiers = defaultdict[int, list[DataFile]](list)
-    for file in files:
-        if (fullness := _fullness(file)) < 1:
-            tiers[min(_TIERS - 1, int(-math.log(fullness, _FILES_PER_MERGE)))].append(file)
-    for _, tier in sorted(tiers.items(), reverse=True):
-        if len(tier) >= _FILES_PER_MERGE:
-            chosen: list[DataFile] = []
-            while tier and len(chosen) < _MOST_FILES_MERGED and sum(map(_fullness, chosen)) < 1:
-                chosen.append(tier.pop(0))
-            return chosen
-    return []
 
 
 def _files_before(folder: DataFolder, cutoff: datetime) -> list[tuple[str, DataFile]]:
@@ -79,10 +54,10 @@ def rows_before(folder: DataFolder, cutoff: datetime) -> int:
 class Upkeep:
     """Rewrites files while the publisher carries on, and takes its lock only to swap them in."""
 
-    def __init__(
-        self, folder: DataFolder, clock: Clock, is_stopping: Callable[[], bool] = lambda: False
-    ) -> None:
-        self._folder, self._clock, self._is_stopping = folder, clock, is_stopping
+    def __init__(self, folder: DataFolder, clock: Clock) -> None:
+        # Set from the consumer's thread, while it works off a backlog.
+        self.is_busy = False
+        self._folder, self._clock, self._is_stopping = folder, clock, False
         self._database: duckdb.DuckDBPyConnection | None = None
         self._swept_at = -math.inf
 
@@ -94,29 +69,23 @@ class Upkeep:
             if catalog_is_behind(self._folder):
                 publish_settings(self._folder, self._clock)
             self._expire()
-            while not self._is_stopping() and self._merge_some():
+            while not self._is_stopping and self._merge_some():
                 pass
 
-    def interrupt(self) -> None:
-        """From another thread, makes a rewrite under way raise `duckdb.InterruptException`."""
+    def stop(self) -> None:
+        """From another thread. A rewrite under way raises `duckdb.InterruptException`."""
+        self._is_stopping = True
         with suppress(duckdb.ConnectionException):
             if database := self._database:
                 database.interrupt()
 
-    def rewrite(self, table: str, files: Sequence[DataFile], keeping: str | None = None) -> int:
-        """Replaces files by one with the rows `r` that meet a condition, and returns how many did not.
+    def filter(self, table: str, file: DataFile, keeping: str) -> int:
+        """Keeps a file's rows `r` that meet a condition, and returns how many did not.
 
         The caller holds the upkeep lock.
         """
-        rows = sum(file.rows for file in files)
-        query = f"SELECT * FROM {read_files(self._folder, files)} AS r WHERE {keeping or 'true'}"
-        # One thread leaves a core for the events that are arriving.
-        with workspace(self._folder, threads=1) as self._database:
-            row_weight = sum(file.weight for file in files) / rows
-            written = write_rows(self._database, self._folder, table, query, row_weight)
-        with publishing(self._folder, self._clock, same_answers=keeping is None) as change:
-            change.replace(table, files, written)
-        return rows - sum(file.rows for file in written)
+        query = f"SELECT * FROM {read_files(self._folder, [file])} AS r WHERE {keeping}"
+        return file.rows - self._rewrite(table, [file], [query], are_slices=file.is_slice)
 
     def sweep(self, grace: float | None) -> None:
         """Deletes what no manifest has listed for `grace` seconds, or with None all that is unlisted.
@@ -140,13 +109,31 @@ class Upkeep:
         ):
             path.unlink()
 
+    def _rewrite(
+        self, table: str, old: Sequence[DataFile], queries: Sequence[str], *, are_slices: bool
+    ) -> int:
+        """Replaces files by one for each query, and returns the rows that those have."""
+        rows, new = sum(file.rows for file in old), list[DataFile]()
+        row_weight = sum(file.weight for file in old) / rows
+        # One thread leaves a core for the events that are arriving.
+        with workspace(self._folder, threads=1) as self._database:
+            for query in queries:
+                new += write_rows(self._database, self._folder, table, query, row_weight, is_slice=are_slices)
+        kept = sum(file.rows for file in new)
+        with publishing(self._folder, self._clock, same_answers=kept == rows) as change:
+            change.replace(table, old, new)
+        return kept
+
     def _merge_some(self) -> bool:
         """At most one merge for each table, so that a busy one cannot starve the rest."""
-        merges = {table: next_merge(files) for table, files in read_manifest(self._folder).files.items()}
-        for table, files in merges.items():
-            if files:
-                self.rewrite(table, files)
-        return any(merges.values())
+        merged = False
+        for table, files in read_manifest(self._folder).files.items():
+            if old := next_merge(files, is_busy=self.is_busy):
+                self._rewrite(table, old, [f"FROM {read_files(self._folder, old)}"], are_slices=False)
+            elif not self.is_busy and (old := next_slicing(table, files)):
+                self._rewrite(table, old, slices(read_files(self._folder, old), len(old)), are_slices=True)
+            merged |= bool(old)
+        return merged
 
     def _expire(self) -> None:
         cutoff = retention_cutoff(self._folder.settings(), self._clock())
@@ -156,7 +143,7 @@ class Upkeep:
         if not old:
             return
         for table, file in old:
-            self.rewrite(table, [file], f"r.time >= TIMESTAMP {literal(cutoff)}")
+            self.filter(table, file, f"r.time >= TIMESTAMP {literal(cutoff)}")
         with publishing(self._folder, self._clock) as change:
             change.manifest.expired_before = max(cutoff, change.manifest.expired_before or cutoff)
             change.manifest.seen = [

@@ -93,6 +93,8 @@ def test_their_past_cannot_come_back_but_they_can(pipeline):
 def test_ids_and_their_names_stay_text(pipeline, text):
     pipeline.post(metric(), ids={text: text, "device_id": text})
     pipeline.post(metric("other"), ids={text: "other"})
+    pipeline.sink.append([batch(ids={"user_id": text})])
     assert forget(pipeline, **{text: text})["events"] == 1
+    assert pipeline.rows("FROM rejects") == []
     pipeline.post(metric("later"), ids={text: "other"})
     assert pipeline.column("SELECT name FROM events ORDER BY 1") == ["later", "other"]

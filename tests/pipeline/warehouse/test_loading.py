@@ -6,6 +6,7 @@ import pytest
 from tapsplit_pipeline.warehouse import loading
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.publisher import Tally
+from tapsplit_pipeline.warehouse.statistics import statistics
 from tapsplit_protocol.errors import UnknownName
 from tests.support.pipeline import at, metric
 
@@ -19,11 +20,24 @@ def purchases(*users, **columns):
 
 
 def test_identical_rows_all_count_but_only_once(pipeline, monkeypatch):
-    monkeypatch.setattr(loading, "_CHUNK_ROWS", 2)
+    monkeypatch.setattr(loading, "FULL_ROWS", 2)
     file = purchases("u1", "u2", "u1", "u1", "u3")
     assert load(pipeline.folder, "events", file.to_batches(2)) == Tally(added=5)
     assert load(pipeline.folder, "events", file) == Tally(known=5)
     assert pipeline.rows("SELECT count(*), count(DISTINCT event_id) FROM events") == [(5, 5)]
+
+
+def test_a_large_load_keeps_each_units_rows_in_one_file(pipeline, monkeypatch):
+    monkeypatch.setattr(loading, "FULL_ROWS", 200)
+    assert (
+        load(pipeline.folder, "events", purchases(*[f"u{n}" for n in range(200)] * 5).to_batches(300)).added
+        == 1000
+    )
+    spread = (
+        f"SELECT count(DISTINCT filename) FROM '{pipeline.folder.parquet}/events-*.parquet' GROUP BY user_id"
+    )
+    assert set(pipeline.column(spread)) == {1}
+    assert statistics(pipeline.folder).files == 5
 
 
 def test_a_later_export_adds_only_its_new_rows_in_whatever_order(pipeline):
@@ -60,7 +74,7 @@ def test_a_source_that_fails_midway_adds_nothing(pipeline, monkeypatch):
         yield from purchases("u1", "u2", "u3").to_batches(1)
         raise ValueError("a bad cell")
 
-    monkeypatch.setattr(loading, "_CHUNK_ROWS", 1)
+    monkeypatch.setattr(loading, "FULL_ROWS", 1)
     with pytest.raises(ValueError, match="a bad cell"):
         load(pipeline.folder, "events", batches())
     assert pipeline.rows("FROM events") == []

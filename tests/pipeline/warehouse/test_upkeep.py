@@ -6,12 +6,14 @@ import pyarrow as pa
 import pytest
 from msgspec.structs import replace
 
+from tapsplit_pipeline.warehouse import compaction
+from tapsplit_pipeline.warehouse.compaction import next_merge
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.manifest import DataFile, manifest_path, read_manifest
 from tapsplit_pipeline.warehouse.publisher import Tally
 from tapsplit_pipeline.warehouse.reading import connect
 from tapsplit_pipeline.warehouse.statistics import data_version, statistics
-from tapsplit_pipeline.warehouse.upkeep import GRACE_SECONDS, next_merge
+from tapsplit_pipeline.warehouse.upkeep import GRACE_SECONDS
 from tapsplit_protocol.errors import TapsplitError
 from tests.support.pipeline import at, exposure, index, metric, rows
 
@@ -53,6 +55,23 @@ def test_compaction_sorts_by_unit_and_changes_no_answer(pipeline):
     assert (pipeline.rows("FROM events"), data_version(pipeline.folder)) == before
     assert statistics(pipeline.folder).files == 1
     assert len(list(pipeline.folder.parquet.glob("*.keys"))) == 1
+
+
+def test_full_files_are_dealt_into_ranges_of_units_once(pipeline, monkeypatch):
+    monkeypatch.setattr(compaction, "FULL_ROWS", 60)
+    with pipeline.consumer() as consumer:
+        for _ in range(8):
+            for number in range(20):
+                for kind in ("user_id", "device_id", "team"):
+                    pipeline.post(metric(time=f"2027-01-01T10:00:{number:02}Z"), ids={kind: f"{number}"})
+            consumer.step()
+    before = rows(pipeline.folder, "FROM events ORDER BY event_id")
+    assert pipeline.rows("FROM events ORDER BY event_id") == before
+    files = read_manifest(pipeline.folder).files["events"]
+    paths = [str(pipeline.folder.parquet / file.name) for file in files]
+    spread = f"SELECT count(DISTINCT filename) FROM read_parquet({paths}) GROUP BY ids"
+    assert (len(files), set(pipeline.column(spread))) == (8, {1})
+    assert read_manifest(pipeline.folder).files["events"] == files
 
 
 def test_replaced_files_last_an_hour_for_readers_of_an_old_snapshot(pipeline):
