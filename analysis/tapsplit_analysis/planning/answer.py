@@ -9,6 +9,7 @@ from tapsplit_analysis.planning.solving import Solution, Solver
 from tapsplit_analysis.results import Chart, Check, Result, Row, Table
 from tapsplit_analysis.stats.arrays import defined
 from tapsplit_analysis.stats.inference import Inference
+from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.metrics import DEFAULT_PLANNED_UNITS
 
 _WEEK = 7
@@ -26,6 +27,11 @@ class Answer:
 
     def result(self) -> Result:
         solution, question = self.solver.solve(), self.solver.question
+        if not solution.is_possible:
+            raise TapsplitError(
+                f"That change would take a rate of {solution.baseline:.1%} to {solution.moved:.1%}. Give a "
+                "smaller one. --lift is a percentage of the rate, and --effect a share: 0.01 is one point."
+            )
         rules, looks = self.solver.rules, solution.prospect.looks
         sizes = self._sizes(solution)
         return Result(
@@ -83,9 +89,7 @@ class Answer:
             return f"With {size}, no change{where} can be detected."
         change = f"{solution.effect:+.3g}" if solution.lift is None else f"{solution.lift * 100:+.3g}%"
         if solution.prospect.looks.spread == "share":
-            change += (
-                f" ({solution.baseline * 100:.4g}% to {(solution.baseline + solution.effect) * 100:.4g}%)"
-            )
+            change += f" ({solution.baseline * 100:.4g}% to {solution.moved * 100:.4g}%)"
         if solution.prospect.looks.exposed[-1] < solution.prospect.looks.assigned[-1]:
             where += " among exposed units"
         how = "looking daily" if self.solver.rules.inference.is_sequential else "looking once at the end"
@@ -130,7 +134,8 @@ class Answer:
             solver = replace(self.solver, rules=replace(rules, inference=inference))
             found = asked if inference == rules.inference else solver.solve()
             name = f"daily looks, planned_units: {planned}" if planned else "one look, at horizon_days"
-            rows.append({"analysis": name, **self._figures(found)})
+            if found.is_possible:
+                rows.append({"analysis": name, **self._figures(found)})
         return Table(
             title="Ways to read the report",
             rows=_without_empty_columns(rows),
@@ -165,6 +170,7 @@ class Answer:
         rows: list[Row] = []
         for size in sorted({size for size in (*sizes, solution.size) if size <= forecast.largest}):
             found = solver.detectable(size)
+            asked = solver.given(size) if solver.question.has_change else None
             rows.append(
                 {
                     "days": forecast.days(size),
@@ -172,7 +178,7 @@ class Answer:
                     "baseline": defined(found.baseline),
                     "detectable_lift": found.lift,
                     "detectable_effect": found.effect,
-                    "power": solver.given(size).power if solver.question.has_change else None,
+                    "power": asked.power if asked and asked.is_possible else None,
                 }
             )
         is_share = solution.prospect.looks.spread == "share"

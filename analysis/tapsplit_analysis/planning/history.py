@@ -204,7 +204,9 @@ def _continued(days: Floats, values: Floats, least_power: float, most_power: flo
     x, y = np.log(days[positive]), np.log(values[positive])
     # A whole week back, where there is room, keeps the weekdays out of the trend.
     back = max(math.log(max(days[-1] - _WEEK, days[-1] / 2)), x[0])
-    power = divide(y[-1] - np.interp(back, x, y), x[-1] - back, most_power).clip(least_power, most_power)
+    power = divide(y[-1] - np.interp(back, x, y), x[-1] - back, float(most_power)).clip(
+        least_power, most_power
+    )
     inside = np.exp(np.interp(np.log(_DAYS), x, y))
     inside[np.isin(_DAYS, days)] = values
     return np.asarray(inside * np.maximum(_DAYS / days[-1], 1) ** power)

@@ -31,6 +31,14 @@ class Solution:
         return float(self.prospect.looks.baseline[-1])
 
     @property
+    def moved(self) -> float:
+        return self.baseline + (self.effect or 0)
+
+    @property
+    def is_possible(self) -> bool:
+        return self.prospect.looks.spread != "share" or 0 <= self.moved <= 1
+
+    @property
     def lift(self) -> float | None:
         has_baseline = self.baseline and math.isfinite(self.baseline)
         return self.effect / abs(self.baseline) if self.effect and has_baseline else None
@@ -56,14 +64,7 @@ class Solver:
                 )
         else:
             size = _least(lambda size: (self.given(size).power or 0) >= question.power, largest) or largest
-        solution = self.given(size) if question.has_change else self.detectable(size)
-        moved = solution.baseline + (solution.effect or 0)
-        if solution.prospect.looks.spread == "share" and not 0 <= moved <= 1:
-            raise TapsplitError(
-                f"That change would take a rate of {solution.baseline:.1%} to {moved:.1%}. Give a smaller "
-                "one. --lift is a percentage of the rate, and --effect a share: 0.01 is one point."
-            )
-        return solution
+        return self.given(size) if question.has_change else self.detectable(size)
 
     def given(self, size: int) -> Solution:
         prospect = Prospect(self.forecast.looks(size), self.rules)
