@@ -30,6 +30,7 @@ _BUSY_POLL_BYTES = 1 << 20
 _FLUSH_SECONDS = 0.5
 _UPKEEP_SECONDS = 1.0
 _RETRY_SECONDS = 2.0
+_LONGEST_REST_SECONDS = 60.0
 _LAST_FLUSH_SECONDS = 10.0
 
 _log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class Consumer:
         clock: Clock = time.time,
         upkeep: Callable[[], object] | None = None,
     ) -> None:
-        """`run` calls `upkeep` about once a second."""
+        """`run` calls `upkeep` after each step."""
         self._folder, self._source, self._clock, self._upkeep = folder, source, clock, upkeep
         # Polled but not stored. A source never rewinds, so they wait here until a write succeeds.
         self._pending: list[Entry] = []
@@ -126,11 +127,11 @@ class Consumer:
         try:
             started = time.monotonic()
             stored = self.step(_FLUSH_SECONDS)
-            if self._upkeep:
-                self._upkeep()
         except (*STORAGE_ERRORS, LogUnavailable) as error:
             _log.error("Records cannot be stored now, and wait in the log: %s", error)
             return _RETRY_SECONDS
+        if self._upkeep:
+            _attempted(self._upkeep, "Publishing the definitions")
         if self._is_behind or not stored:
             return 0
         return max(0, _FLUSH_SECONDS - (time.monotonic() - started))
@@ -177,12 +178,17 @@ def _brisk_threads() -> Iterator[None]:
 def _keep_up(upkeep: Upkeep, done: Event) -> None:
     rest = _UPKEEP_SECONDS
     while not done.wait(rest):
-        try:
-            upkeep.run_once(wait=False)
-            rest = _UPKEEP_SECONDS
-        except duckdb.InterruptException:
-            return
-        except Exception:
-            # No fault here loses a row, so none may stop the flow of events.
-            _log.exception("Compaction or retention failed, and will be tried again.")
-            rest = min(60, 2 * rest)
+        succeeded = _attempted(lambda: upkeep.run_once(wait=False), "Compaction or retention")
+        rest = _UPKEEP_SECONDS if succeeded else min(_LONGEST_REST_SECONDS, 2 * rest)
+
+
+def _attempted(chore: Callable[[], object], name: str) -> bool:
+    """A chore that fails loses no row, so it must not stop the flow of events."""
+    try:
+        chore()
+    except duckdb.InterruptException:
+        return False
+    except Exception as error:
+        _log.error("%s failed, and will be tried again: %r", name, error)
+        return False
+    return True

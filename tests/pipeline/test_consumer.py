@@ -229,9 +229,12 @@ def test_a_full_disk_loses_nothing_and_leaves_no_litter(pipeline, monkeypatch):
 def test_a_running_consumer_stores_compacts_and_takes_the_last_events_when_stopped(pipeline, monkeypatch):
     monkeypatch.setattr(consumer_module, "_FLUSH_SECONDS", 0.01)
     stop, calls = threading.Event(), []
-    with Consumer(
-        pipeline.folder, FileSource(pipeline.folder.log), upkeep=lambda: calls.append(1)
-    ) as consumer:
+
+    def failing_upkeep():
+        calls.append(1)
+        raise RuntimeError("The definitions are locked.")
+
+    with Consumer(pipeline.folder, FileSource(pipeline.folder.log), upkeep=failing_upkeep) as consumer:
         thread = threading.Thread(target=consumer.run, args=(stop,))
         thread.start()
         try:
@@ -244,7 +247,7 @@ def test_a_running_consumer_stores_compacts_and_takes_the_last_events_when_stopp
             stop.set()
             thread.join()
     assert rows(pipeline.folder, COUNT) == [(9,)]
-    assert calls
+    assert len(calls) >= 8
 
 
 def test_consumers_that_share_a_store_count_each_event_once(pipeline, tmp_path):

@@ -74,11 +74,10 @@ def upkeep_lock(folder: DataFolder, *, wait: bool = True) -> AbstractContextMana
 def _row_weight(rows: pa.Table) -> float:
     """A row's bytes with its dictionary-encoded cells spelled out."""
     weight: int = rows.nbytes
-    for column in rows.columns:
-        for chunk in column.chunks if pa.types.is_dictionary(column.type) else ():
-            weight += (
-                pc.sum(pc.binary_length(chunk.dictionary.cast(pa.binary())).take(chunk.indices)).as_py() or 0
-            )
+    for chunk in (chunk for column in rows.columns for chunk in column.chunks):
+        if pa.types.is_dictionary(chunk.type):
+            lengths = pc.binary_length(chunk.dictionary.cast(pa.binary()))
+            weight += pc.sum(lengths.take(chunk.indices), min_count=0).as_py()
     return 1 + weight / len(rows)
 
 
@@ -181,13 +180,12 @@ def publishing(folder: DataFolder, clock: Clock, *, same_answers: bool = False) 
                 os.utime(folder.parquet / name, (now, now))
             write_manifest(folder, after)
         except BaseException:
-            listed = read_manifest(folder)
-            _delete(
-                folder, (after.data_files() | after.key_files()) - listed.data_files() - listed.key_files()
-            )
+            discard(folder, after.data_files() | after.key_files())
             raise
+        # A client that opened the catalog for writing may have left a log, which would not fit the new one.
+        Path(f"{folder.catalog}.wal").unlink(missing_ok=True)
         draft.replace(folder.catalog)
-        _delete(folder, before.key_files() - after.key_files())
+        discard(folder, before.key_files() - after.key_files())
 
 
 def publish_settings(folder: DataFolder, clock: Clock) -> None:
@@ -213,6 +211,8 @@ def _write_empty_files(database: DuckDBPyConnection, folder: DataFolder) -> None
         draft.replace(folder.parquet / empty_file(table))
 
 
-def _delete(folder: DataFolder, names: Iterable[str]) -> None:
-    for name in names:
+def discard(folder: DataFolder, names: set[str]) -> None:
+    """Deletes those of the files that the manifest does not list."""
+    listed = read_manifest(folder)
+    for name in names - listed.data_files() - listed.key_files():
         (folder.parquet / name).unlink(missing_ok=True)

@@ -16,6 +16,7 @@ from tapsplit_pipeline.warehouse.manifest import DataFile, read_manifest
 from tapsplit_pipeline.warehouse.publisher import (
     Clock,
     catalog_is_behind,
+    discard,
     publish_settings,
     publishing,
     publishing_lock,
@@ -115,13 +116,20 @@ class Upkeep:
         """Replaces files by one for each query, and returns the rows that those have."""
         rows, new = sum(file.rows for file in old), list[DataFile]()
         row_weight = sum(file.weight for file in old) / rows
-        # One thread leaves a core for the events that are arriving.
-        with workspace(self._folder, threads=1) as self._database:
-            for query in queries:
-                new += write_rows(self._database, self._folder, table, query, row_weight, is_slice=are_slices)
-        kept = sum(file.rows for file in new)
-        with publishing(self._folder, self._clock, same_answers=kept == rows) as change:
-            change.replace(table, old, new)
+        try:
+            # One thread leaves a core for the events that are arriving.
+            with workspace(self._folder, threads=1) as self._database:
+                for query in queries:
+                    new += write_rows(
+                        self._database, self._folder, table, query, row_weight, is_slice=are_slices
+                    )
+            kept = sum(file.rows for file in new)
+            with publishing(self._folder, self._clock, same_answers=kept == rows) as change:
+                change.replace(table, old, new)
+        except BaseException:
+            # On a full disk, the consumer needs the room more.
+            discard(self._folder, {file.name for file in new})
+            raise
         return kept
 
     def _merge_some(self) -> bool:

@@ -74,6 +74,16 @@ def test_full_files_are_dealt_into_ranges_of_units_once(pipeline, monkeypatch):
     assert read_manifest(pipeline.folder).files["events"] == files
 
 
+def test_a_merge_that_cannot_be_published_leaves_nothing_behind(pipeline):
+    flush_singly(pipeline, 8)
+    before = set(files_on_disk(pipeline, "events"))
+    manifest_path(pipeline.folder).with_suffix(".draft").mkdir()
+    with pytest.raises(IsADirectoryError), pipeline.consumer() as consumer:
+        consumer.tidy()
+    assert set(files_on_disk(pipeline, "events")) == before
+    assert rows(pipeline.folder, "SELECT count(*) FROM events") == [(8,)]
+
+
 def test_replaced_files_last_an_hour_for_readers_of_an_old_snapshot(pipeline):
     flush_singly(pipeline, 8)
     pipeline.now += 100 * DAY
