@@ -110,8 +110,8 @@ def simulate(
 
     for day, mood in enumerate(_moods(population, days, random)):
         weekend = (start.weekday() + day) % 7 >= 5
-        climate = population.drift * day / 100 + population.daily_shock * random.normal()
-        climate += weekend * population.weekly_rhythm * users.weekend_taste + mood
+        shared = population.drift * day / 100 + population.daily_shock * random.normal()
+        climate = shared + weekend * population.weekly_rhythm * users.weekend_taste + mood
         chance = expit(population.visit_level + population.visit_spread * users.keenness + climate)
         chance = np.where(users.arrival < day, chance, users.arrival == day)
         strength = 0.5 ** (np.maximum(day - first_saw, 0) / (planted.half_life or np.inf))

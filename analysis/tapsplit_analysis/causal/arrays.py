@@ -51,6 +51,10 @@ def covariate(column: pa.ChunkedArray) -> Covariate:
     return categories(column) if is_text else numbers(column)
 
 
+def count(flags: Flags) -> int:
+    return int(np.count_nonzero(flags))
+
+
 def totals(group: Integers, values: Floats | Flags, groups: int) -> Floats:
     return np.bincount(group, values, groups).astype(np.float64, copy=False)
 

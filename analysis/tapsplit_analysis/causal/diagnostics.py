@@ -35,12 +35,17 @@ class Overlap:
             dropped = sureness > np.log(1 / _HOPELESS - 1)
         if not dropped.any():
             return cls(~dropped, 0, None)
-        pushes = study.propensity_fit.coefficients * (study.design.matrix @ (dropped * np.sign(index)))
-        by_column: dict[str, float] = {}
-        for feature, push in zip(study.design.features, pushes[1:], strict=True):
-            by_column[feature.column] = by_column.get(feature.column, 0) + push
-        culprit = max(by_column, key=by_column.__getitem__, default=None)
-        return cls(~dropped, float(study.target_weights @ dropped), culprit)
+        return cls(~dropped, float(study.target_weights @ dropped), main_cause(study, dropped))
+
+
+def main_cause(study: Study, units: Flags) -> str | None:
+    """The column that does most to tell which group these units are in."""
+    toward_own_group = normalised(units) * np.where(study.treated, 1, -1)
+    pushes = study.propensity_fit.coefficients * (study.design.matrix @ toward_own_group)
+    by_column: dict[str, float] = {}
+    for feature, push in zip(study.design.features, pushes[1:], strict=True):
+        by_column[feature.column] = by_column.get(feature.column, 0) + push
+    return max(by_column, key=by_column.__getitem__, default=None)
 
 
 def area_under_curve(study: Study) -> float:
@@ -99,10 +104,11 @@ def balance(everyone: Study, kept: Study) -> tuple[Table, Check]:
         for name, gap in zip(names, after, strict=True)
         if abs(gap) > max(_BALANCED_WITHIN, chance)
     ]
+    largest = np.abs(after).max(initial=0)
     message = (
         f"After weighting, the groups still differ in {', '.join(off)} standard deviations. "
         "The estimate leans on the outcome model there. Add squares or products of these as covariates."
         if off
-        else f"After weighting, no covariate differs by more than {np.abs(after).max(initial=0):.2f} standard deviations."
+        else f"After weighting, no covariate differs by more than {largest:.2f} standard deviations."
     )
     return table, Check(name="balance", passed=not off, message=message)

@@ -13,6 +13,8 @@ from tapsplit_analysis.stats.inference import Inference
 from tapsplit_analysis.stats.multiple import holm
 
 _Given = ParamSpec("_Given")
+# A standard error this small beside the mean is rounding error.
+_ROUNDING = 1e-13
 
 
 class Undefined(Exception):
@@ -69,7 +71,7 @@ def effect_row(estimate: Answer, **labels: Any) -> Effect:
     row.n, row.n_control, row.control_mean = estimate.n, estimate.n_control, estimate.control_mean
     row.effect, row.lift = effect, lift
     se = sqrt(estimate.effect_variance)
-    if se <= 1e-9 * abs(estimate.control_mean):
+    if se <= _ROUNDING * abs(estimate.control_mean):
         return replace(row, reason="The metric does not vary, so there is no interval.")
     reach = float(Inference().critical(estimate.n, freedom))
     row.se, row.ci_low, row.ci_high = se, effect - reach * se, effect + reach * se

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tapsplit_analysis.causal.design import build_design
-from tapsplit_analysis.causal.diagnostics import Overlap, area_under_curve, balance, overlap_table
+from tapsplit_analysis.causal.diagnostics import Overlap, area_under_curve, balance, main_cause, overlap_table
 from tapsplit_analysis.causal.estimate import Answer, Undefined, adjust_recommended, attempt, effect_row
 from tapsplit_analysis.causal.estimators.heckman import selection_model
 from tapsplit_analysis.causal.estimators.registry import ESTIMATORS
@@ -24,6 +24,7 @@ _UNTRIMMED = ("raw", "ols", "box_cox", "heckman")
 # With more set aside than this, the estimate is no longer for the population that was asked about.
 _STILL_THE_POPULATION = 0.01
 _NOTHING_LEFT = 0.9
+_FEWEST_EFFECTIVE = 30
 
 _CHARTS = [
     Chart(title="Overlap", kind="bars", table="overlap", x="propensity", y="share", series="group"),
@@ -48,7 +49,8 @@ class Question:
                 raise UnknownName("method", method, [*ESTIMATORS, _EVERY_METHOD])
         if not self.covariates:
             raise TapsplitError(
-                "Name at least one --covariate: something known before treatment that bears on who was treated."
+                "Name at least one --covariate: something known before treatment that bears on who was "
+                "treated."
             )
 
     @property
@@ -94,7 +96,7 @@ def estimate_effects(table: pa.Table, question: Question, progress: Progress) ->
         title=f"The effect of {question.treated}",
         effects=effects,
         checks=[
-            _overlap_check(overlap),
+            _overlap_check(overlap, kept),
             balance_check,
             (study.selection or study.design).check(),
             units.check(),
@@ -138,9 +140,9 @@ def _with_counterparts(study: Study, overlap: Overlap, question: Question) -> St
             else "One group is so small that it is clear"
         )
         raise TapsplitError(
-            f"The groups do not overlap. {cause} who has {question.treated!r}, so hardly any unit has a counterpart "
-            "to be compared with. Leave that column out if it is a result of treatment or an id, or try --estimand "
-            "att. If it decided treatment, no adjustment can measure the effect."
+            f"The groups do not overlap. {cause} who has {question.treated!r}, so hardly any unit has a "
+            "counterpart to be compared with. Leave that column out if it is a result of treatment or an "
+            "id, or try --estimand att. If it decided treatment, no adjustment can measure the effect."
         )
     return study.take(overlap.kept)
 
@@ -198,19 +200,34 @@ def _selection_rows(study: Study, metric: str, outcome: Floats) -> Sequence[Row]
         raise TapsplitError(f"The selection model for {metric!r} cannot be fitted. {reason}") from None
 
 
-def _overlap_check(overlap: Overlap) -> Check:
-    message = "Every unit that the effect is for has counterparts in the other group."
+def _overlap_check(overlap: Overlap, kept: Study) -> Check:
+    findings, passed = [], overlap.share_dropped <= _STILL_THE_POPULATION
     if overlap.share_dropped:
         cause = f", mostly because of {overlap.culprit!r}" if overlap.culprit else ""
-        message = (
-            f"{np.count_nonzero(~overlap.kept):,} units ({overlap.share_dropped:.1%}) have almost no counterparts in the "
-            f"other group{cause}. They were set aside, and the estimate is for the rest."
+        findings.append(
+            f"{np.count_nonzero(~overlap.kept):,} units ({overlap.share_dropped:.1%}) have almost no "
+            f"counterparts in the other group{cause}. They were set aside, and the estimate is for the rest."
         )
-    return Check(name="overlap", passed=overlap.share_dropped <= _STILL_THE_POPULATION, message=message)
+    for name, group, worth in zip(
+        ("treated units", "controls"), kept.groups, _effective_counts(kept), strict=True
+    ):
+        if worth < min(_FEWEST_EFFECTIVE, group.sum() / 4):
+            passed = False
+            findings.append(
+                f"The {group.sum():,} {name} are worth only {worth} once weighted, mostly because of "
+                f"{main_cause(kept, group)!r}. A few units decide the estimate, and its interval may be "
+                "too narrow."
+            )
+    message = " ".join(findings) or "Every unit that the effect is for has counterparts in the other group."
+    return Check(name="overlap", passed=passed, message=message)
+
+
+def _effective_counts(study: Study) -> list[int]:
+    return [round(1 / float(weights @ weights)) for weights in study.propensity_weights]
 
 
 def _summary(study: Study, kept: Study, overlap: Overlap) -> Table:
-    treated, control = (round(1 / float(weights @ weights)) for weights in kept.propensity_weights)
+    treated, control = _effective_counts(kept)
     row = {
         "treated": int(study.treated.sum()),
         "controls": int((~study.treated).sum()),

@@ -32,7 +32,7 @@ def gram(matrix: Floats, weights: Floats | Flags | None = None) -> Floats:
 
 
 def _penalties(features: int, penalty: float) -> Floats:
-    return np.r_[NO_PENALTY, np.full(features - 1, penalty)]
+    return np.array([NO_PENALTY, *[penalty] * (features - 1)])
 
 
 class LeastSquares:
@@ -128,4 +128,4 @@ def fit_binary(matrix: Floats, outcome: Flags, link: Link = LOGIT, penalty: floa
             while reach > 1 and objective(coefficients + step, index + change) < before:
                 step, change, reach = step / 2, change / 2, reach / 2
         coefficients, index, moved = coefficients + step, index + change, moved + reach
-    return BinaryFit(coefficients, covariance, index, residual)
+    return BinaryFit(coefficients, np.asarray(covariance, np.float64), index, residual)

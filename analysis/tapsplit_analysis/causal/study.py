@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit
 
-from tapsplit_analysis.causal.arrays import Covariate, Integers
+from tapsplit_analysis.causal.arrays import Covariate, Integers, count
 from tapsplit_analysis.causal.design import Design
 from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
 from tapsplit_analysis.causal.regression import NO_PENALTY, BinaryFit, LeastSquares, fit_binary
@@ -78,8 +78,8 @@ class Study:
         return fit
 
     def compare(self, treated: Mean, control: Mean) -> Estimate:
-        count = np.count_nonzero(self.treated)
-        return Estimate.between(treated, control, count, len(self.treated) - count)
+        size = count(self.treated)
+        return Estimate.between(treated, control, size, len(self.treated) - size)
 
 
 def normalised(weights: Floats | Flags) -> Floats:

@@ -25,7 +25,7 @@ _OFFERED, _RECEIVED, _RECEIVED_DAY, _PHASE = "(offered)", "(received)", "(day re
 
 @dataclass(frozen=True)
 class Receipt:
-    """What shows that a unit received the feature: an event, or any event from an app version or a later one."""
+    """What shows that a unit has the feature: an event, or any event from an app version on."""
 
     event: str | None
     version: str | None
@@ -132,9 +132,9 @@ def _received_day(study: Study, spans: Spans, receipt: Receipt, units: pa.Chunke
         rule = parse_rule({"app_version": f">={receipt.version}"})
         events += f" AND {scope.filters.condition(rule, sql.attribute, events)}"
     found = scope.engine.fetch(
-        f"SELECT unit, CAST(floor(min(t - anchor) / {sql.DAY}) + 1 AS DOUBLE) AS received FROM ({spans.query()}) AS spans\n"
-        f"JOIN (SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t FROM {events}) AS happenings\n"
-        "ON unit = owner AND t >= opens AND t < closes GROUP BY unit"
+        f"SELECT unit, CAST(floor(min(t - anchor) / {sql.DAY}) + 1 AS DOUBLE) AS received FROM "
+        f"({spans.query()}) AS spans\nJOIN (SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t "
+        f"FROM {events}) AS happenings\nON unit = owner AND t >= opens AND t < closes GROUP BY unit"
     )
     if not found.num_rows:
         what = (

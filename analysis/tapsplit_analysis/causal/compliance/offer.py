@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tapsplit_analysis.causal.arrays import count
 from tapsplit_analysis.causal.design import Design
 from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
 from tapsplit_analysis.causal.estimators.outcome_models import plain_difference
@@ -54,6 +55,8 @@ class Offer:
         fit = LeastSquares(design.matrix, np.ones_like(self.offered))
         if fit.spare_units < 3:
             raise Undefined("There are too few units for this many covariates.")
+        centre = float(outcome.mean())
+        outcome = outcome - centre
         # The coefficients of the last two are the compliers' means with the feature and without it.
         columns = np.array([self.offered, received, outcome * received, outcome * -1 * ~received])
         offered, uptake, with_it, without_it = columns - fit.predict(columns)
@@ -62,7 +65,7 @@ class Offer:
 
         def mean(values: Floats) -> Mean:
             value = float(offered @ values / strength)
-            return Mean(value, offered * (values - value * uptake) / strength)
+            return Mean(centre + value, offered * (values - value * uptake) / strength)
 
-        count = np.count_nonzero(self.offered)
-        return Estimate.between(mean(with_it), mean(without_it), count, len(self.offered) - count)
+        size = count(self.offered)
+        return Estimate.between(mean(with_it), mean(without_it), size, len(self.offered) - size)

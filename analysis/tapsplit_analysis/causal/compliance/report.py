@@ -15,7 +15,7 @@ from tapsplit_analysis.causal.units import Units
 from tapsplit_analysis.results import Chart, Check, Effect, Progress, Result, Row, Table
 from tapsplit_analysis.stats.arrays import Floats
 
-# The usual bar for an instrument's first-stage F statistic, and a difference in uptake that is fragile at any size.
+# The usual bar for an instrument's first-stage F statistic, and an uptake too small at any size.
 _STRONG_F, _SMALL_UPTAKE = 10, 0.05
 _BIASED = "Takers chose themselves, so this is biased. It is shown only to say by how much."
 

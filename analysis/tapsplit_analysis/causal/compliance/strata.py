@@ -1,11 +1,11 @@
 """Compares takers with others who were as likely to take the offer, in strata of that likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
 
-from tapsplit_analysis.causal.arrays import Integers, totals
+from tapsplit_analysis.causal.arrays import Integers, count, totals
 from tapsplit_analysis.causal.compliance.offer import Offer
 from tapsplit_analysis.causal.diagnostics import PROPENSITY_BINS, propensity_bin
 from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
@@ -48,8 +48,10 @@ class Strata:
             raise Undefined(
                 f"No stratum has {_FEWEST_ON_A_SIDE} takers and {_FEWEST_ON_A_SIDE} units to compare with."
             )
-        usable = enough[self.stratum]
-        takers, others, target = takers & usable, others & usable, (takers if for_takers else kept) & usable
+        # A stratum with too few on a side joins the nearest that has enough.
+        sound = np.flatnonzero(enough)
+        joined = sound[np.abs(np.arange(PROPENSITY_BINS)[:, None] - sound).argmin(axis=1)]
+        strata, target = replace(self, stratum=joined[self.stratum]), takers if for_takers else kept
 
         # Non-takers selected themselves, and are weighted back to everyone. No control was selected.
         taker_weights, other_weights = (
@@ -59,17 +61,17 @@ class Strata:
         if for_takers:
             taker_weights, other_weights = taker_weights * chance, other_weights * chance
         treated, control = (
-            self._mean(outcome, weights, target)
+            strata._mean(outcome, weights, target)
             for weights in (takers * taker_weights, others * other_weights)
         )
-        return Estimate.between(treated, control, np.count_nonzero(takers), np.count_nonzero(others))
+        return Estimate.between(treated, control, count(takers), count(others))
 
     def _mean(self, outcome: Floats, weights: Floats, target: Flags) -> Mean:
-        shares = self._totals(target) / np.count_nonzero(target)
+        shares = self._totals(target) / count(target)
         sums, sizes = self._totals(weights), self._totals(weights > 0)
         expected = divide(self._totals(weights * outcome), sums, 0.0)[self.stratum]
         scale = divide(shares, sums, 0.0) * np.sqrt(divide(sizes, np.maximum(sizes - 1, 0), 0.0))
-        between = weighted_mean(expected, target / np.count_nonzero(target))
+        between = weighted_mean(expected, target / count(target))
         return Mean(between.value, between.influence + scale[self.stratum] * weights * (outcome - expected))
 
     def _totals(self, values: Floats | Flags) -> Floats:

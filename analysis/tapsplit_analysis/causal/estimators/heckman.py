@@ -47,8 +47,9 @@ def heckman(study: Study, outcome: Floats) -> Estimate:
         if np.array_equal(group, study.in_target):
             return weighted_mean(outcome, target)
         fit = first.second_step(group)
-        coefficients = fit.coefficients(outcome)
-        predicted = coefficients @ first.matrix
+        centre = outcome[group].mean()
+        coefficients = fit.coefficients(outcome - centre)
+        predicted = centre + coefficients @ first.matrix
         residual, weights = outcome - predicted, fit.unit_weights(first.matrix @ target)
         mean = weighted_mean(predicted, target)
         through_residuals = group * residual * (fit.inverse @ first.matrix @ target)[-1]

@@ -1,10 +1,10 @@
 """Estimators that compare units with others like them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tapsplit_analysis.causal.arrays import Categories, Covariate, Integers, totals
+from tapsplit_analysis.causal.arrays import Categories, Covariate, Integers, count, totals
 from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
 from tapsplit_analysis.causal.estimators.outcome_models import regression_mean
 from tapsplit_analysis.causal.study import Study, normalised, weighted_mean
@@ -12,7 +12,7 @@ from tapsplit_analysis.stats.arrays import Flags, Floats, divide
 
 _MOST_MATCHED_VARIABLES = 10
 # A variable is not matched on if that would leave less than this share of the target with a match.
-_LEAST_MATCHED = 0.9
+_LEAST_MATCHED = 0.97
 _UNITS_PER_SUBCLASS = 20
 
 
@@ -21,7 +21,7 @@ def matching(study: Study, outcome: Floats) -> Estimate:
 
     Ties share the match. The variance is Abadie and Imbens's, with the propensity taken as known.
     """
-    score, subclass = np.round(study.propensity_fit.index, 9), _subclasses(study)
+    score, subclass = np.round(study.propensity_fit.index, 9), _subclasses(study, study.groups)
 
     def mean_if(group: Flags) -> Mean:
         weights = study.target_weights * group
@@ -29,19 +29,23 @@ def matching(study: Study, outcome: Floats) -> Estimate:
         seekers = np.sort(score[study.in_target & ~group])
         nearest = np.searchsorted((scores[1:] + scores[:-1]) / 2, seekers)
         uses = np.bincount(nearest, minlength=len(scores))
-        weights[group] += (uses / tied)[which] / np.count_nonzero(study.in_target)
+        weights[group] += (uses / tied)[which] / count(study.in_target)
         return _mean_by_subclass(study, outcome, group, weights, subclass)
 
     return study.compare(*map(mean_if, study.groups))
 
 
 def subclassification(study: Study, outcome: Floats) -> Estimate:
-    subclass = _subclasses(study)
+    """Controls whose propensity lies outside the target's range are left out."""
+    score = study.propensity_fit.index
+    within = (score >= score[study.in_target].min()) & (score <= score[study.in_target].max())
+    groups = [group & within for group in study.groups]
+    subclass = _subclasses(study, groups)
     treated, control = (
         _mean_by_subclass(study, outcome, group, cell_weights(subclass, group, study.in_target), subclass)
-        for group in study.groups
+        for group in groups
     )
-    return study.compare(treated, control)
+    return Estimate.between(treated, control, *map(count, groups))
 
 
 def matched_regression(study: Study, outcome: Floats) -> Estimate:
@@ -60,7 +64,7 @@ class ExactMatch:
 
     def estimate(self, outcome: Floats) -> Estimate:
         treated, control = (regression_mean(self._study, outcome, self._target, w) for w in self._weights)
-        n, n_control = (np.count_nonzero(group & self._kept) for group in self._study.groups)
+        n, n_control = (count(group & self._kept) for group in self._study.groups)
         return Estimate.between(treated, control, n, n_control)
 
 
@@ -107,23 +111,23 @@ def _renumbered(cell: Integers) -> Integers:
 
 def _holding_both(cell: Integers, treated: Flags) -> Flags:
     sizes = np.bincount(cell)
-    count = totals(cell, treated, len(sizes))
-    both: Flags = ((count > 0) & (count < sizes))[cell]
+    treated_in_cell = totals(cell, treated, len(sizes))
+    both: Flags = ((treated_in_cell > 0) & (treated_in_cell < sizes))[cell]
     return both
 
 
-def _subclasses(study: Study) -> Integers:
+def _subclasses(study: Study, groups: Sequence[Flags]) -> Integers:
     """Quantiles of the target's propensity, joined where one would lack two units of each group."""
-    smaller = min(map(np.count_nonzero, study.groups))
+    smaller = min(map(count, groups))
     if smaller < 2:
         raise Undefined("A group has fewer than two units.")
     score = study.propensity_fit.index
-    count = int(np.clip(smaller // _UNITS_PER_SUBCLASS, 5, 100))
-    edges = np.quantile(score[study.in_target], np.arange(1, count) / count)
+    classes = int(np.clip(smaller // _UNITS_PER_SUBCLASS, 5, 100))
+    edges = np.quantile(score[study.in_target], np.arange(1, classes) / classes)
     fine = np.searchsorted(edges, score)
-    sizes = np.array([totals(fine, group, count) for group in study.groups]).T
-    joined, held = np.zeros(count, np.int64), np.zeros(2)
-    for position in range(count - 1):
+    sizes = np.array([totals(fine, group, classes) for group in groups]).T
+    joined, held = np.zeros(classes, np.int64), np.zeros(2)
+    for position in range(classes - 1):
         held += sizes[position]
         if held.min() >= 2 and sizes[position + 1 :].sum(axis=0).min() >= 2:
             joined[position + 1 :] += 1
@@ -135,8 +139,8 @@ def _mean_by_subclass(
     study: Study, outcome: Floats, group: Flags, weights: Floats, subclass: Integers
 ) -> Mean:
     """A weighted mean, whose noise is judged from the spread within each subclass."""
-    count = int(subclass.max()) + 1
-    sizes = totals(subclass, group, count)
-    expected = (totals(subclass, group * outcome, count) / sizes)[subclass]
+    classes = int(subclass.max()) + 1
+    sizes = totals(subclass, group, classes)
+    expected = (totals(subclass, group * outcome, classes) / sizes)[subclass]
     noise = weights * (outcome - expected) * np.sqrt(sizes / (sizes - 1))[subclass]
     return Mean(float(weights @ outcome), weighted_mean(expected, study.target_weights).influence + noise)

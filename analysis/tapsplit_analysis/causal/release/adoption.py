@@ -44,11 +44,11 @@ def audiences(plans: Sequence[Plan]) -> Table:
             "adopters": int(np.count_nonzero(plan.release.adoption < plan.release.days)),
             "downgraded": plan.audience.downgraded,
             "testers": plan.audience.testers,
-            "new_installs": len(plan.audience.new.units),
+            "no_history": len(plan.audience.new.units),
         }
         for plan in plans
     ]
-    note = "Adopters who downgraded still count. Testers, who had it before launch, and new installs do not."
+    note = "Adopters who downgraded still count. Beta testers and units with no history do not."
     return Table(title="Units since launch", rows=rows, note=note, headline=True)
 
 
@@ -84,7 +84,7 @@ def _repeat_rows(plan: Plan) -> Iterator[Row]:
         days = min(window.days, window.launch.day - previous.day)
         active, adoption = activity(plan.panel, previous, days)
         for day in range(days):
-            in_both = active[: day + 1].any(axis=0)[window.units] & (window.first_active <= day)
+            in_both = active[: day + 1, window.units].any(axis=0) & (window.first_active <= day)
             then, now = adoption[window.units] <= day, window.adoption <= day
             again, anew = (
                 share((group & now).sum(), group.sum()) for group in (in_both & then, in_both & ~then)
@@ -135,7 +135,7 @@ def new_installs(plans: Sequence[Plan], metrics: Sequence[str]) -> Table:
         for plan in plans
         if len((new := plan.audience.new).units)
     ]
-    note = "Units first seen since launch have no history to adjust for. These are plain means, not effects."
+    note = "Units with no history before launch cannot be adjusted for. These are plain means, not effects."
     return Table(title="New installs: mean on an active day", rows=rows, note=note)
 
 

@@ -82,8 +82,8 @@ def _rollout_faults(plan: Plan) -> Iterator[str]:
     least = min(placebo.gap_before for placebo in plan.placebos)
     if plan.offered is None and least > _LOOKS_STAGED:
         yield (
-            f"The release spread{where(plan)} like a rollout to about {exp(-least):.0%} of users, so the placebos "
-            "were relabelled to match. Give the percentage with --rollout."
+            f"The release spread{where(plan)} like a rollout to about {exp(-least):.0%} of users, so the "
+            "placebos were relabelled to match. Give the percentage with --rollout."
         )
     if slow := [placebo.window.launch.version for placebo in plan.placebos if placebo.gap < -ALIKE_WITHIN]:
         yield (
@@ -96,4 +96,4 @@ def _overtaken(plans: Sequence[Plan]) -> Iterator[str]:
     for plan in plans:
         if later := plan.overtaken_by:
             day = later.day - plan.release.launch.day + 1
-            yield f"{later.version} came out{where(plan)} on day {day}, and its effect is mixed in from then on."
+            yield f"{later.version} came out{where(plan)} on day {day}, and is mixed in from then on."

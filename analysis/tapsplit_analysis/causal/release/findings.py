@@ -59,8 +59,9 @@ def methods(judgements: Judgements, by_day: Table) -> Table:
         for method in platforms[0].settings
     ]
     note = (
-        "Means over the first week. Placebo bias is the lift that a method finds in releases that changed nothing. "
-        "Leave-one-out bias is the size of what remains in each, once the others have corrected it."
+        "Means over the first week. Placebo bias is the lift that a method finds in releases that "
+        "changed nothing. Leave-one-out bias is the size of what remains in each, once the others have "
+        "corrected it."
     )
     return Table(title="Methods", rows=rows if by_day.rows else [], note=note, percent=_BIASES, headline=True)
 

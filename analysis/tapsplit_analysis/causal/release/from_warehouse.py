@@ -43,7 +43,8 @@ def daily_recipes(keys: Sequence[str], defined: Mapping[str, Metric]) -> list[Re
     if keys and (unfit := [recipe.key for recipe in recipes if recipe not in daily]):
         raise TapsplitError(
             f"A release is measured on amounts that add up by day, and {unfit[0]!r} does not. "
-            "Use a count, sum, conversion, funnel or active_days metric with no window, or a ratio's two parts."
+            "Use a count, sum, conversion, funnel or active_days metric with no window, or a ratio's two "
+            "parts."
         )
     if not daily:
         raise TapsplitError("The store defines no count or sum metric. Add one with `tapsplit apply`.")
@@ -70,8 +71,8 @@ def read_unit_days(scope: Scope, recipes: Sequence[Recipe], request: Request) ->
     values = _DailyValues(scope, recipes)
     columns = {f"metric_{index}": values.variables(recipe, False)[0] for index, recipe in enumerate(recipes)}
     found = scope.engine.fetch(
-        f"SELECT visits.*, {', '.join(columns)} FROM visits JOIN ({values.units(spans.query(), columns)}) AS amounts\n"
-        "ON visits.unit = amounts.unit AND visit_day = cell"
+        f"SELECT visits.*, {', '.join(columns)} FROM visits JOIN ({values.units(spans.query(), columns)}) "
+        "AS amounts\nON visits.unit = amounts.unit AND visit_day = cell"
     )
     table = _as_unit_days(found, attributes)
     for name in request.covariates:
@@ -99,8 +100,8 @@ def _first_days(scope: Scope, versions: Sequence[str]) -> list[int]:
     """About when each version appeared. A few events with wrong clocks do not move it."""
     rows = scope.engine.fetch(
         f"SELECT app_version, seen, count(*) AS sent FROM (SELECT app_version, "
-        f"CAST(floor({sql.TIME} / {sql.DAY}) AS INTEGER) AS seen FROM {scope.events()} AND app_version IS NOT NULL) "
-        "AS sightings GROUP BY app_version, seen"
+        f"CAST(floor({sql.TIME} / {sql.DAY}) AS INTEGER) AS seen FROM {scope.events()} AND app_version IS "
+        "NOT NULL) AS sightings GROUP BY app_version, seen"
     ).to_pylist()
     keys = {text: version_key(text) for text in {row["app_version"] for row in rows}}
     days = []

@@ -58,10 +58,11 @@ def judge(
     days = plan.release.days
     novelty_days = min(days, max((placebo.window.days for placebo in plan.placebos), default=days))
     trials, daily_trials = [], []
-    for window in plan.windows:
+    for window, redrawn in zip(plan.windows, [[], *(each.redrawn for each in plan.placebos)], strict=True):
         step(window)
         comparison = Comparison(plan, window, measure)
         trial = comparison.cumulative([RAW, SEQUENTIAL], days)
+        trial[Variant(SEQUENTIAL)] = comparison.steadied(trial[Variant(SEQUENTIAL)], redrawn)
         trials.append(trial | comparison.cumulative(rivals, FIRST_WEEK, SAMPLE_FOR_RIVALS))
         has_novelty = rivals and window.days >= novelty_days > EARLY_DAYS
         daily_trials.append(comparison.daily(novelty_days) if has_novelty else {})

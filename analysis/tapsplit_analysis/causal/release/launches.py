@@ -13,6 +13,8 @@ Kind = Literal["major", "minor", "patch", "hotfix"]
 
 # A version that never reached this share of a day's units was only ever with testers.
 LAUNCHED_SHARE = 0.02
+# A version such as 5.0-beta is a release only if it is this common, as where every build has a suffix.
+_SUFFIXED_SHARE = 0.25
 _MOST_THAT_TESTERS_ARE = 0.05
 _FEWEST_UPDATES = 10
 # A patch that comes sooner than this after a release is part of that release.
@@ -65,7 +67,10 @@ class Uptake:
     def launches(self, known_days: dict[int, int] | None = None) -> list[Launch]:
         """In order of version. `known_days` settles the launch days of some ranks."""
         names = self._panel.versions.names
-        days = {rank: self.launch_day(rank) for rank in self._share if not is_preview(names[rank])}
+        days = {
+            rank: self.launch_day(rank, _SUFFIXED_SHARE if is_preview(names[rank]) else LAUNCHED_SHARE)
+            for rank in self._share
+        }
         launches: list[Launch] = []
         for rank, day in sorted({**days, **(known_days or {})}.items()):
             if day is not None:
@@ -77,12 +82,12 @@ class Uptake:
 
 def _start_of_rise(arrivals: Floats, share: Floats) -> int:
     """Testers come in a burst that dies down, or in a trickle. A launch climbs from quiet to its peak."""
-    day = int(np.argmax(arrivals >= arrivals.max() / 4))
     # A version that many already have is out, however much faster a later step of its rollout goes.
-    while day > 1 and share[day - 1] > _MOST_THAT_TESTERS_ARE:
-        day = int(np.argmax(arrivals[:day] >= arrivals[:day].max() / 4))
+    day = peak = 1 + int(np.argmax(arrivals[1:] * (share[:-1] <= _MOST_THAT_TESTERS_ARE)))
+    while day > 1 and arrivals[day - 1] >= arrivals[peak] / 3:
+        day -= 1
     start = day
-    while day > 1 and arrivals[day] / 10 <= arrivals[day - 1] <= arrivals[day] / 1.15:
+    while day > 1 and arrivals[day] / 40 <= arrivals[day - 1] <= arrivals[day] / 1.15:
         day -= 1
         if arrivals[max(day - 3, 0) : day].max() <= arrivals[day] / 4:
             start = day

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from tapsplit_analysis.causal.arrays import Covariate, Integers
+from tapsplit_analysis.causal.arrays import Covariate, Integers, count
 from tapsplit_analysis.causal.design import Design, build_design
 from tapsplit_analysis.causal.estimate import Answer, Estimate, Undefined, attempt
 from tapsplit_analysis.causal.estimators.matching import ExactMatch, matched_regression
@@ -60,10 +61,23 @@ class Comparison:
         for day in range(min(days, self._window.days)):
             adopted = self._window.adoption <= day
             others = (self._window.first_active <= day) & ~adopted
-            too_few = _too_few(np.count_nonzero(adopted), np.count_nonzero(others))
+            too_few = _too_few(count(adopted), count(others))
             for variant, work in self._work(methods, day, sample):
                 trial.setdefault(variant, []).append(too_few or attempt(work))
         return trial
+
+    def steadied(self, answers: list[Answer], redrawn: Sequence[Window]) -> list[Answer]:
+        """The sequential method's answers, averaged with those from other relabellings of the first days."""
+        draws = [
+            follow_cohorts(window, self._values[: window.days], self._habits, self._design)
+            for window in redrawn
+        ]
+        steadied = list(answers)
+        for day in range(redrawn[0].days if redrawn else 0):
+            found = [answers[day], *(attempt(cohorts.cumulative, day) for cohorts in draws)]
+            if len(estimates := [each for each in found if isinstance(each, Estimate)]) == len(found):
+                steadied[day] = _average(estimates)
+        return steadied
 
     def daily(self, days: int) -> Trial:
         """For early adopters on each later day, active or not, up to `days`."""
@@ -71,7 +85,7 @@ class Comparison:
         early = window.adoption < EARLY_DAYS
         never = (window.adoption >= days) & (window.first_active < EARLY_DAYS)
         later = range(EARLY_DAYS, days)
-        if too_few := _too_few(np.count_nonzero(early), np.count_nonzero(never)):
+        if too_few := _too_few(count(early), count(never)):
             return {Variant(method): [too_few for _ in later] for method in (MATCHED, SEQUENTIAL)}
         units = np.flatnonzero(early | never)
         match = ExactMatch(self._study(units, early[units]))
@@ -104,13 +118,13 @@ class Comparison:
 
         def geometric(threshold: float) -> Estimate:
             kept = np.flatnonzero((visits > 0) & (self._past.chance_by(visits) > threshold))
-            if too_few := _too_few(np.count_nonzero(adopted[kept]), np.count_nonzero(others[kept])):
+            if too_few := _too_few(count(adopted[kept]), count(others[kept])):
                 raise too_few
             return plain_difference(total[kept], adopted[kept], others[kept])
 
         def drop_imminent(threshold: float) -> Estimate:
             kept = study.treated | (self._past.chance_by(1)[units] <= threshold)
-            if too_few := _too_few(np.count_nonzero(study.treated), np.count_nonzero(kept & ~study.treated)):
+            if too_few := _too_few(count(study.treated), count(kept & ~study.treated)):
                 raise too_few
             return switching(study.take(kept), outcome[kept])
 
@@ -171,9 +185,22 @@ class Comparison:
         return np.random.default_rng(0).permutation(len(self._window.units))
 
 
+def _average(estimates: Sequence[Estimate]) -> Estimate:
+    """Of estimates whose errors are independent."""
+    variances = [each.lift_variance for each in estimates if each.lift_variance is not None]
+    return replace(
+        estimates[0],
+        treated_mean=fmean(each.treated_mean for each in estimates),
+        control_mean=fmean(each.control_mean for each in estimates),
+        effect_variance=fmean(each.effect_variance for each in estimates) / len(estimates),
+        lift_variance=fmean(variances) / len(estimates) if len(variances) == len(estimates) else None,
+    )
+
+
 def _too_few(adopters: int, others: int) -> Undefined | None:
     if min(adopters, others) >= _FEWEST_UNITS:
         return None
     return Undefined(
-        f"There are {adopters:,} adopters and {others:,} other active units, and each group needs {_FEWEST_UNITS}."
+        f"There are {adopters:,} adopters and {others:,} other active units, and each group needs "
+        f"{_FEWEST_UNITS}."
     )

@@ -23,6 +23,8 @@ _MOST_PAST_ADOPTIONS = 3
 @dataclass(frozen=True)
 class Placebo:
     window: Window
+    # Its first days again, with other adopters kept each time, if it was relabelled.
+    redrawn: list[Window]
     new_installs: Window
     # Its adoption against the release's, before and after it was made to look as staged.
     gap_before: float
@@ -65,7 +67,8 @@ def make_plan(panel: Panel, request: Request) -> Plan:
     uptake, rank = Uptake(panel), panel.versions.rank(request.version)
     launches = uptake.launches({rank: _launch_day(panel, request, uptake, rank)})
     launch = next(launch for launch in launches if launch.rank == rank)
-    chosen, lookback = _choose_placebos(panel, request, launches, launch)
+    chosen = _choose_placebos(panel, request, launches, launch)
+    history = min(each.day for each in (launch, *chosen))
 
     def days_free(start: Launch) -> int:
         """Until a release that may have changed something."""
@@ -79,23 +82,30 @@ def make_plan(panel: Panel, request: Request) -> Plan:
 
     days = request.days or min(USUAL_DAYS, days_free(launch), max(map(days_free, chosen), default=USUAL_DAYS))
     days = min(request.days or max(days, FIRST_WEEK), panel.days - launch.day)
-    everyone = audience(panel, launch, days)
+    everyone = audience(panel, launch, days, history)
     if not len(everyone.known.units):
         raise Undefined(f"no unit that was active after {launch.version} came out had been seen before")
     offered = request.offered(panel.platform, panel.date_of(launch.day), days)
 
     def placebo(past: Launch) -> Placebo:
         until_release = launch.day - past.day if past.day < launch.day else days
-        its = audience(panel, past, min(days, days_free(past), until_release))
-        staged = stage_like(its.known, everyone.known, offered)
-        return Placebo(
-            staged, its.new, *(adoption_gap(window, everyone.known) for window in (its.known, staged))
-        )
+        its = audience(panel, past, min(days, days_free(past), until_release), history)
+        staged, *others = stage_like(its.known, everyone.known, offered)
+        gaps = (adoption_gap(window, everyone.known) for window in (its.known, staged))
+        return Placebo(staged, others, its.new, *gaps)
 
     overtaken_by = next(
         (later for later in _successors(launches, launch) if later.day < launch.day + days), None
     )
-    return Plan(panel, launches, everyone, list(map(placebo, chosen)), lookback, offered, overtaken_by)
+    return Plan(
+        panel,
+        launches,
+        everyone,
+        list(map(placebo, chosen)),
+        min(history, LONGEST_LOOKBACK),
+        offered,
+        overtaken_by,
+    )
 
 
 def _launch_day(panel: Panel, request: Request, uptake: Uptake, rank: int) -> int:
@@ -118,23 +128,19 @@ def _launch_day(panel: Panel, request: Request, uptake: Uptake, rank: int) -> in
         day = uptake.launch_day(rank, least)
     if day is None or day < _SHORTEST_LOOKBACK:
         raise Undefined(
-            f"the data begins on {panel.first_date}, with too little history before {request.version} came out. "
-            f"It needs at least {_SHORTEST_LOOKBACK} days, and does best with {LONGEST_LOOKBACK} before each placebo"
+            f"the data begins on {panel.first_date}, with too little history before {request.version} "
+            f"came out. It needs at least {_SHORTEST_LOOKBACK} days, and does best with "
+            f"{LONGEST_LOOKBACK} before each placebo"
         )
     return day
 
 
-def _choose_placebos(
-    panel: Panel, request: Request, launches: list[Launch], release: Launch
-) -> tuple[list[Launch], int]:
-    """The placebos, and the longest look-back that they and the release all have."""
+def _choose_placebos(panel: Panel, request: Request, launches: list[Launch], release: Launch) -> list[Launch]:
     usable = [launch for launch in launches if launch.day >= _SHORTEST_LOOKBACK and launch != release]
-    if request.placebos:
-        ranks = set(map(panel.versions.rank, request.placebos))
-        chosen = [launch for launch in usable if launch.rank in ranks]
-    else:
-        chosen = _propose([launch for launch in usable if _precedes(launch, release)], release)
-    return chosen, min(LONGEST_LOOKBACK, *(launch.day for launch in (release, *chosen)))
+    if not request.placebos:
+        return _propose([launch for launch in usable if _precedes(launch, release)], release)
+    ranks = set(map(panel.versions.rank, request.placebos))
+    return [launch for launch in usable if launch.rank in ranks]
 
 
 def _propose(past: list[Launch], release: Launch) -> list[Launch]:

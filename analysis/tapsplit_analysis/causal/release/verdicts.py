@@ -35,8 +35,9 @@ def _verdict(scope: str, days: dict[int, list[Effect]], request: Request) -> Ver
         reason = days[max(days)][0].reason
         if reason == UNVALIDATED:
             reason = (
-                "The estimate is unvalidated, as no past release could serve as a placebo. Adopters look better "
-                "even when nothing changed. Add earlier data, or name a release that changed nothing with --placebo."
+                "The estimate is unvalidated, as no past release could serve as a placebo. Adopters look "
+                "better even when nothing changed. Add earlier data, or name a release that changed "
+                "nothing with --placebo."
             )
         return Verdict(variant=scope, decision="withheld", message=f"No verdict on {scope}. {reason}")
 

@@ -35,7 +35,7 @@ def version_parts(text: str) -> tuple[int, ...]:
     """At least major, minor and patch."""
     if (version := parse_version(text)) is None:
         raise TapsplitError(f"{text!r} is not a version. Give one such as 5.0 or 4.11.2.")
-    parts = [int(part) for part in version.numbers.split(".")]
+    parts = [int(part) for part in version[0].split(".")]
     while parts and not parts[-1]:
         parts.pop()
     return (*parts, *[0] * (3 - len(parts)))
@@ -43,7 +43,7 @@ def version_parts(text: str) -> tuple[int, ...]:
 
 def is_preview(text: str) -> bool:
     version = parse_version(text)
-    return version is not None and version.prerelease is not None
+    return version is not None and version[1] is not None
 
 
 def same_series(one: str, other: str) -> bool:

@@ -55,16 +55,17 @@ class Audience:
     """Everyone who was active after a launch, in the groups that are treated differently."""
 
     known: Window
-    # First seen on or after launch day, so without history.
+    # Without history: new installs, and the few who are back after longer than the history reaches.
     new: Window
     testers: int
     downgraded: int
 
 
-def audience(panel: Panel, launch: Launch, days: int) -> Audience:
+def audience(panel: Panel, launch: Launch, days: int, history: int) -> Audience:
+    """Only units seen in the last `history` days before launch count as known."""
     before = panel.rows(0, launch.day)
     is_known, is_tester = np.zeros((2, panel.units), bool)
-    is_known[panel.unit[before]] = True
+    is_known[panel.unit[panel.rows(launch.day - history, launch.day)]] = True
     is_tester[panel.unit[before][panel.version[before] >= panel.versions.first_preview(launch.rank)]] = True
 
     active, adoption = activity(panel, launch, days)
@@ -78,7 +79,10 @@ def audience(panel: Panel, launch: Launch, days: int) -> Audience:
         return Window(panel, launch, units, active.take(units, axis=1), adoption[units])
 
     return Audience(
-        window(is_known & ~is_tester), window(~is_known), int(is_tester.sum()), int(downgraded.sum())
+        window(is_known & ~is_tester),
+        window(~is_known & ~is_tester),
+        int(is_tester.sum()),
+        int(downgraded.sum()),
     )
 
 

@@ -1,0 +1,1 @@
+"""Simulations that judge the statistics against a known truth."""

@@ -1,0 +1,176 @@
+"""The warehouse must give what the same data gives as a file."""
+
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from scipy.special import expit
+
+import tapsplit
+from tapsplit import TapsplitError
+from tapsplit.api.causal import release_history
+from tapsplit_assignment.admin import Admin
+from tapsplit_assignment.store import DefinitionStore
+from tapsplit_pipeline.warehouse.loading import load
+from tapsplit_protocol.folder import DataFolder, Settings
+from tests.support.experiments import effect, failed
+from tests.support.releases import by_day, history, release_store
+
+START = np.datetime64("2026-03-01T00:00", "us")
+
+
+@pytest.fixture(scope="module")
+def unit_days():
+    return history(4000).unit_days
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory, unit_days):
+    return release_store(tmp_path_factory.mktemp("releases"), unit_days)
+
+
+def test_release_matches_the_file(store, unit_days):
+    ours = tapsplit.release(version="5.0", metric=["pageviews", "sessions"], data=store)
+    theirs = tapsplit.release(unit_days, version="5.0", metric=["pageviews", "sessions"])
+    for segment in (None, {"platform": "ios"}):
+        for stored, filed in zip(*(by_day(each, segment=segment) for each in (ours, theirs)), strict=True):
+            assert (stored.n, stored.lift) == pytest.approx((filed.n, filed.lift))
+    assert ours.rows("launches") == theirs.rows("launches")
+
+
+def test_release_takes_metrics_and_directions_from_the_definitions(store):
+    result = tapsplit.release(version="5.0", data=store, covariate="plan", days=1)
+    assert result.about["metrics"] == {
+        "pageviews": {"good": "up"},
+        "sessions": {"good": "down"},
+        "capped": {"good": "up"},
+    }
+    assert result.about["covariates"] == ["os_version", "country", "plan"]
+    whole, capped = (
+        by_day(result, metric=key, method="raw", recommended=False)[0] for key in ("pageviews", "capped")
+    )
+    assert 0.5 * whole.control_mean < capped.control_mean < 0.9 * whole.control_mean
+
+
+def test_days_follow_the_stores_time_zone(tmp_path, unit_days):
+    store = release_store(tmp_path, unit_days)
+    DataFolder.open(store).save_settings(Settings(time_zone="Pacific/Auckland"))
+    # Noon in UTC is past midnight there.
+    assert (
+        tapsplit.release(version="5.0", metric="sessions", data=store, days=1).rows("units")[0]["launch"]
+        == "2026-02-22"
+    )
+
+
+def test_release_history(store, tmp_path):
+    rows = release_history(store, clock=lambda: pd.Timestamp(date(2026, 6, 1)).timestamp()).rows("launches")
+    assert [(row["version"], row["launch"]) for row in rows if row["platform"] == "ios"] == [
+        ("4.9", "2026-01-19"),
+        ("4.10", "2026-01-29"),
+        ("4.11", "2026-02-11"),
+        ("5.0", "2026-02-21"),
+    ]
+    assert release_history(DataFolder.open(tmp_path, create=True).root).rows("launches") == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metric": "pagevews"}, "Did you mean 'pageviews'"),
+        ({"metric": "per_session"}, "add up by day"),
+        ({"version": "6.0"}, "no version '6.0'"),
+        ({"covariate": "o'ops"}, "cannot be analysed"),
+        ({"covariate": "tier"}, "No event has the attribute 'tier'"),
+        ({"unit": "account"}, "no unit-days|No event"),
+    ],
+)
+def test_release_mistakes(store, options, message):
+    with pytest.raises(TapsplitError, match=message):
+        tapsplit.release(**{"version": "5.0", "data": store, **options})
+
+
+@pytest.fixture(scope="module")
+def offer(tmp_path_factory):
+    """Each unit buys once before its offer and daily for six days, spending 2 more once opted in."""
+    random, count = np.random.default_rng(0), 3000
+    keen = random.normal(size=count)
+    units = pd.DataFrame({"id": [f"u{index}" for index in range(count)], "q": random.random(count) < 0.5})
+    units["platform"] = random.choice(["ios", "android"], count)
+    units["day"] = np.where(
+        units.q & (random.random(count) < expit(keen)), random.integers(1, 6, count), np.nan
+    )
+    days = np.arange(7)[:, None]
+    has_it = days >= units.day.to_numpy()
+    spent = 10 + 2 * keen + random.normal(size=(7, count)) + 2 * has_it
+    units = units.assign(
+        u=units.day.notna(), before=spent[0], y=spent[1:].sum(axis=0), early=spent[1:4].sum(axis=0)
+    )
+
+    def noon(day):
+        return START + ((np.asarray(day) - 0.5) * 86400e6).astype("timedelta64[us]")
+
+    folder = DataFolder.open(tmp_path_factory.mktemp("offer"), create=True)
+    experiment = {"key": "offer", "status": "running", "variants": [{"key": "none"}, {"key": "offered"}]}
+    metrics = [
+        {"key": "spend", "type": "sum", "event": "buy"},
+        {"key": "basket", "type": "mean", "event": "buy"},
+    ]
+    Admin(DefinitionStore(folder.definitions), "tester-1").apply(
+        {"metrics": metrics, "experiments": [experiment]}
+    )
+    assigned = {
+        "unit_id": units.id,
+        "variant": np.where(units.q, "offered", "none"),
+        "platform": units.platform,
+    }
+    load(folder, "assignments", pa.table(pd.DataFrame(assigned).assign(experiment="offer", time=START)))
+    bought = {"user_id": np.tile(units.id, 7), "time": noon(np.repeat(days, count)), "value": spent.ravel()}
+    bought["app_version"] = np.where(has_it, "4.10", "4.9").ravel()
+    load(folder, "events", pa.table(pd.DataFrame(bought).assign(name="buy")))
+    takers = units[units.u]
+    load(
+        folder,
+        "events",
+        pa.table(pd.DataFrame({"user_id": takers.id.to_numpy(), "time": noon(takers.day), "name": "opt_in"})),
+    )
+    return folder.root, units
+
+
+@pytest.mark.parametrize("receipt", [{"received_event": "opt_in"}, {"received_version": "4.10"}])
+def test_compliance_matches_the_file(offer, receipt):
+    store, units = offer
+    ours = tapsplit.compliance(experiment="offer", data=store, **receipt)
+    theirs = tapsplit.compliance(
+        units,
+        assigned="q",
+        received="u",
+        metric="y",
+        covariate=["platform", "before"],
+        received_day="day",
+        early_day=3,
+        early={"y": "early"},
+    )
+    assert [row.effect for row in ours.effects] == pytest.approx([row.effect for row in theirs.effects])
+    assert [row["early_effect"] for row in ours.rows("early")] == pytest.approx(
+        [row["early_effect"] for row in theirs.rows("early")]
+    )
+    assert ours.rows("uptake") == theirs.rows("uptake")
+    assert effect(ours, "spend").ci_low < 2 * (7 - units.day.mean()) < effect(ours, "spend").ci_high
+    assert not failed(ours)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "either --received-event or --received-version"),
+        ({"received_event": "opt-in"}, "No unit of the experiment has sent the event 'opt-in'"),
+        ({"received_event": "opt_in", "metric": "basket"}, "unlike basket"),
+        ({"received_event": "opt_in", "variant": "none"}, "no variant 'none'"),
+        ({"received_event": "opt_in", "assigned": "q"}, "--assigned is for a file"),
+    ],
+)
+def test_compliance_mistakes(offer, options, message):
+    with pytest.raises(TapsplitError, match=message):
+        tapsplit.compliance(experiment="offer", data=offer[0], **options)
