@@ -10,6 +10,7 @@ from tapsplit_sdk.context import Context, clean_attributes, clean_ids
 from tapsplit_sdk.runtime import Runtime
 from tapsplit_sdk.session import Session
 from tapsplit_sdk.timing import Backoff, Clock, Deadline
+from tapsplit_sdk.transports.concurrent import ConcurrentTransport
 from tapsplit_sdk.transports.http import NotServed
 from tapsplit_sdk.transports.interfaces import Connection, EventTransport, Unavailable
 
@@ -74,6 +75,9 @@ class Backend(BaseClient):
     def _context(self, ids: Mapping[str, object], attributes: Mapping[str, object] | None) -> Context:
         diagnostics = self._runtime.diagnostics
         return Context(clean_ids(ids, diagnostics), clean_attributes(attributes, diagnostics))
+
+    def _events_over_http(self) -> EventTransport:
+        return ConcurrentTransport(self._http, self._runtime) if self._runtime.threads else self._http
 
     def _own_context(self) -> Context:
         return Context({_BACKEND_ID: self._storage.lasting_id(_BACKEND_ID)}, {})

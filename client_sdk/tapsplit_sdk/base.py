@@ -54,7 +54,7 @@ class BaseClient(ABC):
         self._runtime = runtime
         self._connection = connection or SocketConnection(url)
         self._http = HttpTransport(self._connection, key, runtime.clock)
-        self._events = events or self._http
+        self._events = events or self._events_over_http()
         if storage is None or isinstance(storage, MemoryStorage):
             self._storage, disk = storage or MemoryStorage(), None
         else:
@@ -105,6 +105,9 @@ class BaseClient(ABC):
     @abstractmethod
     def _own_context(self) -> Context:
         """The ids under which drops are reported."""
+
+    def _events_over_http(self) -> EventTransport:
+        return self._http
 
     def _await_fetches(self, deadline: Deadline) -> None:  # noqa: B027
         """Give the fetches in flight time to land, for the sake of the next launch."""

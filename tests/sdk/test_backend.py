@@ -1,6 +1,9 @@
+import threading
+
 from tapsplit_protocol.wire import EVENTS_DROPPED
-from tapsplit_sdk import Backend, Reason
-from tests.support.sdk import FEED, FETCH, KEY, URL
+from tapsplit_sdk import Backend, MemoryStorage, Reason
+from tests.support.sdk import EVENTS, FEED, FETCH, KEY, URL
+from tests.support.waiting import wait_until
 
 U1, U9 = {"user_id": "u1"}, {"user_id": "u9"}
 
@@ -48,6 +51,23 @@ def test_tracking_needs_no_fetch_but_needs_an_id(server):
     assert (purchase["ids"], purchase["properties"]) == ({"user_id": "42"}, {"sku": "a1"})
     assert (report["value"], list(report["ids"])) == (1, ["backend_id"])
     assert not server.fetches
+
+
+def test_users_batches_go_out_together_and_a_failure_among_them_loses_none(server):
+    storage = MemoryStorage()
+    earlier = backend_of(server, storage=storage)
+    for number in range(40):
+        earlier.track("purchase", number, ids={"user_id": number})
+    together, met = threading.Barrier(16), []
+
+    def meet():
+        met.append(together.wait(60))
+
+    server.delays[EVENTS].extend([lambda: server.answer_next(EVENTS, 503), *[meet] * 16])
+    with backend_of(server, storage=storage, threads=True) as backend:
+        wait_until(lambda: backend.flush(60))
+    assert len(met) == 16
+    assert sorted(event["value"] for event in server.named("purchase")) == list(range(40))
 
 
 def test_a_slow_server_gives_defaults(server):

@@ -52,7 +52,9 @@ def _new_pool() -> "httpx.Client":
     with importing:
         import httpx
 
-        return httpx.Client(headers={"User-Agent": "tapsplit-python"})
+        # The default keeps only 20 idle connections, fewer than a back end's uploads and fetches use.
+        limits = httpx.Limits(max_connections=100, max_keepalive_connections=100)
+        return httpx.Client(headers={"User-Agent": "tapsplit-python"}, limits=limits)
 
 
 class WsgiConnection:
