@@ -1,11 +1,11 @@
 """The two routes that phones call."""
 
-import zlib
 from functools import lru_cache
 from threading import BoundedSemaphore
 from wsgiref.types import WSGIEnvironment
 
 import msgspec
+from isal import isal_zlib
 from werkzeug.http import parse_accept_header
 
 from tapsplit.server.http.bodies import GZIP, read_body
@@ -48,7 +48,8 @@ class ClientRoutes:
         headers = [_JSON, ("ETag", etag), _VARY]
         if len(body) >= _GZIP_FROM_BYTES and takes_gzip(environ.get("HTTP_ACCEPT_ENCODING", "")):
             headers.append(("Content-Encoding", "gzip"))
-            body = zlib.compress(body, 1, GZIP)
+            # zlib takes twice as long, and longer than the assignment itself.
+            body = isal_zlib.compress(body, 1, GZIP)
         return 200, headers, body
 
     def events(self, environ: WSGIEnvironment) -> Reply:
