@@ -40,15 +40,9 @@ class Topic:
             # Looking first needs no right to create topics.
             with suppress(UnknownTopicOrPartitionError):
                 return self._partitions(admin)
-            copies = min(_MOST_COPIES, len(admin.describe_cluster()["brokers"]))
-            layout = {
-                "num_partitions": PARTITIONS,
-                "replication_factor": copies,
-                # Otherwise "all replicas" could mean the leader alone.
-                "configs": {"min.insync.replicas": str(copies // 2 + 1)},
-            }
+            brokers = len(admin.describe_cluster()["brokers"])
             with suppress(TopicAlreadyExistsError):
-                admin.create_topics({name: layout})
+                admin.create_topics({name: _layout(brokers)})
             admin.wait_for_topics([name])
             return self._partitions(admin)
 
@@ -85,6 +79,13 @@ class Topic:
                 # The client remembers a group's coordinator for good, even after it has moved.
                 self.close()
                 raise self._settings.failure(error) from error
+
+
+def _layout(brokers: int) -> dict[str, Any]:
+    copies = min(_MOST_COPIES, brokers)
+    # Kafka acknowledges from memory, so that must be two machines' memory, or else be synced first.
+    configs = {"min.insync.replicas": "2"} if copies > 2 else {"flush.messages": "1"}
+    return {"num_partitions": PARTITIONS, "replication_factor": copies, "configs": configs}
 
 
 def _committed(admin: Any, group: str, partitions: list[TopicPartition]) -> Any:
