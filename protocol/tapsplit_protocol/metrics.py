@@ -30,7 +30,7 @@ DEFAULT_LOOKBACK_DAYS = 14
 
 # For each type, the fields that it needs and those that it may also have.
 _CAPS = ("cap", "cap_percentile")
-_FIELDS: dict[MetricType, tuple[tuple[str, ...], tuple[str, ...]]] = {
+FIELDS_BY_TYPE: dict[MetricType, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "count": (("event",), ("window_days", *_CAPS)),
     "sum": (("event",), ("value", "window_days", *_CAPS)),
     "mean": (("event",), ("value", "window_days", *_CAPS)),
@@ -42,7 +42,7 @@ _FIELDS: dict[MetricType, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "quantile": (("event", "quantile"), ("value", "window_days", *_CAPS)),
     "combination": (("weights",), ("window_days", *_CAPS)),
 }
-_TYPED_FIELDS = sorted({name for needed, allowed in _FIELDS.values() for name in (*needed, *allowed)})
+_TYPED_FIELDS = sorted({name for needed, allowed in FIELDS_BY_TYPE.values() for name in (*needed, *allowed)})
 # These give each unit one number, so other metrics can be made of them.
 _PART_TYPES = ("count", "sum", "conversion", "active_days", "retention", "funnel")
 
@@ -78,7 +78,7 @@ class Metric(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unkno
     weights: Annotated[dict[str, float], Meta(min_length=1)] | None = None
 
     def __post_init__(self) -> None:
-        needed, allowed = _FIELDS[self.type]
+        needed, allowed = FIELDS_BY_TYPE[self.type]
         for name in _TYPED_FIELDS:
             given = getattr(self, name) not in (None, "")
             if name in needed and not given:

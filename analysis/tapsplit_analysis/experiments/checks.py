@@ -13,11 +13,12 @@ from tapsplit_analysis.results import Check
 from tapsplit_analysis.stats.arrays import Floats, divide
 from tapsplit_analysis.stats.contrast import Contrast, contrast
 from tapsplit_analysis.stats.hypotheses import homogeneity, split_statistic, units_needed
-from tapsplit_analysis.stats.moments import Moments
 
 # If one of these fails, the triggered units of the two arms are not alike.
 TRIGGER_CHECKS = ("sample_ratio_triggered", "trigger_rates", "untriggered")
 _DOMINANT_SHARE = 0.5
+_FAR_DEVIATIONS = 100
+_ROUNDING = 1e-14
 _UNITS_FOR_OUTLIERS = 30
 
 
@@ -77,7 +78,9 @@ class Auditor:
             for measure in self.design.measures
             for arm in self.design.treatments
             for arms in [split.pair(measure, arm)[:1]]
-            for test in self._difference(measure.key, arm, arms, estimate(measure, arms))
+            for test in self._difference(
+                measure.key, arm, units_needed(arms, measure.form == "ratio"), estimate(measure, arms)
+            )
         ]
         yield self._worst(
             "untriggered",
@@ -99,7 +102,7 @@ class Auditor:
             for name, moments in covariates.items()
             for arm in self.design.treatments
             for arms in [moments[:, :, [0, arm]]]
-            for test in self._difference(name, arm, arms, contrast(arms))
+            for test in self._difference(name, arm, units_needed(arms), contrast(arms))
         ]
         if tests:
             yield self._worst(
@@ -116,9 +119,7 @@ class Auditor:
             tests = [
                 test
                 for each in invariant
-                for test in self._difference(
-                    each.measure.key, each.arm, each.breakdown.pair(each.measure, each.arm), each.best
-                )
+                for test in self._difference(each.measure.key, each.arm, each.needed, each.best)
             ]
             yield self._worst(
                 name,
@@ -157,10 +158,10 @@ class Auditor:
         return float(inference.chi_square_p(statistic, dimensions, self.evidence.assigned.whole.counts.sum()))
 
     def _difference(
-        self, subject: str, arm: int, arms: Moments, found: Contrast
+        self, subject: str, arm: int, needed: Floats, found: Contrast
     ) -> Iterator[tuple[str, float]]:
         """Nothing, where too few units would make the p-value cry wolf."""
-        if found.variance[0] > 0 and min(found.n[0], found.n_control[0]) >= units_needed(arms)[0]:
+        if found.variance[0] > 0 and min(found.n[0], found.n_control[0]) >= needed[0]:
             inference = self.design.inference_for_checks
             units = units_so_far(self.evidence.assigned.whole, arm)
             p_value = inference.p_value(found.effect / found.se, units, found.degrees_of_freedom)
@@ -203,10 +204,12 @@ def outliers(design: Design, whole: Breakdown) -> Iterator[Check]:
             continue
         examined = True
         extreme = high if high - mean >= mean - low else low
-        if (
-            share := divide((extreme - mean) ** 2, pooled.squares[0, 0], 0.0)
-        ) > _DOMINANT_SHARE and low < high:
-            dominated.append(f"{measure.key} (its {extreme:,.6g} makes {share:.0%} of the variance)")
+        own, total = (extreme - mean) ** 2 * pooled.n / (pooled.n - 1), pooled.squares[0, 0]
+        # Early on, one of a few buyers can make most of the variance without being odd at all.
+        is_far = own > _FAR_DEVIATIONS**2 * (total - own) / pooled.n
+        is_alone = abs(pooled.n * mean - extreme) <= _ROUNDING * abs(extreme)
+        if low < high and own > _DOMINANT_SHARE * total and is_far and not is_alone:
+            dominated.append(f"{measure.key} (its {extreme:,.6g} makes {own / total:.0%} of the variance)")
     if examined:
         yield Check(
             name="outliers",

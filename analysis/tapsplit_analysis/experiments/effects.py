@@ -82,7 +82,14 @@ def compare(
                 row.recommended = False
             comparisons.append(
                 Comparison(
-                    measure, arm, breakdown, best, unadjusted, units_needed(arms), writer.rows(best), others
+                    measure,
+                    arm,
+                    breakdown,
+                    best,
+                    unadjusted,
+                    units_needed(arms, measure.form == "ratio"),
+                    writer.rows(best),
+                    others,
                 )
             )
     return comparisons
@@ -216,13 +223,11 @@ class _Writer:
             if self.measure.form == "ratio":
                 return "The denominator is zero in an arm, or the arms never enrolled together."
             return "The two arms never enrolled units together."
+        if self.measure.form == "quantile" and not found.variance[level] > 0:
+            return "Values near the quantile are too few, or all equal, so there is no interval or p-value."
         if np.isnan(found.variance[level]):
             return f"{smaller} has a single unit here, which is too few for an interval or a p-value."
         if found.variance[level] == 0:
-            if self.measure.form == "quantile":
-                return (
-                    "Values near the quantile are all equal, or too few, so there is no interval or p-value."
-                )
             return "Values do not vary within either arm, so there is no interval or p-value."
         if found.baseline[level] == 0:
             return "The control's value is zero, so there is no lift."

@@ -50,9 +50,10 @@ class _Reading:
     def is_loss(self) -> bool:
         return self.is_significant and self.gain < 0
 
-    @property
-    def is_win(self) -> bool:
-        return self.is_significant and self.gain >= (self.threshold or 0)
+    def is_win(self, is_open: bool) -> bool:
+        """A real gain that looks too small is worth waiting on. When no more data will come, it is taken."""
+        is_enough = self.gain >= (self.threshold or 0) if is_open else not self.is_futile
+        return self.is_significant and self.gain > 0 and is_enough
 
     @property
     def is_futile(self) -> bool:
@@ -97,7 +98,7 @@ class Judge:
         judged = [each for each in primaries if each.is_reliable]
         if not judged:
             return "withheld", f"No verdict on {name} yet: {self._too_little(primaries)}"
-        if wins := [each for each in judged if each.is_win]:
+        if wins := [each for each in judged if each.is_win(self.design.is_open)]:
             doubts = [each for each in primaries if each.is_loss]
             doubts += [each for each in guardrails if each.may_lose_too_much]
             return self._on_a_win(name, wins, doubts, guardrails, units)

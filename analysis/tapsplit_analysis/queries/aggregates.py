@@ -115,9 +115,15 @@ def _aggregates(names: Sequence[str]) -> Iterator[tuple[str, str]]:
     for name in names:
         yield f"mean_{name}", f"avg({name})"
         yield f"variance_{name}", f"var_pop({name})"
-        yield f"cube_{name}", f"avg({name} * {name} * {name})"
     for left, right in combinations(names, 2):
         yield f"covariance_{left}_{right}", f"covar_pop({left}, {right})"
+    for i, j in _cubed(names):
+        yield f"cube_{names[i]}_{names[j]}", f"avg({names[i]} * {names[i]} * {names[j]})"
+
+
+def _cubed(names: Sequence[str]) -> list[tuple[int, int]]:
+    """Skewness is needed of each variable, and of what the second leaves of the first."""
+    return [(place, place) for place in range(len(names))] + ([(0, 1), (1, 0)] if len(names) > 1 else [])
 
 
 def _moments(rows: pa.Table, names: Sequence[str]) -> Moments:
@@ -125,14 +131,22 @@ def _moments(rows: pa.Table, names: Sequence[str]) -> Moments:
     moments.n[:] = n = floats(rows, f"count_{names[0]}")
     moments.low[:, 0] = floats(rows, f"min_{names[0]}", np.inf)
     moments.high[:, 0] = floats(rows, f"max_{names[0]}", -np.inf)
+    mean, covariance = moments.mean, np.zeros_like(moments.squares)
     for place, name in enumerate(names):
-        mean, variance, cube = (floats(rows, f"{figure}_{name}") for figure in ("mean", "variance", "cube"))
-        is_precise = mean**2 < _MOST_DEVIATIONS**2 * variance
-        moments.mean[:, place] = mean
-        moments.squares[:, place, place] = n * variance
-        moments.cubes[:, place] = n * (cube - 3 * mean * variance - mean**3) * is_precise
+        mean[:, place], covariance[:, place, place] = (
+            floats(rows, f"mean_{name}"),
+            floats(rows, f"variance_{name}"),
+        )
     for (i, left), (j, right) in combinations(enumerate(names), 2):
-        moments.squares[:, i, j] = moments.squares[:, j, i] = n * floats(rows, f"covariance_{left}_{right}")
+        covariance[:, i, j] = covariance[:, j, i] = floats(rows, f"covariance_{left}_{right}")
+    moments.squares[:] = n[:, None, None] * covariance
+    is_precise = mean**2 < _MOST_DEVIATIONS**2 * np.diagonal(covariance, axis1=1, axis2=2)
+    for i, j in _cubed(names):
+        raw = floats(rows, f"cube_{names[i]}_{names[j]}")
+        centred = (
+            raw - mean[:, j] * (covariance[:, i, i] + mean[:, i] ** 2) - 2 * mean[:, i] * covariance[:, i, j]
+        )
+        moments.cubes[:, i, j] = n * centred * is_precise[:, i] * is_precise[:, j]
     return moments
 
 

@@ -21,7 +21,7 @@ class Contrast:
     n: Floats
     n_control: Floats
     effect: Floats
-    # NaN where an arm has one unit, and 0 where no value varies.
+    # NaN where an arm has too few units, and 0 where no value varies.
     variance: Floats
     degrees_of_freedom: Floats
     baseline: Floats
@@ -71,7 +71,7 @@ def contrast(arms: Moments, *, ratio: bool = False, untouched: Moments | None = 
     noise = arms.covariance_of_mean
     arm_variance = _quadratic(effect_gradient, noise)
     floor = _quadratic(np.abs(effect_gradient), np.abs(noise)) * _ROUNDING + (value * _ROUNDING * 1e-2) ** 2
-    arm_variance = np.where(arm_variance > floor, arm_variance, 0.0)
+    arm_variance = np.where(arm_variance <= floor, 0.0, arm_variance)
     variance = arm_variance.sum(axis=-1)
 
     if untouched is not None:
@@ -87,10 +87,12 @@ def contrast(arms: Moments, *, ratio: bool = False, untouched: Moments | None = 
     covariance = np.diff(_quadratic(effect_gradient, noise, baseline_gradient))[..., 0]
 
     comparable = (arms.n.min(axis=-1) >= 1) & np.isfinite(value).all(axis=-1)
-    testable = comparable & (arms.n.min(axis=-1) >= 2)
+    testable = comparable & (arms.n.min(axis=-1) >= 2) & np.isfinite(variance)
     has_interval = testable.any(axis=-1)
     used = np.where(has_interval[..., None], testable, comparable)
-    weights = divide(units * used, (units * used).sum(axis=-1, keepdims=True))
+    # Mantel and Haenszel's weights, so that a canary's tiny arm cannot swamp the rest.
+    precision = units * shares[..., 0].prod(axis=-1) * used
+    weights = divide(precision, precision.sum(axis=-1, keepdims=True))
 
     def averaged(values: Floats, power: int = 1) -> Floats:
         total: Floats = (np.where(used, values, 0.0) * weights**power).sum(axis=-1)

@@ -12,6 +12,7 @@ FEWEST_UNITS = 30
 # Boos and Hughes-Oliver for each tail of a t test to be right.
 _FOR_BALANCED_ARMS = 25
 _FOR_ONE_SAMPLE = 355
+_ROUNDING = 1e-8
 
 
 def split_statistic(counts: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -49,16 +50,45 @@ def sign_test(higher: int, days: int) -> float:
     return min(1.0, 2 * float(bdtr(min(higher, days - higher), days, 0.5)))
 
 
-def units_needed(arms: Moments, variable: int = 0) -> Floats:
+def units_needed(arms: Moments, ratio: bool = False) -> Floats:
     """How many units the smaller arm needs before a normal interval can be trusted.
 
-    `arms` is indexed by group, stratum and two arms. Skewness cancels between arms of equal size, so
-    an uneven split needs more.
+    `arms` is as `contrast` takes it. Skewness cancels between arms of equal size, so an uneven split
+    needs more.
     """
-    sizes = arms.n.sum(axis=1)
-    squares = arms.own_squares[..., variable].sum(axis=(1, 2))
-    cubes = arms.cubes[..., variable].sum(axis=(1, 2))
-    skewness = divide(cubes * np.sqrt(sizes.sum(axis=-1)), squares**1.5, 0.0)
-    balance = divide(sizes.min(axis=-1), sizes.max(axis=-1), 1.0)
-    per_skew = np.maximum(_FOR_BALANCED_ARMS, _FOR_ONE_SAMPLE * (1 - balance) ** 2 / (1 + balance))
-    return np.asarray(np.ceil(np.maximum(FEWEST_UNITS, per_skew * skewness**2)))
+    used = arms.n.min(axis=-1) > 0
+    squares, cubes = (np.nan_to_num(sums).sum(axis=-1) * used for sums in _residual_sums(arms, ratio))
+    units, sizes = arms.n.sum(axis=-1) * used, (arms.n * used[..., None]).sum(axis=-2)
+    skewness = divide(cubes.sum(axis=-1) * np.sqrt(units.sum(axis=-1)), squares.sum(axis=-1) ** 1.5, 0.0)
+    # The second and third cumulants of the stratified difference itself.
+    each, weights = divide(1.0, arms.n, 0.0), divide(arms.n.prod(axis=-1), units, 0.0)
+    second = (weights**2 * divide(squares, units, 0.0) * each.sum(axis=-1)).sum(axis=-1)
+    third = (weights**3 * divide(cubes, units, 0.0) * np.diff(each**2)[..., 0]).sum(axis=-1)
+    for_lopsidedness = _FOR_ONE_SAMPLE * sizes.min(axis=-1) * divide(third, second**1.5, 0.0) ** 2
+    needed = np.maximum(_FOR_BALANCED_ARMS * skewness**2, for_lopsidedness)
+    return np.asarray(np.ceil(np.maximum(FEWEST_UNITS, needed)))
+
+
+def _residual_sums(arms: Moments, ratio: bool) -> tuple[Floats, Floats]:
+    """Squares and cubes of what is left of the metric, after its denominator or its best covariate."""
+    if arms.variables == 1:
+        return arms.squares[..., 0, 0], arms.cubes[..., 0, 0]
+    within = arms.squares.sum(axis=2, keepdims=True)
+    if ratio:
+        other, totals = 1, (arms.n[..., None] * arms.mean).sum(axis=2, keepdims=True)
+        slope = divide(totals[..., 0], totals[..., 1], 0.0)
+    else:
+        overall = within.sum(axis=(0, 1, 2))
+        other = 1 + int(np.argmax(divide(overall[0] ** 2, np.diagonal(overall), 0.0)[1:]))
+        slope = divide(within[..., 0, other], within[..., other, other], 0.0)
+    pair = arms.of_variables([0, other])
+    squares = pair.squares[..., 0, 0] - slope * (
+        2 * pair.squares[..., 0, 1] - slope * pair.squares[..., 1, 1]
+    )
+    cubes = (
+        pair.cubes[..., 0, 0]
+        - 3 * slope * (pair.cubes[..., 0, 1] - slope * pair.cubes[..., 1, 0])
+        - slope**3 * pair.cubes[..., 1, 1]
+    )
+    is_real = squares > _ROUNDING * pair.squares[..., 0, 0]
+    return squares * is_real, cubes * is_real

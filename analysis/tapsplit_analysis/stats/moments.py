@@ -34,7 +34,7 @@ class Moments:
     mean: Floats
     # Sums of products of deviations from the mean, k by k.
     squares: Floats
-    # Each variable's sum of cubed deviations, and its extremes.
+    # Entry i, j sums variable i's squared deviation times variable j's deviation.
     cubes: Floats
     low: Floats
     high: Floats
@@ -74,7 +74,7 @@ class Moments:
             parts.mean[index] = block.sum(axis=1) / block.shape[1]
             deviations = block - parts.mean[index, :, None]
             parts.squares[index] = np.vecdot(deviations[:, None], deviations)
-            parts.cubes[index] = np.vecdot(deviations * deviations, deviations)
+            parts.cubes[index] = np.vecdot(np.square(deviations)[:, None], deviations)
         return parts, np.array([group for group, _ in blocks], dtype=np.int64)
 
     @classmethod
@@ -82,9 +82,9 @@ class Moments:
         """One variable, whose extremes are not known."""
         known = n > 0
         mean, squares = np.where(known, mean, 0.0)[..., None], np.where(known, squares, 0.0)
-        skew = np.zeros_like(mean) if cubes is None else np.where(known, cubes, 0.0)[..., None]
+        skew = np.zeros_like(squares) if cubes is None else np.where(known, cubes, 0.0)
         unknown = np.full_like(mean, np.inf)
-        return cls(n.astype(float), mean, squares[..., None, None], skew, unknown, -unknown)
+        return cls(n.astype(float), mean, squares[..., None, None], skew[..., None, None], unknown, -unknown)
 
     @classmethod
     def empty(cls, size: int, variables: int) -> "Moments":
@@ -93,7 +93,7 @@ class Moments:
             n=np.zeros(size),
             mean=np.zeros(shape),
             squares=np.zeros((*shape, variables)),
-            cubes=np.zeros(shape),
+            cubes=np.zeros((*shape, variables)),
             low=np.full(shape, np.inf),
             high=np.full(shape, -np.inf),
         )
@@ -115,10 +115,8 @@ class Moments:
 
     def of_variables(self, chosen: Sequence[int]) -> "Moments":
         at = list(chosen)
-        squares = self.squares[..., at, :][..., at]
-        return Moments(
-            self.n, self.mean[..., at], squares, self.cubes[..., at], self.low[..., at], self.high[..., at]
-        )
+        squares, cubes = (matrix[..., at, :][..., at] for matrix in (self.squares, self.cubes))
+        return Moments(self.n, self.mean[..., at], squares, cubes, self.low[..., at], self.high[..., at])
 
     def merged(self, groups: Ints, size: int) -> "Moments":
         """Merge along the first axis into `size` groups, by Chan's and Pébay's updates."""
@@ -131,12 +129,14 @@ class Moments:
         n, weight = gathered(self.n), self.n[..., None]
         mean = divide(gathered(weight * self.mean), n[..., None], 0.0)
         shift = self.mean - mean[groups]
-        between = (weight * shift)[..., :, None] * shift[..., None, :]
+        down, across = shift[..., :, None], shift[..., None, :]
+        between = weight[..., None] * down * across
+        leaning = self.own_squares[..., None] * across + down * (2 * self.squares + between)
         return Moments(
             n=n,
             mean=mean,
             squares=gathered(self.squares + between),
-            cubes=gathered(self.cubes + shift * (3 * self.own_squares + weight * shift * shift)),
+            cubes=gathered(self.cubes + leaning),
             low=gathered(self.low, np.minimum, np.inf),
             high=gathered(self.high, np.maximum, -np.inf),
         )

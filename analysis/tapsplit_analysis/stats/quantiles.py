@@ -36,11 +36,14 @@ def as_moments(quantile: float, curves: Floats, below: Moments) -> Moments:
     values = below.n * below.mean[:, 1]
     # Ties can put every value at or below the quantile, which would hide all sampling error.
     margin = _Z * np.sqrt(np.maximum(variance, divide(quantile * (1 - quantile), values, 0.0) * (share == 1)))
-    se = np.zeros_like(estimate)
+    se = np.full_like(estimate, np.nan)
     for group in np.flatnonzero(values * min(quantile, 1 - quantile) >= _FEWEST_IN_TAIL):
         at = quantile + margin[group] * np.array([-1, -0.5, 0.5, 1])
         low, just_below, just_above, high = np.interp(at, grid, curves[group]) - estimate[group]
         # Among ties the interval is lopsided, and only its longer side is safe to use.
         is_tied = just_below == 0 or just_above == 0
         se[group] = (max(-low, high) if is_tied else (high - low) / 2) / _Z
-    return Moments.of_summaries(below.n, estimate, se**2 * below.n * (below.n - 1))
+    squares = se**2 * below.n * (below.n - 1)
+    # It is as skewed as the indicator of being above it, which sets how many units it needs.
+    skewness = (2 * quantile - 1) / np.sqrt(quantile * (1 - quantile))
+    return Moments.of_summaries(below.n, estimate, squares, skewness * divide(squares**1.5, np.sqrt(below.n)))

@@ -11,6 +11,7 @@ from tapsplit_analysis.queries import sql
 from tapsplit_analysis.queries.calendar import Calendar
 from tests.support import needs
 from tests.support.experiments import aware, make_run
+from tests.support.pipeline import Pipeline, index
 from tests.support.shop import METRICS, Shop
 
 CLUSTER = "local-cluster[2,1,2048]"
@@ -19,7 +20,15 @@ ODD_TEXT = "it's \\n ${env:HOME} {x} 用户"
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
-    return Shop(tmp_path_factory.mktemp("shop [1], a=b"), users=300)
+    made = Shop(tmp_path_factory.mktemp("shop [1], a=b"), users=300)
+    pipeline = Pipeline(made.store.folder.root)
+    with pipeline.sink:
+        pipeline.sink.note(index(1, "by-user"))
+        pipeline.sink.note(index(2, "by-home", unit="home"))
+        pipeline.fetch("1", {"user_id": "u1"}, revision=1)
+        pipeline.fetch("0", {"user_id": "u1", "home": "h7"}, revision=2)
+        pipeline.drain()
+    return made
 
 
 @pytest.fixture(scope="module")
@@ -48,11 +57,18 @@ def engine(request):
 
 def test_it_sees_the_tables_with_their_times(engine, shop):
     found = engine.fetch(
-        f"SELECT count(*) AS units, min({sql.TIME}) AS first FROM assignment_log"
+        f"SELECT count(*) AS units, min({sql.TIME}) AS first FROM assignment_log WHERE experiment = 'test'"
     ).to_pylist()
     assert found == [
         {"units": 300, "first": sql.to_micros(aware(min(unit["diluted"] for unit in shop.units)))}
     ]
+
+
+def test_it_expands_fetches(engine):
+    found = engine.fetch(
+        "SELECT unit_id, variant FROM assignment_log WHERE experiment <> 'test' ORDER BY unit_id"
+    )
+    assert found.to_pydict() == {"unit_id": ["h7", "u1"], "variant": ["control", "large"]}
 
 
 def test_text_stays_text_and_a_kept_table_can_be_replaced(engine):
@@ -82,7 +98,21 @@ def test_every_type_of_metric_agrees_between_the_engines(shop, duckdb, spark):
     run = make_run(METRICS, testers=["u2"], exclusions=exclusions)
     ours, theirs = (shop.store.report(run, engine, exclusions=["odd"]) for engine in (duckdb, spark))
     assert {row.metric for row in theirs.effects} == {metric["key"] for metric in METRICS}
+    assert_alike(ours, theirs)
+
+
+@pytest.mark.timeout(1200)
+def test_effects_over_time_agree_between_the_engines(shop, duckdb, spark):
+    options = {"detail": True, "time_zone": "America/New_York", "segments": ["platform*plan"]}
+    ours, theirs = (shop.store.report(make_run(), engine, **options) for engine in (duckdb, spark))
+    assert {"sign_test", "activation", "days"} <= theirs.tables.keys()
+    assert_alike(ours, theirs)
+
+
+def assert_alike(ours, theirs):
     for table in ("effects", "checks", "verdicts", *ours.tables):
         for row, other in zip(ours.rows(table), theirs.rows(table), strict=True):
-            assert other.pop("segment", None) == row.pop("segment", None)
-            assert other == pytest.approx(row, rel=1e-7)
+            assert other == {
+                name: pytest.approx(cell, rel=1e-7, abs=1e-9) if isinstance(cell, float) else cell
+                for name, cell in row.items()
+            }

@@ -36,6 +36,7 @@ def run(*groups, **options):
         ({"y": 102}, {"min_effect": 5}, "no_difference", "no gain worth having"),
         ({"y": 100}, {"min_effect": 5, "sequential": True}, "no_difference", "no gain worth having"),
         ({"y": 102}, {"min_effect": 2.2, "sequential": True}, "keep_running", "too early"),
+        ({"y": 102}, {"min_effect": 2.2}, "ship", "may be less than the smallest"),
         ({"y": 102}, {"min_effect": 1.8}, "ship", "may be less than the smallest"),
         ({"y": 102, "z": 98}, {"guardrail": "z"}, "do_not_ship", "z -2.0%"),
         ({"y": 102, "z": 98}, {"secondary": "z"}, "ship", "helps"),

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from tapsplit_analysis.stats.contrast import contrast
+from tapsplit_analysis.stats.hypotheses import units_needed
 from tapsplit_analysis.stats.moments import Moments
 
 RUNS, UNITS = 2000, 800
@@ -62,3 +64,25 @@ def test_the_effect_on_everyone_from_the_triggered(world, ratio):
     found = contrast(groups[:, :, :2], ratio=ratio, untouched=groups[:, :, 2])
     extra_clicks = 0.3 * 12 * 0.4
     assert_calibrated(found.effect, found.se, extra_clicks / (0.3 * 12 + 0.7 * 6) if ratio else extra_clicks)
+
+
+def test_a_canary_phase_adds_no_false_positives():
+    random = np.random.default_rng(4)
+    units = np.broadcast_to([[4950.0, 50], [10_000, 10_000]], (RUNS, 2, 2))
+    rate = random.binomial(units.astype(int), 0.03) / units
+    found = contrast(Moments.of_summaries(units, rate, units * rate * (1 - rate)))
+    assert np.mean(np.abs(found.effect) > 1.96 * found.se) == pytest.approx(0.05, abs=0.015)
+
+
+@pytest.mark.parametrize("ratio", [True, False])
+def test_the_units_needed_follow_the_skewness_of_the_residual(ratio):
+    random = np.random.default_rng(6)
+    sessions = random.poisson(20, 10_000).astype(float)
+    sound = sessions - (random.random(10_000) < 0.01)
+    arm = (np.arange(10_000) < 1000).astype(int)
+    slope = sound.sum() / sessions.sum() if ratio else np.polyfit(sessions, sound, 1)[0]
+    per_skew = 355 * (8 / 9) ** 2 / (10 / 9)
+    arms = Moments.of_rows([sound, sessions], arm, 2).reshaped(1, 1, 2)
+    assert units_needed(arms, ratio) == pytest.approx(
+        per_skew * stats.skew(sound - slope * sessions) ** 2, rel=0.02
+    )

@@ -24,7 +24,7 @@ def test_merged_groups_have_the_moments_of_their_rows(seed, rows, size):
         deviations = kept - kept.mean(axis=1, keepdims=True)
         assert merged.mean == pytest.approx(kept.mean(axis=1))
         assert merged.squares == pytest.approx(deviations @ deviations.T)
-        assert merged.cubes == pytest.approx((deviations**3).sum(axis=1), abs=1e-9)
+        assert merged.cubes == pytest.approx(deviations**2 @ deviations.T, abs=1e-9)
         assert (merged.high == kept.max(axis=1)).all()
 
 

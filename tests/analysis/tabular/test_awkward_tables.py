@@ -174,3 +174,14 @@ def test_a_result_renders_in_a_notebook(table):
     assert "<table" in result._repr_html_()
     assert result.plot().axes
     assert result.to_pandas().effect[0] == effect(result).effect
+
+
+def test_a_quantile_has_no_interval_while_either_arm_has_too_few_values(table):
+    row = effect(run(table[(table.arm == "a") | (table.index < 60)], metric="p90(y)"))
+    assert (row.n, row.se) == (30, None)
+    assert "too few" in row.reason
+
+
+def test_the_first_buyers_are_not_outliers(table):
+    for orders in ([90], [90, 20, 35]):
+        assert check(run(table.assign(y=[*orders, *[0] * (400 - len(orders))])), "outliers").passed
