@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -35,18 +36,18 @@ def observed_units(rows):
     return pd.DataFrame(x, columns=COVARIATES).assign(treated=treated.astype(int), y=outcome)
 
 
-def double_ml(table):
-    """The same models, with the fewest folds that cross-fitting allows."""
+def double_ml(table, folds=5):
+    """The same two models. Five folds is its default, and two the fewest that it allows."""
     from doubleml import DoubleMLData, DoubleMLIRM
     from sklearn.linear_model import LinearRegression, LogisticRegression
 
     data = DoubleMLData(table, "y", "treated", COVARIATES)
-    model = DoubleMLIRM(data, LinearRegression(), LogisticRegression(), n_folds=2).fit()
+    model = DoubleMLIRM(data, LinearRegression(), LogisticRegression(), n_folds=folds).fit()
     return model.coef[0], model.se[0]
 
 
-def ours(table, method="aipw"):
-    result = tapsplit.observe(table, treated="treated", metric="y", covariate=COVARIATES, method=method)
+def ours(table):
+    result = tapsplit.observe(table, treated="treated", metric="y", covariate=COVARIATES, method="aipw")
     (row,) = [row for row in result.effects if row.recommended]
     return row.effect, row.se
 
@@ -56,10 +57,18 @@ def time_observe(rows):
     (effect, se), (their_effect, their_se) = ours(table), double_ml(table)
     assert abs(effect - their_effect) < se / 2, (effect, their_effect)
     assert abs(se / their_se - 1) < 0.05, (se, their_se)
-    seconds = side_by_side({"ours": lambda: ours(table), "peer": lambda: double_ml(table)}, rounds=3)
-    figures = [*map(duration, seconds.values()), f"{seconds['peer'] / seconds['ours']:.1f}×"]
+    peers = {f"{folds} folds": partial(double_ml, table, folds) for folds in (5, 2)}
+    seconds = side_by_side({"ours": partial(ours, table), **peers}, rounds=2)
     print_table(
-        ["work", "Tapsplit", "DoubleML", "ratio"], [[f"`aipw` on {rows:,} rows × 20 covariates", *figures]]
+        ["work", "Tapsplit", "DoubleML", "ratio"],
+        [
+            [
+                f"`aipw` on {rows:,} rows × 20 covariates, against {peer}",
+                *map(duration, (seconds["ours"], seconds[peer])),
+                f"{seconds[peer] / seconds['ours']:.1f}×",
+            ]
+            for peer in peers
+        ],
     )
 
 

@@ -11,6 +11,7 @@ from tapsplit_analysis.causal.diagnostics import Overlap, area_under_curve, bala
 from tapsplit_analysis.causal.estimate import Answer, Undefined, adjust_recommended, attempt, effect_row
 from tapsplit_analysis.causal.estimators.heckman import selection_model
 from tapsplit_analysis.causal.estimators.registry import ESTIMATORS
+from tapsplit_analysis.causal.regression import one_thread
 from tapsplit_analysis.causal.study import Estimand, Study, normalised
 from tapsplit_analysis.causal.units import Units
 from tapsplit_analysis.results import Chart, Check, Effect, Progress, Result, Row, Table
@@ -65,6 +66,7 @@ class Question:
         )
 
 
+@one_thread()
 def estimate_effects(table: pa.Table, question: Question, progress: Progress) -> Result:
     steps = 1 + len(question.metrics)
     progress("Fitting the propensity", 0, steps)

@@ -4,11 +4,13 @@ A design matrix has a row for each feature and a column for each unit. Its first
 and the others are standardised, so the normal equations are well conditioned.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, log_expit, log_ndtr
+from threadpoolctl import threadpool_limits
 
 from tapsplit_analysis.stats.arrays import Flags, Floats
 
@@ -17,6 +19,13 @@ NO_PENALTY = 1e-7
 _UNITS_IN_CACHE = 8192
 _WARM_START_UNITS = 50_000
 _MOST_STEPS = 60
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """These matrices are too thin to gain from threads, which spin for each other on a busy machine."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 def gram(matrix: Floats, weights: Floats | Flags | None = None) -> Floats:

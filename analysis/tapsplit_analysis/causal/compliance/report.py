@@ -11,6 +11,7 @@ from tapsplit_analysis.causal.compliance.offer import Offer
 from tapsplit_analysis.causal.compliance.strata import VS_CONTROL, WITHIN_ARM, Strata
 from tapsplit_analysis.causal.design import build_design
 from tapsplit_analysis.causal.estimate import Answer, Undefined, adjust_recommended, attempt, effect_row
+from tapsplit_analysis.causal.regression import one_thread
 from tapsplit_analysis.causal.units import Units
 from tapsplit_analysis.results import Chart, Check, Effect, Progress, Result, Row, Table
 from tapsplit_analysis.stats.arrays import Floats
@@ -57,6 +58,7 @@ class Trial:
     early: dict[str, str] = field(default_factory=dict)
 
 
+@one_thread()
 def measure_compliance(table: pa.Table, trial: Trial, progress: Progress) -> Result:
     units = Units.having(table, [trial.assigned, trial.received])
     allocation = {trial.allocation: categories(units.table[trial.allocation])} if trial.allocation else {}

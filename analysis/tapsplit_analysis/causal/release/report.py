@@ -5,6 +5,7 @@ from itertools import count
 import pyarrow as pa
 
 from tapsplit_analysis.causal.estimate import Undefined
+from tapsplit_analysis.causal.regression import one_thread
 from tapsplit_analysis.causal.release import adoption, findings
 from tapsplit_analysis.causal.release.checks import release_checks, where
 from tapsplit_analysis.causal.release.effects import effect_rows
@@ -67,6 +68,7 @@ _CHARTS = [
 ]
 
 
+@one_thread()
 def measure_release(unit_days: pa.Table, request: Request, progress: Progress) -> Result:
     if request.method is not None and (request.method == RAW or request.method not in METHODS):
         raise UnknownName("method", request.method, [method for method in METHODS if method != RAW])

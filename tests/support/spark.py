@@ -1,0 +1,18 @@
+"""What it takes to run Spark with two executors in processes of their own."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from tests.support import needs
+
+CLUSTER = "local-cluster[2,1,2048]"
+
+
+def cluster_environment():
+    needs.program("java")
+    if (package := find_spec("pyspark")) is None:
+        pytest.skip("pyspark is not installed")
+    home = str(Path(package.origin).parent)
+    return {"SPARK_HOME": home, "SPARK_SCALA_VERSION": "2.13", "SPARK_LOCAL_IP": "127.0.0.1"}
