@@ -56,7 +56,7 @@ class Admin:
             located = [replace(m, file=file, line=line_of(data, m.path)) for m in error.mistakes]
             raise InvalidDefinitions(sorted(located, key=lambda mistake: mistake.line or 0)) from None
 
-    def apply(self, data: object, **options: Unpack[Options]) -> Outcome:
+    def apply(self, data: Any, **options: Unpack[Options]) -> Outcome:
         """Add or replace the definitions given, and leave all others alone."""
         given = read(data, Definitions)
         paths = _paths(given)
@@ -65,9 +65,12 @@ class Admin:
             proposal = _Proposal({}, paths, from_file=True)
             for kind in KINDS:
                 stored = current.by_key(kind)
-                for definition in getattr(given, kind):
-                    definition = stale.with_kept_fields(definition, stored.get(definition.key))
-                    if definition.key in stored and options.get("base_revision") is None:
+                for index, definition in enumerate(getattr(given, kind)):
+                    former = stored.get(definition.key)
+                    definition = stale.with_kept_fields(definition, former)
+                    if isinstance(former, Experiment) and "overrides" not in data[kind][index]:
+                        definition = stale.with_stored_pins(definition, former)
+                    if former and options.get("base_revision") is None:
                         definition, impact = stale.against_other_edits(store, kind, definition)
                         proposal.impacts += [impact] if impact else []
                     proposal.edits[kind, definition.key] = definition

@@ -31,6 +31,8 @@ CREATE TABLE IF NOT EXISTS keys (
     id INTEGER PRIMARY KEY, name TEXT NOT NULL, role TEXT NOT NULL, hint TEXT NOT NULL, digest TEXT NOT NULL,
     created_at REAL NOT NULL, expires_at REAL, revoked_at REAL
 );
+-- Hashes of units that every server is to drop from its sticky assignments.
+CREATE TABLE IF NOT EXISTS erasures (id INTEGER PRIMARY KEY AUTOINCREMENT, unit INTEGER, time REAL);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """

@@ -56,13 +56,13 @@ class _Sequence(list[Any]):
         self.lines: list[int] = []
 
 
-def line_of(data: object, path: FieldPath) -> int | None:
+def line_of(data: Any, path: FieldPath) -> int | None:
     """The line of the field at `path`, or of the nearest one above it that was written."""
     line = None
     for step in path:
-        if (isinstance(data, _Mapping) and isinstance(step, str) and step in data) or (isinstance(data, _Sequence) and isinstance(step, int) and step < len(data)):
+        try:
             line, data = data.lines[step], data[step]
-        else:
+        except (AttributeError, LookupError, TypeError):
             break
     return line
 
@@ -99,8 +99,9 @@ def _syntax_mistake(error: yaml.MarkedYAMLError) -> tuple[int | None, str]:
         remedy = _QUOTE_IT
     if error.context_mark and error.problem_mark and error.context_mark.line != error.problem_mark.line:
         context += f" that starts on line {error.context_mark.line + 1}"
+    line = error.problem_mark.line + 1 if error.problem_mark else None
     cause = f"{error.problem} {context}".strip()
-    return error.problem_mark and error.problem_mark.line + 1, f"This is not valid YAML: {cause}. {remedy}"
+    return line, f"This is not valid YAML: {cause}. {remedy}"
 
 
 class _Refusal(Exception):

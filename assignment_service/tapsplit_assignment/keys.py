@@ -80,8 +80,8 @@ def environment_grants(client_key: str | None = None, admin_token: str | None = 
     admins = environment_secrets(ADMIN_TOKEN_VARIABLE, admin_token)
     if set(clients) & set(admins):
         raise TapsplitError(
-            f"{CLIENT_KEY_VARIABLE} and {ADMIN_TOKEN_VARIABLE} are the same, so every app would hold the admin "
-            "token. Give them different values."
+            f"{CLIENT_KEY_VARIABLE} and {ADMIN_TOKEN_VARIABLE} are the same, so every app would hold "
+            "the admin token. Give them different values."
         )
     grants = [Grant(digest(secret), "environment", "client") for secret in clients]
     return grants + [Grant(digest(secret), "admin", "write") for secret in admins]
@@ -94,7 +94,7 @@ class KeyStore:
     def create(self, name: str, role: Role) -> IssuedKey:
         if not re.search(NAME_PATTERN, name):
             raise TapsplitError(
-                f"{quoted(name)} cannot name a key. Start with a letter, and use up to 100 letters, digits and _.@-"
+                f"{quoted(name)} cannot name a key. Use a letter, then up to 99 letters, digits and _.@-"
             )
         with self.store.writing() as store:
             if self._active(store.connection, name):
@@ -142,7 +142,8 @@ class KeyStore:
 
     def _select(self, connection: sqlite3.Connection, condition: str = "true") -> list[Key]:
         rows = connection.execute(
-            f"SELECT id, name, role, hint, created_at, expires_at, revoked_at FROM keys WHERE {condition} ORDER BY id",
+            "SELECT id, name, role, hint, created_at, expires_at, revoked_at FROM keys "
+            f"WHERE {condition} ORDER BY id",
             {"now": self.store.clock()},
         )
         return [

@@ -16,6 +16,7 @@ from tapsplit_assignment.serving.access import Access, Caller
 from tapsplit_assignment.serving.chores import Chore
 from tapsplit_assignment.serving.indexes import IndexOutbox
 from tapsplit_assignment.serving.snapshot import Snapshot, stored_snapshot, take_snapshot
+from tapsplit_assignment.serving.sticky_upkeep import StickyUpkeep
 from tapsplit_assignment.sticky import StickyAssignments
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.folder import DataFolder
@@ -40,6 +41,8 @@ class Live(NamedTuple):
 
 
 class AssignmentService:
+    _live: Live
+
     def __init__(
         self,
         folder: DataFolder,
@@ -59,7 +62,7 @@ class AssignmentService:
 
             self._relay = relay.Relay(redis_url)
         self._sticky = StickyAssignments(folder, self._relay)
-        self._forgotten_scopes: set[str] = set()
+        upkeep = StickyUpkeep(self._sticky, self._relay)
         self._indexes = IndexOutbox(folder, sink)
         self._lock = threading.RLock()
         self.is_replica = self.store.replica_file.exists()
@@ -67,7 +70,7 @@ class AssignmentService:
         self._chores = [
             Chore("Reading the definitions", self._read_store, _STORE_POLL_SECONDS),
             Chore("Logging the revision's index", self._indexes.send, _UPKEEP_SECONDS),
-            Chore("Keeping sticky assignments", self._keep_sticky, _UPKEEP_SECONDS),
+            Chore("Keeping sticky assignments", lambda: upkeep.run(self._live.snapshot), _UPKEEP_SECONDS),
         ]
         if self._relay:
             self._chores.append(
@@ -137,20 +140,13 @@ class AssignmentService:
 
     def _serve(self, snapshot: Snapshot, before: Live | None) -> None:
         self._access = Access([*snapshot.grants, *self._environment], self.clock)
-        if before and (before.snapshot.store_id, before.snapshot.revision, before.snapshot.definitions) == (
-            snapshot.store_id,
-            snapshot.revision,
-            snapshot.definitions,
-        ):
-            self._live: Live = before._replace(snapshot=snapshot)
+        if before and snapshot.differs_only_in_keys(before.snapshot):
+            self._live = before._replace(snapshot=snapshot)
             return
         live = _compiled(snapshot, self.clock())
         self._indexes.add(IndexRecord(snapshot.revision, live.evaluator.index()))
         self._live = live
         if before:
-            self._forgotten_scopes |= {*before.snapshot.sticky_scopes.values()} - {
-                *snapshot.sticky_scopes.values()
-            }
             log.info("Serving revision %d", snapshot.revision)
 
     def _read_store(self) -> None:
@@ -182,20 +178,6 @@ class AssignmentService:
             self._relay.rest()
             raise
         self.redis_connected = True
-
-    def _keep_sticky(self) -> None:
-        relay = self._relay if self.redis_connected else None
-        for scope in self._forgotten_scopes.copy():
-            self._sticky.drop(scope)
-            if relay:
-                relay.drop(scope)
-            self._forgotten_scopes.discard(scope)
-        scopes = self._live.snapshot.sticky_scopes.values()
-        if relay and scopes and not self._sticky.is_copied_to(generation := relay.generation()):
-            for scope in scopes:
-                for records in self._sticky.records(scope):
-                    relay.refill(scope, records)
-            self._sticky.mark_copied_to(generation)
 
 
 def etag(body: bytes) -> str:

@@ -13,11 +13,14 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tapsplit_assignment.evaluation.bucketing import text_hash
+from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.folder import DataFolder
 
 STICKY_FILE = "sticky.sqlite"
 _LOCK_WAIT_SECONDS = 2
 _CHUNK = 2000
+# How long a replica may be away and still hear of an erasure.
+_ERASURE_SECONDS = 30 * 86_400
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
@@ -25,8 +28,8 @@ PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS variants (
     scope TEXT NOT NULL, unit INTEGER NOT NULL, variant TEXT NOT NULL, PRIMARY KEY (scope, unit)
 ) WITHOUT ROWID;
--- The lives of Redis that hold all of the above.
-CREATE TABLE IF NOT EXISTS copied_to (generation TEXT PRIMARY KEY);
+-- Upkeep that one worker has done for all.
+CREATE TABLE IF NOT EXISTS done (task TEXT PRIMARY KEY);
 """
 
 log = logging.getLogger(__name__)
@@ -87,16 +90,16 @@ class StickyAssignments:
             yield chunk
             last = chunk[-1][0]
 
-    def is_copied_to(self, generation: str) -> bool:
-        return bool(self._run("SELECT 1 FROM copied_to WHERE generation = ?", [generation]))
+    def is_done(self, task: str) -> bool:
+        return bool(self._run("SELECT 1 FROM done WHERE task = ?", [task]))
 
-    def mark_copied_to(self, generation: str) -> None:
-        self._run("INSERT OR IGNORE INTO copied_to VALUES (?)", [generation])
+    def mark_done(self, task: str) -> None:
+        self._run("INSERT OR IGNORE INTO done VALUES (?)", [task])
 
-    def forget(self, unit_ids: Iterable[str]) -> None:
+    def forget(self, units: Iterable[int]) -> None:
         if self._path.exists():
             scopes = self._run("SELECT DISTINCT scope FROM variants", [])
-            for unit in map(_unit_key, unit_ids):
+            for unit in units:
                 for (scope,) in scopes:
                     self._run("DELETE FROM variants WHERE scope = ? AND unit = ?", [scope, unit])
             self._run("PRAGMA wal_checkpoint(TRUNCATE)", [])
@@ -136,8 +139,18 @@ class _ReadOnly:
 
 
 def forget_units(folder: DataFolder, unit_ids: Iterable[str]) -> None:
+    """Erase them here, and have every server that follows this store erase them too."""
+    units = [_unit_key(unit_id) for unit_id in unit_ids]
     with closing(StickyAssignments(folder)) as assignments:
-        assignments.forget(unit_ids)
+        assignments.forget(units)
+    store = DefinitionStore(folder.definitions)
+    if folder.definitions.exists() and any(experiment.sticky for experiment in store.current().experiments):
+        with store.writing() as writing:
+            now = store.clock()
+            writing.connection.execute("DELETE FROM erasures WHERE time < ?", [now - _ERASURE_SECONDS])
+            writing.connection.executemany(
+                "INSERT INTO erasures (unit, time) VALUES (?, ?)", [(unit, now) for unit in units]
+            )
 
 
 def _unit_key(unit_id: str) -> int:

@@ -144,8 +144,8 @@ class DefinitionStore:
     def refuse_if_replica(self) -> None:
         if self.replica_file.exists():
             raise Conflict(
-                "This is a replica, which gets its definitions and keys through Redis. Use the server that holds "
-                f"the definitions. To make this store stand alone, delete its {REPLICA_FILE}."
+                "This is a replica, which gets its definitions and keys through Redis. Use the server "
+                f"that holds them. To make this store stand alone, delete its {REPLICA_FILE}."
             )
 
     def revision(self) -> int:
@@ -175,8 +175,10 @@ class DefinitionStore:
         """Newest first. With a kind or key, only the revisions and changes that touch it."""
         with self.reading() as store:
             rows = store.connection.execute(
-                """SELECT number, time, author, message, changes FROM revisions WHERE number < :before AND number IN (
-                       SELECT revision FROM versions WHERE kind = coalesce(:kind, kind) AND key = coalesce(:key, key)
+                """SELECT number, time, author, message, changes FROM revisions
+                   WHERE number < :before AND number IN (
+                       SELECT revision FROM versions
+                       WHERE kind = coalesce(:kind, kind) AND key = coalesce(:key, key)
                    ) ORDER BY number DESC LIMIT :limit""",
                 {
                     "kind": kind,

@@ -23,7 +23,7 @@ class Mistake(Struct, frozen=True):
         return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in self.path).removeprefix(".")
 
     def __str__(self) -> str:
-        place = ", ".join(filter(None, [self.file, self.line and f"line {self.line}", self.field]))
+        place = ", ".join(filter(None, [self.file, f"line {self.line}" if self.line else None, self.field]))
         return f"{place}: {self.message}" if place else self.message
 
 

@@ -107,9 +107,7 @@ class Compare(Condition):
         return rank(self.attribute, self.bound)
 
     def holds(self, value: object) -> bool:
-        return self.holds_at(rank(self.attribute, value))
-
-    def holds_at(self, found: str | float | None) -> bool:
+        found = rank(self.attribute, value)
         return found is not None and _COMPARE[self.operator](found, self.bound_rank)
 
 

@@ -1,7 +1,7 @@
 """The order of app and OS versions."""
 
 import re
-from typing import NamedTuple
+from functools import lru_cache
 
 _VERSION = re.compile(
     r"""
@@ -16,27 +16,25 @@ _VERSION = re.compile(
 _PRERELEASE, _RELEASE = "!", "#"
 
 
-class Version(NamedTuple):
-    numbers: str
-    prerelease: str | None
-
-
-def parse_version(text: str) -> Version | None:
+def parse_version(text: str) -> tuple[str, str | None] | None:
+    """The numbers, and the pre-release label if there is one."""
     found = _VERSION.fullmatch(text.strip().lower())
-    return Version(found["numbers"], found["prerelease"]) if found else None
+    return (found[1], found[2]) if found else None
 
 
 def version_key(text: str) -> str | None:
     """Text that sorts as the version does, or None for text that is no version."""
-    if (version := parse_version(text)) is None:
+    if (parts := parse_version(text)) is None:
         return None
-    numbers = "".join(map(_number_key, version.numbers.split("."))).rstrip(_ZERO)
-    if version.prerelease is None:
-        return numbers + _RELEASE
-    labels = (f"0{_number_key(p)}" if p.isdigit() else f"1{p} " for p in version.prerelease.split("."))
-    return numbers + _PRERELEASE + "".join(labels)
+    numbers, prerelease = parts
+    key = "".join(map(_number_key, numbers.split("."))).rstrip(_ZERO)
+    if prerelease is None:
+        return key + _RELEASE
+    labels = (f"0{_number_key(part)}" if part.isdigit() else f"1{part} " for part in prerelease.split("."))
+    return key + _PRERELEASE + "".join(labels)
 
 
+@lru_cache(maxsize=1024)
 def _number_key(digits: str) -> str:
     """The length goes first, so that 10 sorts after 9."""
     digits = digits.lstrip("0")

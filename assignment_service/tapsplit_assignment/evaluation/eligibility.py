@@ -5,7 +5,8 @@ is the AND of its attributes' masks. Values that no rule tells apart share a mas
 endless values costs one search, not one test for each rule.
 """
 
-from bisect import bisect_left, bisect_right
+import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -40,19 +41,24 @@ class _Attribute:
             for value in listed.values:
                 self._lists_naming[value] = (*self._lists_naming.get(value, ()), number)
         self._decimals = frozenset().union(*(listed.decimals for listed in lists))
-        self._bounds: list[Any] = sorted({c.bound_rank for c in conditions if isinstance(c, Compare)})  # type: ignore[type-var]
         self._is_version = is_version(name)
+        # Each bound and the very next value, so that one search tells below, at and above apart.
+        bounds: set[Any] = {leaf.bound_rank for leaf in conditions if isinstance(leaf, Compare)}
+        past = [bound + "\0" if self._is_version else math.nextafter(bound, math.inf) for bound in bounds]
+        self._edges = sorted([*bounds, *past])
+        self._only_ranges = not (lists or self._is_version)
         self._by_class: dict[object, int] = {}
         self.by_value: dict[object, int] = {}
 
     def mask(self, value: object) -> int:
-        alike = self._class_of(value)
+        is_ranked = self._only_ranges and type(value) is float
+        alike = bisect_right(self._edges, value) if is_ranked else self._class_of(value)
         if (mask := self._by_class.get(alike)) is None:
             mask, request = self._all_bits, {self._name: value}
             for test, bits in self._tests.items():
                 if not test.matches(request):
                     mask &= ~bits
-            _remember(self._by_class, alike, mask, _MOST_REMEMBERED + 2 * len(self._bounds))
+            _remember(self._by_class, alike, mask, _MOST_REMEMBERED + 2 * len(self._edges))
         # Not numbers, since a dict takes 1, 1.0 and true for one key.
         if value is None or (isinstance(value, str) and len(value) <= _LONGEST_REMEMBERED):
             _remember(self.by_value, value, mask, _MOST_REMEMBERED)
@@ -61,10 +67,10 @@ class _Attribute:
     def _class_of(self, value: object) -> object:
         """Equal for values that every test answers alike."""
         if (found := identity(self._name, value)) is None:
-            return bool(as_text(value))
+            return "unreadable" if as_text(value) else "missing"
         place = None
-        if self._bounds and (order := found if self._is_version else rank(self._name, value)) is not None:
-            place = bisect_left(self._bounds, order) + bisect_right(self._bounds, order)
+        if self._edges and (order := found if self._is_version else rank(self._name, value)) is not None:
+            place = bisect_right(self._edges, order)
         decimal = value if type(value) in (int, float) and value in self._decimals else None
         return self._lists_naming.get(found), place, decimal
 

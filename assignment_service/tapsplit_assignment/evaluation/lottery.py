@@ -6,7 +6,7 @@ the low half of another. Traffic, platforms, layers, holdouts and rollouts are a
 
 import sys
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,6 +63,7 @@ class Lottery:
         signature = self._eligibility.signature(context)
         key: object = signature
         present = None
+        x: NDArray[Any]
         if self._only_unit is not None and (unit_id := ids.get(self._only_unit)):
             x = self._salts ^ _premixed(str(unit_id))
         else:

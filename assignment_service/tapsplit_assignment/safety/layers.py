@@ -56,8 +56,8 @@ def _fit_layer(
         elif experiment.status == "running" and wanting > _size(free):
             others = ", ".join(f"{other} {_size(s):g}%" for other, s in held.items() if other != key and s)
             message = (
-                f"The layer {experiment.layer!r} has room for {_size(free) + _size(held[key]):g}%, as others hold "
-                f"the rest ({others}). Lower the traffic here or there, or finish one of them."
+                f"The layer {experiment.layer!r} has room for {_size(free) + _size(held[key]):g}%, as "
+                f"others hold the rest ({others}). Lower the traffic here or there, or finish one of them."
             )
             yield Fault("experiments", key, ("traffic",), message)
         elif experiment.status == "running":

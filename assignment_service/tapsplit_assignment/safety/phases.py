@@ -62,18 +62,25 @@ class Transition:
         moved = movement(before, self.after)
         if history.is_enrolling() and new.state(self.now) == "running":
             return self._change_while_running(history, old, moved)
-        notes = []
         # Checked while stopped too, or pausing would be a way round the check.
-        switches = bool(moved.switch_share) and not history.is_enrolling() and new.status != "finished"
-        if switches:
-            notes.append(_switch_note(moved.switch_share))
+        share = moved.switch_share if new.rollout is None else 0.0
+        notes = [_switch_note(share)] if share else []
+        state = new.state(self.now)
+        # Leaving `status` out of a file makes a draft, which is more likely a slip than a decision.
+        unstarts = history.is_enrolling() and state in ("draft", "scheduled")
+        if unstarts:
+            notes.append(
+                f"It is running, and would stop: its state would be {state}. To stop it, pause or finish it."
+            )
         if history.is_enrolling():
             notes.append("Results end here, and are kept.")
-        elif new.state(self.now) in ("running", "scheduled"):
+        elif state in ("running", "scheduled"):
             notes.append(_NEW_UNITS_ONLY)
-        still = Movement(moved.switch_share if switches else 0.0, 0.0, False, [])
-        self._report(still, notes, ends_measurement=history.is_enrolling(), needs_force=switches)
-        return history.stopped(self.revision, utc(self.now))
+        ends = history.is_enrolling()
+        self._report(
+            Movement(share, 0.0, False, []), notes, ends_measurement=ends, needs_force=bool(share) or unstarts
+        )
+        return history.stopped(self.revision, utc(self.now)) if ends else history
 
     def _change_while_running(self, history: History, old: Experiment, moved: Movement) -> History:
         new, time = self.after.experiment, utc(self.now)

@@ -19,8 +19,8 @@ def refuse_if_changed_since(store: Reading, names: Iterable[tuple[Kind, str]], b
         latest = next(store.versions(kind, key), None)
         if latest and latest.revision > base_revision:
             raise Conflict(
-                f"{latest.author} changed the {singular(kind)} {key!r} in revision {latest.revision}, after you "
-                f"read revision {base_revision}. Read it again and repeat your edit. Nothing was changed."
+                f"{latest.author} changed the {singular(kind)} {key!r} in revision {latest.revision}, "
+                f"after you read revision {base_revision}. Read it again and repeat your edit."
             )
 
 
@@ -39,20 +39,10 @@ def with_kept_fields(given: Any, stored: Any) -> Any:
 
 
 def against_other_edits(store: Reading, kind: Kind, given: Any) -> tuple[Any, Impact | None]:
-    """A file may predate a pause or a pin made elsewhere. Pins are kept, and undoing the rest needs force."""
+    """A file may predate a change that was made elsewhere, such as a pause. Undoing that needs force."""
     versions = store.versions(kind, given.key)
-    latest = next(versions, None)
-    if latest is None or latest.definition is None:
-        return given, None
-    origin = _origin(latest, versions)
-    if (
-        isinstance(given, Experiment)
-        and not given.overrides
-        and not latest.from_file
-        and not (origin and origin.overrides)
-    ):
-        pins = {unit: key for unit, key in latest.definition.overrides.items() if key in given.weights()}
-        given = replace(given, overrides=pins)
+    latest = next(versions)
+    origin = None if latest.from_file else _origin(versions)
     if origin is None:
         return given, None
     undone = [
@@ -71,9 +61,16 @@ def against_other_edits(store: Reading, kind: Kind, given: Any) -> tuple[Any, Im
     return given, Impact(experiment=given.key, needs_force=True, notes=[note])
 
 
-def _origin(latest: Version, earlier: Iterator[Version]) -> Any:
-    """What a file is taken to come from: the last one applied or else the state before the last edit."""
-    previous = latest if latest.from_file else next(earlier, None)
+def with_stored_pins(given: Experiment, stored: Experiment) -> Experiment:
+    """For a file that says nothing of overrides."""
+    return replace(
+        given, overrides={unit: key for unit, key in stored.overrides.items() if key in given.weights()}
+    )
+
+
+def _origin(earlier: Iterator[Version]) -> Any:
+    """What a file is taken to come from: the last one applied, or else the state before the last edit."""
+    previous = next(earlier, None)
     if previous is None or previous.from_file:
         return previous and previous.definition
     return next((version for version in earlier if version.from_file), previous).definition

@@ -72,6 +72,9 @@ class Relay:
             pipeline.hsetnx(_STICKY + scope, unit, variant)
         pipeline.execute()
 
+    def forget(self, scope: str, units: list[int]) -> None:
+        self._watcher.hdel(_STICKY + scope, *units)
+
     def drop(self, scope: str) -> None:
         self._watcher.unlink(_STICKY + scope)
 

@@ -25,8 +25,9 @@ def publish(relay: Relay, store: DefinitionStore, mine: Snapshot) -> None:
         relay.post(mine, by_replica=False, if_still=is_behind)
     elif posted.store_id != mine.store_id:
         raise TapsplitError(
-            "Another store's definitions are in this Redis, so this server's are not published. Give each control "
-            "plane its own Redis database, start replicas on empty folders, or delete the key tapsplit:snapshot."
+            "Another store's definitions are in this Redis, so this server's are not published. Give each "
+            "control plane its own Redis database and start replicas on empty folders. If the other store "
+            "is gone for good, delete the key tapsplit:snapshot."
         )
     elif posted.serial > mine.serial:
         # A store that was restored from a backup is behind its own replicas, and must overtake them.

@@ -7,6 +7,7 @@ from tempfile import NamedTemporaryFile
 import msgspec
 
 from tapsplit_assignment.keys import Grant, stored_grants
+from tapsplit_assignment.safety.diff import is_same
 from tapsplit_assignment.store import DefinitionStore, Reading
 from tapsplit_protocol.definitions import Definitions
 from tapsplit_protocol.errors import TapsplitError
@@ -24,10 +25,18 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     # By experiment, the name under which its units' variants are remembered. A new name forgets them.
     sticky_scopes: dict[str, str]
     grants: list[Grant]
+    # Units to drop from sticky assignments: a number that only goes up, and the hash of the id.
+    erasures: list[tuple[int, int]] = []
 
     @property
     def stamp(self) -> tuple[str, int]:
         return self.store_id, self.serial
+
+    def differs_only_in_keys(self, other: "Snapshot") -> bool:
+        # The definitions are compared too, as a store restored from a backup uses a number again.
+        return self.revision == other.revision and is_same(
+            (self.sticky_scopes, self.definitions), (other.sticky_scopes, other.definitions)
+        )
 
 
 def take_snapshot(store: Reading) -> Snapshot:
@@ -45,6 +54,7 @@ def take_snapshot(store: Reading) -> Snapshot:
         definitions=definitions,
         sticky_scopes=scopes,
         grants=stored_grants(store.connection),
+        erasures=store.connection.execute("SELECT id, unit FROM erasures ORDER BY id").fetchall(),
     )
 
 
@@ -53,7 +63,7 @@ def decode_snapshot(encoded: bytes, source: object) -> Snapshot:
         snapshot = msgspec.json.decode(encoded, type=Snapshot)
     except msgspec.DecodeError as error:
         raise TapsplitError(
-            f"The definitions in {source} cannot be read: {error}. Upgrade replicas before their control plane."
+            f"The definitions in {source} cannot be read: {error}. Upgrade replicas first."
         ) from None
     if snapshot.format > FORMAT:
         raise TapsplitError(f"The definitions in {source} come from a newer release. Upgrade this server.")

@@ -50,6 +50,8 @@ def admin_blueprint(service: AssignmentService) -> Blueprint:
         if request.endpoint != "admin.explain":
             service.store.refuse_if_replica()
         request.max_content_length = limits.MAX_DEFINITION_BYTES
+        if (request.content_length or 0) > limits.MAX_DEFINITION_BYTES:
+            abort(413, f"The body is over {limits.MAX_DEFINITION_BYTES >> 20} MiB. Split it into several.")
         g.admin = Admin(service.store, caller.name)
 
     @api.after_request

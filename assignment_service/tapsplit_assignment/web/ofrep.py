@@ -31,7 +31,7 @@ Flag = dict[str, Any]
 
 
 class _Request(msgspec.Struct):
-    context: dict[str, Any]
+    context: dict[str, Any] = {}
 
 
 def ofrep_blueprint(service: AssignmentService, wait_for: Callable[[str], float] | None = None) -> Blueprint:

@@ -1,0 +1,2439 @@
+# Written by scripts/write_specs.py. Edit that, not this.
+openapi: 3.1.0
+info: {title: Tapsplit, version: '1', description: 'Apps call the two /v1 routes with a client key. /api needs an
+    admin token. The /ofrep routes follow the OpenFeature Remote Evaluation Protocol 0.3, and are described by its
+    own specification.'}
+paths:
+  /v1/assignments:
+    post:
+      operationId: fetchAssignments
+      summary: Get every assignment of one user. This logs no exposure.
+      security:
+      - clientKey: []
+      parameters:
+      - {$ref: '#/components/parameters/If-None-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/AssignmentRequest'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/AssignmentReply'}
+        '304': {description: Not Modified}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '408': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '429': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /v1/events:
+    post:
+      operationId: postEvents
+      summary: Store a batch of events. An event that is invalid is listed in `rejected`, and the rest are kept.
+      security:
+      - clientKey: []
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/EventBatch'}
+      responses:
+        '202':
+          description: Accepted
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/BatchReceipt'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '408': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '429': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /healthz:
+    get:
+      operationId: health
+      summary: Whether the process is alive.
+      security: []
+      responses:
+        '200': {description: OK}
+  /readyz:
+    get:
+      operationId: readiness
+      summary: Whether it can serve.
+      security: []
+      parameters:
+      - {$ref: '#/components/parameters/need'}
+      responses:
+        '200': {description: OK}
+        '400': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /metrics:
+    get:
+      operationId: metrics
+      summary: Prometheus metrics.
+      security: []
+      responses:
+        '200': {description: OK}
+  /api/metrics:
+    get:
+      operationId: listMetrics
+      summary: List all metrics.
+      security:
+      - adminToken: []
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/MetricList'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    post:
+      operationId: createMetric
+      summary: Add one metric.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Metric'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '201':
+          description: Created
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/metrics/{key}:
+    get:
+      operationId: getMetric
+      summary: Get one metric. The ETag is the store's revision.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Metric'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    put:
+      operationId: replaceMetric
+      summary: Replace it. Needs If-Match.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Metric'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '428': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    patch:
+      operationId: updateMetric
+      summary: Replace the top-level fields given. Null puts one back to its default.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    delete:
+      operationId: deleteMetric
+      summary: Delete it, if it is unused and never ran.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/exclusions:
+    get:
+      operationId: listExclusions
+      summary: List all exclusions.
+      security:
+      - adminToken: []
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ExclusionList'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    post:
+      operationId: createExclusion
+      summary: Add one exclusion.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Exclusion'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '201':
+          description: Created
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/exclusions/{key}:
+    get:
+      operationId: getExclusion
+      summary: Get one exclusion. The ETag is the store's revision.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Exclusion'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    put:
+      operationId: replaceExclusion
+      summary: Replace it. Needs If-Match.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Exclusion'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '428': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    patch:
+      operationId: updateExclusion
+      summary: Replace the top-level fields given. Null puts one back to its default.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    delete:
+      operationId: deleteExclusion
+      summary: Delete it, if it is unused and never ran.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/audiences:
+    get:
+      operationId: listAudiences
+      summary: List all audiences.
+      security:
+      - adminToken: []
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/AudienceList'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    post:
+      operationId: createAudience
+      summary: Add one audience.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Audience'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '201':
+          description: Created
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/audiences/{key}:
+    get:
+      operationId: getAudience
+      summary: Get one audience. The ETag is the store's revision.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Audience'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    put:
+      operationId: replaceAudience
+      summary: Replace it. Needs If-Match.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Audience'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '428': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    patch:
+      operationId: updateAudience
+      summary: Replace the top-level fields given. Null puts one back to its default.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    delete:
+      operationId: deleteAudience
+      summary: Delete it, if it is unused and never ran.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/layers:
+    get:
+      operationId: listLayers
+      summary: List all layers.
+      security:
+      - adminToken: []
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/LayerList'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    post:
+      operationId: createLayer
+      summary: Add one layer.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Layer'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '201':
+          description: Created
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/layers/{key}:
+    get:
+      operationId: getLayer
+      summary: Get one layer. The ETag is the store's revision.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Layer'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    put:
+      operationId: replaceLayer
+      summary: Replace it. Needs If-Match.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Layer'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '428': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    patch:
+      operationId: updateLayer
+      summary: Replace the top-level fields given. Null puts one back to its default.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    delete:
+      operationId: deleteLayer
+      summary: Delete it, if it is unused and never ran.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/holdouts:
+    get:
+      operationId: listHoldouts
+      summary: List all holdouts.
+      security:
+      - adminToken: []
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/HoldoutList'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    post:
+      operationId: createHoldout
+      summary: Add one holdout.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Holdout'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '201':
+          description: Created
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/holdouts/{key}:
+    get:
+      operationId: getHoldout
+      summary: Get one holdout. The ETag is the store's revision.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Holdout'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    put:
+      operationId: replaceHoldout
+      summary: Replace it. Needs If-Match.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Holdout'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '428': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    patch:
+      operationId: updateHoldout
+      summary: Replace the top-level fields given. Null puts one back to its default.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    delete:
+      operationId: deleteHoldout
+      summary: Delete it, if it is unused and never ran.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/holdouts/{key}/status:
+    post:
+      operationId: setHoldoutStatus
+      summary: Start, pause or finish it.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/StatusChange'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/holdouts/{key}/restart:
+    post:
+      operationId: restartHoldout
+      summary: Begin a new run, with a new salt.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/holdouts/{key}/runs:
+    get:
+      operationId: listHoldoutRuns
+      summary: Its runs and phases.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Runs'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/experiments:
+    get:
+      operationId: listExperiments
+      summary: List all experiments.
+      security:
+      - adminToken: []
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ExperimentList'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    post:
+      operationId: createExperiment
+      summary: Add one experiment.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Experiment'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '201':
+          description: Created
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/experiments/{key}:
+    get:
+      operationId: getExperiment
+      summary: Get one experiment. The ETag is the store's revision.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Experiment'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    put:
+      operationId: replaceExperiment
+      summary: Replace it. Needs If-Match.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Experiment'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '428': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    patch:
+      operationId: updateExperiment
+      summary: Replace the top-level fields given. Null puts one back to its default.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    delete:
+      operationId: deleteExperiment
+      summary: Delete it, if it is unused and never ran.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/experiments/{key}/status:
+    post:
+      operationId: setExperimentStatus
+      summary: Start, pause or finish it.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/StatusChange'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/experiments/{key}/restart:
+    post:
+      operationId: restartExperiment
+      summary: Begin a new run, with a new salt.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/experiments/{key}/runs:
+    get:
+      operationId: listExperimentRuns
+      summary: Its runs and phases.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Runs'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/definitions:
+    get:
+      operationId: exportDefinitions
+      summary: Get all definitions. Accept application/yaml for YAML.
+      security:
+      - adminToken: []
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Definitions'}
+            application/yaml:
+              schema: {$ref: '#/components/schemas/Definitions'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    post:
+      operationId: applyDefinitions
+      summary: Add or replace by key, deleting nothing.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Definitions'}
+          application/yaml:
+            schema: {$ref: '#/components/schemas/Definitions'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/experiments/{key}/overrides:
+    post:
+      operationId: pin
+      summary: Pin a tester.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/key'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Pin'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/explain:
+    post:
+      operationId: explain
+      summary: Say what a user gets, and why.
+      security:
+      - adminToken: []
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/AssignmentRequest'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Explanations'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/revisions:
+    get:
+      operationId: listRevisions
+      summary: Newest first.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/limit'}
+      - {$ref: '#/components/parameters/before'}
+      - {$ref: '#/components/parameters/touching'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Revisions'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/revisions/{number}:
+    get:
+      operationId: getRevision
+      summary: All that it held.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/number'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/RevisionContent'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/revisions/{number}/restore:
+    post:
+      operationId: restore
+      summary: Bring it back.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/number'}
+      - {$ref: '#/components/parameters/dry_run'}
+      - {$ref: '#/components/parameters/force'}
+      - {$ref: '#/components/parameters/message'}
+      - {$ref: '#/components/parameters/If-Match'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Outcome'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/keys:
+    get:
+      operationId: listKeys
+      summary: List keys, without their secrets.
+      security:
+      - adminToken: []
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Keys'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+    post:
+      operationId: createKey
+      summary: Create a key. Its secret is shown once.
+      security:
+      - adminToken: []
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/NewKey'}
+      responses:
+        '201':
+          description: Created
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/IssuedKey'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/keys/{name}:
+    delete:
+      operationId: revokeKey
+      summary: Revoke it.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/name'}
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Keys'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+  /api/keys/{name}/rotate:
+    post:
+      operationId: rotateKey
+      summary: Issue a new secret, with overlap.
+      security:
+      - adminToken: []
+      parameters:
+      - {$ref: '#/components/parameters/name'}
+      requestBody:
+        required: false
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/Rotation'}
+      responses:
+        '201':
+          description: Created
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/IssuedKey'}
+        '400': {$ref: '#/components/responses/Problem'}
+        '401': {$ref: '#/components/responses/Problem'}
+        '403': {$ref: '#/components/responses/Problem'}
+        '404': {$ref: '#/components/responses/Problem'}
+        '409': {$ref: '#/components/responses/Problem'}
+        '411': {$ref: '#/components/responses/Problem'}
+        '413': {$ref: '#/components/responses/Problem'}
+        '415': {$ref: '#/components/responses/Problem'}
+        '422': {$ref: '#/components/responses/Problem'}
+        '503': {$ref: '#/components/responses/Problem'}
+components:
+  securitySchemes:
+    clientKey: {type: http, scheme: bearer}
+    adminToken: {type: http, scheme: bearer}
+  parameters:
+    key:
+      name: key
+      in: path
+      required: true
+      description: The definition's key.
+      schema: {type: string, pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]*$'}
+    name:
+      name: name
+      in: path
+      required: true
+      description: A key's name, or one secret's id.
+      schema: {type: string, pattern: '^[A-Za-z0-9][A-Za-z0-9_.@-]*$'}
+    number:
+      name: number
+      in: path
+      required: true
+      description: The revision.
+      schema: {type: integer, minimum: 1}
+    dry_run:
+      name: dry_run
+      in: query
+      required: false
+      description: Describe the change without making it.
+      schema: {type: boolean}
+    force:
+      name: force
+      in: query
+      required: false
+      description: Go ahead although units would switch variant.
+      schema: {type: boolean}
+    message:
+      name: message
+      in: query
+      required: false
+      description: Why. It is kept with the revision.
+      schema: {type: string}
+    If-Match:
+      name: If-Match
+      in: header
+      required: false
+      description: The ETag of your read. The change gets a 409 if what it touches has changed since.
+      schema: {type: string, pattern: '^(W/)?"?[0-9]{1,10}"?$'}
+    If-None-Match:
+      name: If-None-Match
+      in: header
+      required: false
+      description: The ETag of the reply you hold.
+      schema: {type: string}
+    limit:
+      name: limit
+      in: query
+      required: false
+      description: 50 by default.
+      schema: {type: integer, minimum: 1, maximum: 1000}
+    before:
+      name: before
+      in: query
+      required: false
+      description: Only older revisions.
+      schema: {type: integer, minimum: 1, maximum: 2147483648}
+    need:
+      name: need
+      in: query
+      required: false
+      description: Be ready only if events can be stored too.
+      schema:
+        enum: [events]
+    touching:
+      name: key
+      in: query
+      required: false
+      description: Only changes to this definition.
+      schema: {type: string}
+  responses:
+    Problem:
+      description: A refusal.
+      content:
+        application/problem+json:
+          schema: {$ref: '#/components/schemas/Problem'}
+  schemas:
+    AssignmentRequest:
+      title: AssignmentRequest
+      type: object
+      properties:
+        ids:
+          type: object
+          propertyNames: {maxLength: 256, minLength: 1}
+          additionalProperties:
+            anyOf:
+            - {type: string, maxLength: 256}
+            - {type: integer}
+            - {type: 'null'}
+          maxProperties: 16
+        attributes:
+          type: object
+          propertyNames: {maxLength: 256, minLength: 1}
+          additionalProperties:
+            anyOf:
+            - {type: string, maxLength: 2048}
+            - {type: boolean}
+            - {type: integer}
+            - {type: number}
+            - {type: 'null'}
+          maxProperties: 100
+          default: {}
+      required: [ids]
+    AssignmentReply:
+      title: AssignmentReply
+      type: object
+      properties:
+        revision: {type: integer}
+        assignments:
+          type: object
+          additionalProperties: {$ref: '#/components/schemas/Assignment'}
+        killed:
+          type: array
+          items: {type: string}
+          default: []
+      required: [revision, assignments]
+    Assignment:
+      title: Assignment
+      type: object
+      properties:
+        variant: {type: string}
+        unit: {type: string, default: user_id}
+        parameters:
+          type: object
+          default: {}
+      required: [variant]
+    EventBatch:
+      title: EventBatch
+      description: Events that share the ids and attributes that were in force when they happened.
+      type: object
+      properties:
+        ids:
+          type: object
+          propertyNames: {maxLength: 256, minLength: 1}
+          additionalProperties:
+            anyOf:
+            - {type: string, maxLength: 256}
+            - {type: integer}
+            - {type: 'null'}
+          maxProperties: 16
+        events:
+          type: array
+          items:
+            anyOf:
+            - {$ref: '#/components/schemas/Exposure'}
+            - {$ref: '#/components/schemas/MetricEvent'}
+            discriminator:
+              propertyName: type
+              mapping: {exposure: '#/components/schemas/Exposure', metric: '#/components/schemas/MetricEvent'}
+          maxItems: 1000
+        attributes:
+          type: object
+          propertyNames: {maxLength: 256, minLength: 1}
+          additionalProperties:
+            anyOf:
+            - {type: string, maxLength: 2048}
+            - {type: boolean}
+            - {type: integer}
+            - {type: number}
+            - {type: 'null'}
+          maxProperties: 100
+          default: {}
+        sent_at:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+      required: [ids, events]
+    Exposure:
+      title: Exposure
+      type: object
+      properties:
+        type:
+          enum: [exposure]
+        id: {type: string, maxLength: 64, minLength: 1}
+        time: {type: string}
+        session_id:
+          anyOf:
+          - {type: string, maxLength: 256, minLength: 1}
+          - {type: 'null'}
+          default: null
+        properties:
+          anyOf:
+          - type: object
+            propertyNames: {maxLength: 256, minLength: 1}
+            maxProperties: 100
+          - {type: 'null'}
+          default: null
+        experiment: {type: string, maxLength: 256, minLength: 1}
+        variant: {type: string, maxLength: 256, minLength: 1}
+        revision:
+          anyOf:
+          - {type: integer, minimum: 0, exclusiveMaximum: 2147483648}
+          - {type: 'null'}
+          default: null
+        unit: {type: string, maxLength: 256, minLength: 1, default: user_id}
+      required: [type, id, time, experiment, variant]
+    MetricEvent:
+      title: MetricEvent
+      type: object
+      properties:
+        type:
+          enum: [metric]
+        id: {type: string, maxLength: 64, minLength: 1}
+        time: {type: string}
+        session_id:
+          anyOf:
+          - {type: string, maxLength: 256, minLength: 1}
+          - {type: 'null'}
+          default: null
+        properties:
+          anyOf:
+          - type: object
+            propertyNames: {maxLength: 256, minLength: 1}
+            maxProperties: 100
+          - {type: 'null'}
+          default: null
+        name: {type: string, maxLength: 256, minLength: 1}
+        value:
+          anyOf:
+          - {type: number, minimum: -1000000000000000.0, maximum: 1000000000000000.0}
+          - {type: 'null'}
+          default: null
+      required: [type, id, time, name]
+    BatchReceipt:
+      title: BatchReceipt
+      type: object
+      properties:
+        accepted: {type: integer}
+        rejected:
+          type: array
+          items: {$ref: '#/components/schemas/Rejection'}
+      required: [accepted, rejected]
+    Rejection:
+      title: Rejection
+      type: object
+      properties:
+        index: {type: integer}
+        reason: {type: string}
+        id:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+      required: [index, reason]
+    Problem:
+      title: Problem
+      description: RFC 9457 problem details. A 422 has `errors`, and a 409 that force would overcome has `outcome`.
+      type: object
+      properties:
+        type: {type: string}
+        title: {type: string}
+        status: {type: integer}
+        detail: {type: string}
+        errors:
+          type: array
+          items: {$ref: '#/components/schemas/FieldProblem'}
+          default: []
+        outcome:
+          anyOf:
+          - {$ref: '#/components/schemas/Outcome'}
+          - {type: 'null'}
+          default: null
+      required: [type, title, status, detail]
+    FieldProblem:
+      title: FieldProblem
+      type: object
+      properties:
+        field: {type: string}
+        path:
+          type: array
+          items:
+            anyOf:
+            - {type: string}
+            - {type: integer}
+        line:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        detail: {type: string}
+      required: [field, path, line, detail]
+    Outcome:
+      title: Outcome
+      type: object
+      properties:
+        revision: {type: integer}
+        applied: {type: boolean}
+        needs_force: {type: boolean, default: false}
+        changes:
+          type: array
+          items: {$ref: '#/components/schemas/Change'}
+          default: []
+        impacts:
+          type: array
+          items: {$ref: '#/components/schemas/Impact'}
+          default: []
+      required: [revision, applied]
+    Change:
+      title: Change
+      type: object
+      properties:
+        kind:
+          enum: [audiences, exclusions, experiments, holdouts, layers, metrics]
+        key: {type: string}
+        action:
+          enum: [added, changed, removed]
+        fields:
+          type: array
+          items: {$ref: '#/components/schemas/FieldChange'}
+      required: [kind, key, action, fields]
+    FieldChange:
+      title: FieldChange
+      description: None stands for a field that is not set. Very long lists are given as a summary.
+      type: object
+      properties:
+        field: {type: string}
+        before: {}
+        after: {}
+      required: [field, before, after]
+    Impact:
+      title: Impact
+      description: What a change does to an experiment that has already enrolled units.
+      type: object
+      properties:
+        experiment: {type: string}
+        switch_share: {type: number, default: 0.0}
+        leave_share:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          default: 0.0
+        ends_measurement: {type: boolean, default: false}
+        needs_force: {type: boolean, default: false}
+        notes:
+          type: array
+          items: {type: string}
+          default: []
+      required: [experiment]
+    Definitions:
+      title: Definitions
+      description: Tapsplit's definitions. Applying a file adds and replaces by key, and never deletes.
+      type: object
+      properties:
+        metrics:
+          type: array
+          items: {$ref: '#/components/schemas/Metric'}
+          default: []
+        exclusions:
+          type: array
+          items: {$ref: '#/components/schemas/Exclusion'}
+          default: []
+        audiences:
+          type: array
+          items: {$ref: '#/components/schemas/Audience'}
+          default: []
+        layers:
+          type: array
+          items: {$ref: '#/components/schemas/Layer'}
+          default: []
+        holdouts:
+          type: array
+          items: {$ref: '#/components/schemas/Holdout'}
+          default: []
+        experiments:
+          type: array
+          items: {$ref: '#/components/schemas/Experiment'}
+          default: []
+      required: []
+      additionalProperties: false
+    Metric:
+      title: Metric
+      type: object
+      properties:
+        key: {type: string}
+        type:
+          enum: [active_days, combination, conversion, count, funnel, mean, quantile, ratio, retention, sum]
+        event:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+        description: {type: string, default: ''}
+        where: {$ref: '#/components/schemas/Rule'}
+        value:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+        window_days:
+          anyOf:
+          - {type: number, exclusiveMinimum: 0, maximum: 3650}
+          - {type: 'null'}
+          default: null
+        cap:
+          anyOf:
+          - {type: number, exclusiveMinimum: 0, maximum: 1000000000000000.0}
+          - {type: 'null'}
+          default: null
+        cap_percentile:
+          anyOf:
+          - {type: number, minimum: 50, exclusiveMaximum: 100}
+          - {type: 'null'}
+          default: null
+        direction:
+          enum: [decrease, increase]
+          default: increase
+        min_effect:
+          anyOf:
+          - {type: number, exclusiveMinimum: 0, maximum: 1000000000000000.0}
+          - {type: 'null'}
+          default: null
+        numerator:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+        denominator:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+        day:
+          anyOf:
+          - {type: integer, minimum: 1, maximum: 3650}
+          - {type: 'null'}
+          default: null
+        steps:
+          anyOf:
+          - type: array
+            items:
+              anyOf:
+              - {type: string}
+              - {$ref: '#/components/schemas/Step'}
+            maxItems: 10
+            minItems: 2
+          - {type: 'null'}
+          default: null
+        quantile:
+          anyOf:
+          - {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
+          - {type: 'null'}
+          default: null
+        weights:
+          anyOf:
+          - type: object
+            additionalProperties: {type: number}
+            minProperties: 1
+          - {type: 'null'}
+          default: null
+      required: [key, type]
+      additionalProperties: false
+    Step:
+      title: Step
+      description: A funnel step with a filter of its own.
+      type: object
+      properties:
+        event: {type: string}
+        where: {$ref: '#/components/schemas/Rule'}
+      required: [event]
+      additionalProperties: false
+    Exclusion:
+      title: Exclusion
+      description: Units that results leave out, such as bots and staff. Meeting any one field is enough.
+      type: object
+      properties:
+        key: {type: string}
+        description: {type: string, default: ''}
+        where: {$ref: '#/components/schemas/Rule'}
+        ids:
+          type: array
+          items: {type: string}
+          default: []
+        max_daily_events:
+          anyOf:
+          - {type: integer, minimum: 1}
+          - {type: 'null'}
+          default: null
+      required: [key]
+      additionalProperties: false
+    Audience:
+      title: Audience
+      description: A rule with a name, for experiments to share.
+      type: object
+      properties:
+        key: {type: string, pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$(?!\n)'}
+        description: {type: string, maxLength: 10000, default: ''}
+        targeting: {$ref: '#/components/schemas/Rule'}
+      required: [key, targeting]
+      additionalProperties: false
+    Layer:
+      title: Layer
+      description: A group of experiments of which a unit is in one at most.
+      type: object
+      properties:
+        key: {type: string, pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$(?!\n)'}
+        description: {type: string, maxLength: 10000, default: ''}
+      required: [key]
+      additionalProperties: false
+    Holdout:
+      title: Holdout
+      description: A share of units kept out of all experiments and rollouts, to measure their joint effect.
+      type: object
+      properties:
+        key: {type: string, pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$(?!\n)'}
+        description: {type: string, maxLength: 10000, default: ''}
+        status:
+          enum: [draft, finished, paused, running]
+          default: draft
+        unit: {type: string, maxLength: 256, minLength: 1, default: user_id}
+        percent: {description: The percent held out., type: number, exclusiveMinimum: 0, exclusiveMaximum: 100}
+        end:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+        targeting: {$ref: '#/components/schemas/Rule'}
+        exempt:
+          description: Experiments that it leaves alone.
+          type: array
+          items: {type: string, pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$(?!\n)'}
+          default: []
+        metrics:
+          $ref: '#/components/schemas/MetricRoles'
+          default: {}
+        analysis:
+          $ref: '#/components/schemas/AnalysisPlan'
+          default: {}
+        run:
+          anyOf:
+          - {type: integer, minimum: 1, maximum: 1000000}
+          - {type: 'null'}
+          default: null
+      required: [key, percent]
+      additionalProperties: false
+    MetricRoles:
+      title: MetricRoles
+      type: object
+      properties:
+        primary:
+          type: array
+          items: {type: string}
+          default: []
+        secondary:
+          type: array
+          items: {type: string}
+          default: []
+        guardrail:
+          type: array
+          items: {type: string}
+          default: []
+        invariant:
+          type: array
+          items: {type: string}
+          default: []
+      required: []
+      additionalProperties: false
+    AnalysisPlan:
+      title: AnalysisPlan
+      description: How an experiment is to be judged.
+      type: object
+      properties:
+        exclusions:
+          type: array
+          items: {type: string}
+          default: []
+        segments:
+          type: array
+          items: {type: string}
+          default: []
+        horizon_days:
+          anyOf:
+          - {type: integer, minimum: 1, maximum: 3650}
+          - {type: 'null'}
+          default: null
+        planned_units: {type: integer, minimum: 10, maximum: 10000000000, default: 5000}
+        alpha: {type: number, minimum: 0.0001, maximum: 0.5, default: 0.05}
+        lookback_days: {type: integer, minimum: 0, maximum: 365, default: 14}
+      required: []
+      additionalProperties: false
+    Experiment:
+      title: Experiment
+      description: A randomised comparison of variants. The first variant is the control.
+      type: object
+      properties:
+        key: {type: string, pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$(?!\n)'}
+        hypothesis: {type: string, maxLength: 10000, default: ''}
+        description: {type: string, maxLength: 10000, default: ''}
+        owner: {type: string, maxLength: 10000, default: ''}
+        tags:
+          type: array
+          items: {type: string, maxLength: 256, minLength: 1}
+          default: []
+        status:
+          enum: [draft, finished, paused, running]
+          default: draft
+        rollout:
+          description: The variant that everyone gets once finished.
+          anyOf:
+          - {type: string, maxLength: 256, minLength: 1}
+          - {type: 'null'}
+          default: null
+        unit: {description: The id that is randomised., type: string, maxLength: 256, minLength: 1, default: user_id}
+        start:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+        end:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+        targeting: {$ref: '#/components/schemas/Rule'}
+        traffic:
+          description: The percent enrolled, for all or by platform.
+          anyOf:
+          - {type: number, minimum: 0, maximum: 100}
+          - type: object
+            propertyNames: {maxLength: 256, minLength: 1}
+            additionalProperties: {type: number, minimum: 0, maximum: 100}
+          default: 100
+        layer:
+          description: Experiments in one layer share no unit.
+          anyOf:
+          - {type: string, pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$(?!\n)'}
+          - {type: 'null'}
+          default: null
+        slots:
+          description: The part of the layer held. Tapsplit fills it in.
+          type: array
+          items:
+            type: array
+            minItems: 2
+            maxItems: 2
+            prefixItems:
+            - {type: number, minimum: 0, maximum: 100}
+            - {type: number, minimum: 0, maximum: 100}
+            items: false
+          default: []
+        sticky: {description: Keep units in the variant that they first got., type: boolean, default: false}
+        variants:
+          type: array
+          items: {$ref: '#/components/schemas/Variant'}
+          maxItems: 64
+          minItems: 1
+        overrides:
+          description: Testers' ids, each with its variant.
+          type: object
+          propertyNames: {maxLength: 256, minLength: 1}
+          additionalProperties: {type: string, maxLength: 256, minLength: 1}
+          default: {}
+        metrics:
+          $ref: '#/components/schemas/MetricRoles'
+          default: {}
+        analysis:
+          $ref: '#/components/schemas/AnalysisPlan'
+          default: {}
+        run:
+          description: Goes up by one at each restart.
+          anyOf:
+          - {type: integer, minimum: 1, maximum: 1000000}
+          - {type: 'null'}
+          default: null
+      required: [key, variants]
+      additionalProperties: false
+    Variant:
+      title: Variant
+      description: One arm of an experiment. Weights are relative.
+      type: object
+      properties:
+        key: {type: string, maxLength: 256, minLength: 1}
+        description: {type: string, maxLength: 10000, default: ''}
+        weight: {type: number, minimum: 0, maximum: 1000000000000.0, default: 1}
+        parameters:
+          type: object
+          propertyNames: {maxLength: 256, minLength: 1}
+          default: {}
+      required: [key]
+      additionalProperties: false
+    StatusChange:
+      title: StatusChange
+      type: object
+      properties:
+        status:
+          enum: [draft, finished, paused, running]
+        rollout:
+          anyOf:
+          - {type: string, maxLength: 256, minLength: 1}
+          - {type: 'null'}
+          default: null
+      required: [status]
+      additionalProperties: false
+    Pin:
+      title: Pin
+      description: A null variant lets the tester go.
+      type: object
+      properties:
+        unit_id: {type: string, maxLength: 256, minLength: 1}
+        variant:
+          anyOf:
+          - {type: string, maxLength: 256, minLength: 1}
+          - {type: 'null'}
+      required: [unit_id, variant]
+      additionalProperties: false
+    NewKey:
+      title: NewKey
+      type: object
+      properties:
+        name: {type: string, pattern: '^[A-Za-z][A-Za-z0-9_.@-]{0,99}$(?!\n)'}
+        role:
+          enum: [client, read, write]
+      required: [name, role]
+      additionalProperties: false
+    Rotation:
+      title: Rotation
+      type: object
+      properties:
+        overlap_days:
+          anyOf:
+          - {type: number, minimum: 0, maximum: 3650}
+          - {type: 'null'}
+          default: null
+      required: []
+      additionalProperties: false
+    IssuedKey:
+      title: IssuedKey
+      type: object
+      properties:
+        key: {$ref: '#/components/schemas/Key'}
+        secret: {type: string}
+      required: [key, secret]
+    Key:
+      title: Key
+      type: object
+      properties:
+        id: {type: integer}
+        name: {type: string}
+        role:
+          enum: [client, read, write]
+        hint: {type: string}
+        created_at: {type: string}
+        expires_at:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        revoked_at:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      required: [id, name, role, hint, created_at, expires_at, revoked_at]
+    Keys:
+      title: Keys
+      type: object
+      properties:
+        keys:
+          type: array
+          items: {$ref: '#/components/schemas/Key'}
+      required: [keys]
+    Runs:
+      title: Runs
+      type: object
+      properties:
+        runs:
+          type: array
+          items: {$ref: '#/components/schemas/RunSummary'}
+      required: [runs]
+    RunSummary:
+      title: RunSummary
+      type: object
+      properties:
+        number: {type: integer}
+        is_current: {type: boolean}
+        phases:
+          type: array
+          items: {$ref: '#/components/schemas/Phase'}
+        testers:
+          type: array
+          items: {type: string}
+      required: [number, is_current, phases, testers]
+    Phase:
+      title: Phase
+      description: 'A stretch of revisions in which units enrolled under one set of weights.
+
+
+        A revision that is in no phase enrolled nobody: the experiment was paused, over or rolled out.'
+      type: object
+      properties:
+        number: {type: integer}
+        first_revision: {type: integer}
+        end_revision:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        opened_at: {type: string}
+        weights:
+          type: object
+          additionalProperties: {type: number}
+        measured_until:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      required: [number, first_revision, end_revision, opened_at, weights, measured_until]
+    Revisions:
+      title: Revisions
+      type: object
+      properties:
+        revisions:
+          type: array
+          items: {$ref: '#/components/schemas/Revision'}
+      required: [revisions]
+    Revision:
+      title: Revision
+      type: object
+      properties:
+        number: {type: integer}
+        time: {type: string}
+        author: {type: string}
+        message: {type: string}
+        changes:
+          type: array
+          items: {$ref: '#/components/schemas/Change'}
+      required: [number, time, author, message, changes]
+    RevisionContent:
+      title: RevisionContent
+      type: object
+      properties:
+        revision: {$ref: '#/components/schemas/Revision'}
+        definitions: {$ref: '#/components/schemas/Definitions'}
+      required: [revision, definitions]
+    Explanations:
+      title: Explanations
+      type: object
+      properties:
+        revision: {type: integer}
+        explanations:
+          type: array
+          items: {$ref: '#/components/schemas/Explanation'}
+      required: [revision, explanations]
+    Explanation:
+      title: Explanation
+      type: object
+      properties:
+        experiment: {type: string}
+        variant:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        reason:
+          enum: [assigned, displaced, draft, finished, held_out, missing_id, not_in_traffic, not_targeted, other_in_layer,
+            override, paused, rollout, scheduled, sticky]
+        detail: {type: string}
+        parameters:
+          type: object
+          default: {}
+      required: [experiment, variant, reason, detail]
+    MetricList:
+      title: MetricList
+      type: object
+      properties:
+        revision: {type: integer}
+        metrics:
+          type: array
+          items: {$ref: '#/components/schemas/Metric'}
+      required: [revision, metrics]
+    ExclusionList:
+      title: ExclusionList
+      type: object
+      properties:
+        revision: {type: integer}
+        exclusions:
+          type: array
+          items: {$ref: '#/components/schemas/Exclusion'}
+      required: [revision, exclusions]
+    AudienceList:
+      title: AudienceList
+      type: object
+      properties:
+        revision: {type: integer}
+        audiences:
+          type: array
+          items: {$ref: '#/components/schemas/Audience'}
+      required: [revision, audiences]
+    LayerList:
+      title: LayerList
+      type: object
+      properties:
+        revision: {type: integer}
+        layers:
+          type: array
+          items: {$ref: '#/components/schemas/Layer'}
+      required: [revision, layers]
+    HoldoutList:
+      title: HoldoutList
+      type: object
+      properties:
+        revision: {type: integer}
+        holdouts:
+          type: array
+          items: {$ref: '#/components/schemas/Holdout'}
+      required: [revision, holdouts]
+    ExperimentList:
+      title: ExperimentList
+      type: object
+      properties:
+        revision: {type: integer}
+        experiments:
+          type: array
+          items: {$ref: '#/components/schemas/Experiment'}
+      required: [revision, experiments]
+    Rule:
+      description: Conditions on attributes and ids, all of which must hold.
+      type: object
+      properties:
+        any:
+          type: array
+          items: {$ref: '#/components/schemas/Rule'}
+          minItems: 1
+        all:
+          type: array
+          items: {$ref: '#/components/schemas/Rule'}
+          minItems: 1
+        not: {$ref: '#/components/schemas/Rule'}
+        platform: {$ref: '#/components/schemas/Test'}
+        os_version: {$ref: '#/components/schemas/Test'}
+        app_version: {$ref: '#/components/schemas/Test'}
+        device_type: {$ref: '#/components/schemas/Test'}
+        country: {$ref: '#/components/schemas/Test'}
+        audience: {$ref: '#/components/schemas/Test'}
+      additionalProperties: {$ref: '#/components/schemas/Test'}
+    Test:
+      description: A value, a list of values, a range such as ">=16, <19", or an operator.
+      anyOf:
+      - anyOf:
+        - type: [string, number, boolean]
+        - type: array
+          items:
+            type: [string, number, boolean]
+          minItems: 1
+      - type: object
+        properties:
+          in:
+            anyOf:
+            - type: [string, number, boolean]
+            - type: array
+              items:
+                type: [string, number, boolean]
+              minItems: 1
+          not_in:
+            anyOf:
+            - type: [string, number, boolean]
+            - type: array
+              items:
+                type: [string, number, boolean]
+              minItems: 1
+          not: {$ref: '#/components/schemas/Test'}
+          exists:
+            type: [boolean, string]
+        additionalProperties: false
+        minProperties: 1

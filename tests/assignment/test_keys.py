@@ -1,0 +1,75 @@
+import pytest
+
+from tapsplit_assignment.changes import Conflict
+from tapsplit_assignment.keys import KeyStore, first_start
+from tapsplit_protocol.errors import TapsplitError
+from tests.support.assignment import Lab
+
+
+def is_client(lab, secret):
+    lab.service.refresh()
+    return lab.service.is_client(f"Bearer {secret}")
+
+
+def admin(lab, secret):
+    lab.service.refresh()
+    caller = lab.service.admin_for(secret)
+    return caller and caller[:2]
+
+
+def test_each_role_opens_its_own_door_and_no_secret_is_stored(lab):
+    keys = KeyStore(lab.store)
+    secrets = [keys.create(role, role).secret for role in ("client", "read", "write")]
+    assert [is_client(lab, secret) for secret in [*secrets, "", "é"]] == [True, False, False, False, False]
+    assert [admin(lab, secret) for secret in [*secrets, ""]] == [None, ("read", False), ("write", True), None]
+    assert not any(secret[:-4].encode() in lab.folder.definitions.read_bytes() for secret in secrets)
+    assert lab.store.revision() == 0
+    with pytest.raises(Conflict):
+        keys.create("read", "write")
+
+
+def test_an_old_client_key_works_until_it_is_revoked(lab):
+    keys = KeyStore(lab.store)
+    old, new = keys.create("ios", "client"), keys.rotate("ios")
+    lab.clock.advance(24 * 999)
+    assert is_client(lab, old.secret) and is_client(lab, new.secret)
+    keys.revoke(old.key.id)
+    assert (is_client(lab, old.secret), is_client(lab, new.secret)) == (False, True)
+    keys.revoke("ios")
+    assert not is_client(lab, new.secret)
+
+
+def test_an_overlap_ends_by_itself(lab):
+    keys = KeyStore(lab.store)
+    key, token = keys.create("ios", "client").secret, keys.create("ci", "write").secret
+    keys.rotate("ios", overlap_days=7)
+    new_token = keys.rotate("ci").secret
+    lab.clock.advance(7 * 24 - 1)
+    assert is_client(lab, key) and admin(lab, token)
+    fingerprint = lab.service.admin_for(token).fingerprint
+    lab.clock.advance(1)
+    assert not (is_client(lab, key) or admin(lab, token) or lab.service.admin_by_fingerprint(fingerprint))
+    assert admin(lab, new_token) == ("ci", True)
+
+
+def test_the_first_start_makes_keys_once_for_the_owner_alone(lab):
+    first, second = first_start(lab.folder), first_start(lab.folder)
+    assert is_client(lab, first.client_key) and admin(lab, first.admin_token)
+    assert (second.client_key, second.admin_token) == (first.client_key, None)
+    for path in (first.client_key_file, first.admin_token_file, lab.folder.definitions):
+        assert path.stat().st_mode & 0o077 == 0
+    KeyStore(lab.store).revoke("first-admin")
+    assert first_start(lab.folder).admin_token_file is None
+    assert admin(lab, first.admin_token) is None
+
+
+def test_keys_from_the_environment_overlap_and_are_never_stored(tmp_path, monkeypatch):
+    monkeypatch.setenv("TAPSPLIT_CLIENT_KEY", "new, old,")
+    monkeypatch.setenv("TAPSPLIT_ADMIN_TOKEN", "secret")
+    lab = Lab(tmp_path)
+    assert first_start(lab.folder).client_key == "new"
+    assert [is_client(lab, key) for key in ("new", "old", "", "secret")] == [True, True, False, False]
+    assert (admin(lab, "secret"), KeyStore(lab.store).list()) == (("admin", True), [])
+    monkeypatch.setenv("TAPSPLIT_ADMIN_TOKEN", "old")
+    with pytest.raises(TapsplitError, match="every app would hold"):
+        first_start(lab.folder)

@@ -1,0 +1,155 @@
+"""Services that watch a store, and share a real Redis."""
+
+import shutil
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tapsplit_assignment.changes import Conflict
+from tapsplit_assignment.keys import KeyStore
+from tapsplit_assignment.service import AssignmentService
+from tapsplit_assignment.sticky import forget_units
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.records import LogUnavailable
+from tests.support.assignment import Lab, ListSink, experiment
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def serve(tmp_path, redis_server):
+    with ExitStack() as opened:
+
+        def start(name):
+            lab = Lab(tmp_path / name, redis_url=redis_server.url)
+            opened.enter_context(closing(lab.service)).start()
+            return lab
+
+        yield start
+
+
+def reaches(revision, *labs):
+    wait_until(lambda: all(lab.service.revision == revision for lab in labs), f"revision {revision}")
+
+
+def sticky_records(redis_server):
+    return sum(map(redis_server.client.hlen, redis_server.client.keys("tapsplit:sticky:*")))
+
+
+def test_every_worker_sees_a_change_without_redis(lab):
+    other = Lab(lab.folder.root)
+    with closing(other.service):
+        other.service.start()
+        lab.apply(experiment())
+        reaches(1, other)
+
+
+def test_replicas_get_revisions_and_keys_and_take_no_changes(serve):
+    control, one, two = serve("control"), serve("one"), serve("two")
+    control.apply(experiment(traffic=50))
+    secret = KeyStore(control.store).create("app", "client").secret
+    wait_until(lambda: all(lab.service.is_client(f"Bearer {secret}") for lab in (one, two)), "the key")
+    assert [one.fetch(n) for n in range(20)] == [control.fetch(n) for n in range(20)]
+    with pytest.raises(Conflict, match="This is a replica"):
+        one.apply(experiment("mine"))
+    KeyStore(control.store).revoke("app")
+    wait_until(lambda: not two.service.is_client(f"Bearer {secret}"), "the revocation")
+
+
+def test_a_replica_serves_through_an_outage_and_its_own_restart_then_catches_up(serve, redis_server):
+    control, replica = serve("control"), serve("replica")
+    control.apply(experiment(), experiment("kept", sticky=True))
+    reaches(1, replica)
+    reply = replica.fetch()
+    redis_server.kill()
+    replica.service.close()
+    control.admin.set_status("feed", "paused")
+    replica, newcomer = serve("replica"), serve("newcomer")
+    assert (replica.fetch(), replica.service.ready, newcomer.service.ready) == (reply, True, False)
+    assert replica.variant("never-seen", "kept")
+    redis_server.start()
+    reaches(2, replica, newcomer)
+    assert replica.fetch()["killed"] == ["feed"]
+
+
+def test_a_redis_that_hangs_does_not_hang_fetches(serve, redis_server):
+    control = serve("control")
+    control.apply(experiment(sticky=True))
+    control.fetch()
+    redis_server.freeze()
+    wait_until(lambda: control.service.redis_connected is False, "the watcher to give up")
+    assert len(control.everyone(2000)["feed"]) == 2000
+    redis_server.thaw()
+    wait_until(lambda: control.service.redis_connected, "the watcher to recover")
+
+
+def test_sticky_variants_are_shared_put_back_into_an_emptied_redis_and_erased_everywhere(serve, redis_server):
+    control, one = serve("control"), serve("one")
+    control.apply(experiment(sticky=True, weights=(1, 0)))
+    reaches(1, one)
+    assert [one.variant(user) for user in ("u1", "u2")] == ["control", "control"]
+    control.apply(experiment(sticky=True, weights=(0, 1)))
+    reaches(2, one)
+    assert [control.variant(user) for user in ("u1", "u3")] == ["control", "b"]
+
+    control.service.close()
+    redis_server.client.flushall()
+    wait_until(lambda: sticky_records(redis_server) == 2, "the replica to refill Redis")
+    two = serve("two")
+    reaches(2, two)
+    assert two.variant("u2") == "control"
+
+    control = serve("control")
+    wait_until(lambda: sticky_records(redis_server) == 3, "the control plane to refill Redis")
+    forget_units(control.folder, ["u2"])
+    wait_until(lambda: {lab.explain("u2").variant for lab in (control, one, two)} == {"b"}, "the erasure")
+    control.admin.set_status("feed", "finished")
+    wait_until(lambda: sticky_records(redis_server) == 0, "the records to be dropped")
+
+
+def test_a_second_control_plane_cannot_take_over(serve, tmp_path, caplog):
+    control, replica = serve("control"), serve("replica")
+    control.apply(experiment())
+    reaches(1, replica)
+    for key in ("a", "b"):
+        Lab(tmp_path / "stranger").apply(experiment(key))
+    assert list(serve("stranger").fetch()["assignments"]) == ["a", "b"]
+    assert "Another store's definitions are in this Redis" in caplog.text
+    assert list(replica.fetch()["assignments"]) == ["feed"]
+
+
+def test_a_control_plane_restored_from_a_backup_is_followed(serve, tmp_path):
+    control, replica = serve("control"), serve("replica")
+    control.apply(experiment())
+    shutil.copy(control.folder.definitions, tmp_path / "backup")
+    control.admin.set_status("feed", "paused")
+    reaches(2, replica)
+    control.service.close()
+    shutil.copy(tmp_path / "backup", control.folder.definitions)
+    serve("control")
+    reaches(1, replica)
+
+
+def test_a_bad_redis_url_is_refused_in_words(tmp_path):
+    with pytest.raises(TapsplitError, match="--redis takes a URL"):
+        Lab(tmp_path, redis_url="localhost")
+
+
+def test_an_index_that_the_log_never_took_is_sent_after_a_crash(lab):
+    class Down(ListSink):
+        def commit(self, record, key):
+            super().commit(record, key)
+            raise LogUnavailable
+
+    lab.apply(experiment())
+    with closing(AssignmentService(lab.folder, down := Down())) as crashed:
+        crashed.start()
+        wait_until(lambda: down.committed, "a first attempt")
+        lab.apply(experiment("other"))
+        wait_until(lambda: crashed.revision == 2, "the revision, although the log is down")
+    lab.apply(experiment("third"))
+    with closing(AssignmentService(lab.folder, lab.sink)) as service:
+        service.start()
+        wait_until(lambda: not any((lab.folder.root / "unlogged").iterdir()), "the outbox to empty")
+    assert sorted((index.revision, len(index.entries)) for index in lab.sink.committed) == [
+        (n, n) for n in range(4)
+    ]

@@ -1,0 +1,81 @@
+import pytest
+
+from tapsplit_assignment.changes import NeedsForce
+from tapsplit_assignment.sticky import forget_units
+from tests.support.assignment import Lab, counts, experiment
+
+
+def sticky(**fields):
+    return experiment(sticky=True, **fields)
+
+
+def test_units_keep_their_variant_through_weights_targeting_traffic_and_a_restarted_server(lab):
+    lab.apply(sticky())
+    first = lab.everyone(300)["feed"]
+    (impact,) = lab.apply(sticky(weights=(0, 1), traffic=50, targeting={"country": "DE"})).impacts
+    assert (impact.switch_share, impact.ends_measurement) == (0, False)
+    restarted = Lab(lab.folder.root)
+    assert restarted.everyone(400)["feed"] == first
+    assert restarted.sink.noted[1].outcomes == str(["control", "b"].index(first["u0"]))
+    assert list(counts(restarted.everyone(100, first=1000, country="DE")["feed"])) == ["b"]
+    assert restarted.explain("u0").reason == "sticky"
+    restarted.service.close()
+    assert [(p.end_revision, p.measured_until) for p in lab.store.run("feed").phases] == [
+        (2, None),
+        (None, None),
+    ]
+
+
+def test_a_kill_takes_effect_and_wipes_the_memory(lab):
+    lab.apply(sticky(weights=(1, 0)))
+    assert lab.variant() == "control"
+    lab.apply(sticky(weights=(0, 1)))
+    lab.admin.set_status("feed", "paused")
+    assert lab.variant() is None
+    lab.admin.set_status("feed", "running")
+    assert lab.variant() == "b"
+
+
+def test_units_from_before_it_was_sticky_are_not_taken_to_be_safe(lab):
+    lab.apply(experiment())
+    lab.apply(sticky())
+    when = lab.clock.advance()
+    with pytest.raises(NeedsForce):
+        lab.apply(sticky(weights=(1, 3)))
+    lab.apply(sticky(weights=(1, 3)), force=True)
+    assert [phase.measured_until for phase in lab.store.run("feed").phases] == [when, None, None]
+
+
+def test_letting_go_of_units_that_only_stickiness_held_needs_force(lab):
+    lab.apply(sticky())
+    lab.apply(sticky(weights=(1, 3)))
+    when = lab.clock.advance()
+    with pytest.raises(NeedsForce, match="25%"):
+        lab.apply(experiment(weights=(1, 3)))
+    lab.apply(experiment(weights=(1, 3)), force=True)
+    assert [phase.measured_until for phase in lab.store.run("feed").phases] == [when, when, None]
+
+
+def test_removing_a_variant_needs_force(lab):
+    lab.apply(sticky(weights=(0, 0, 1)))
+    assert lab.variant() == "c"
+    with pytest.raises(NeedsForce):
+        lab.apply(sticky(weights=(0, 1)))
+    lab.apply(sticky(weights=(0, 1)), force=True)
+    assert lab.variant() == "b"
+
+
+def test_explaining_remembers_nothing_and_a_unit_can_be_forgotten(lab):
+    lab.apply(sticky(weights=(1, 0)))
+    assert {lab.explain("asked").variant, lab.variant("kept"), lab.variant("erased-person")} == {"control"}
+    assert not any(b"erased-person" in path.read_bytes() for path in lab.folder.root.glob("sticky*"))
+    lab.apply(sticky(weights=(0, 1)))
+    forget_units(lab.folder, ["erased-person"])
+    assert [lab.variant(user) for user in ("asked", "kept", "erased-person")] == ["b", "control", "b"]
+
+
+def test_a_damaged_memory_does_not_stop_fetches(lab, caplog):
+    (lab.folder.root / "sticky.sqlite").write_bytes(b"not a database" * 100)
+    lab.apply(sticky(weights=(1, 0)))
+    assert [lab.variant(), lab.variant()] == ["control", "control"]
+    assert caplog.text.count("Sticky assignments cannot be kept") == 1

@@ -1,0 +1,116 @@
+import itertools
+import tracemalloc
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tapsplit_assignment.evaluation.eligibility import Eligibility
+from tapsplit_assignment.safety.overlap import could_both_match, narrows
+from tapsplit_protocol.rules import parse_rule
+from tests.support.assignment import experiment
+from tests.support.rules import VALUES, requests, rule_sources
+
+EVERY_REQUEST = [dict(zip(VALUES, values, strict=True)) for values in itertools.product(*VALUES.values())]
+
+
+@settings(max_examples=60)
+@given(st.lists(rule_sources, min_size=1, max_size=4), st.lists(requests, min_size=15, max_size=30))
+def test_compiled_rules_agree_with_testing_each_rule(sources, asked):
+    rules = [parse_rule(source) for source in sources]
+    compiled = Eligibility(rules)
+    for attributes in asked:
+        expected = [rule.matches(attributes) for rule in rules]
+        assert compiled.matched(compiled.signature(attributes)).tolist() == expected
+
+
+@settings(max_examples=80)
+@given(rule_sources, rule_sources)
+def test_overlap_and_narrowing_agree_with_trying_every_request(one_source, other_source):
+    one, other = parse_rule(one_source), parse_rule(other_source)
+    answers = {other.matches(request) for request in EVERY_REQUEST if one.matches(request)}
+    assert could_both_match(one, other) == (True in answers)
+    assert narrows(one, other) == (False in answers)
+
+
+def test_values_mean_what_was_typed(lab):
+    lab.admin.apply_yaml("""
+        experiments:
+          - key: feed
+            status: running
+            targeting: {app_version: 4.10, country: [NO, SE], store: 007, mode: off}
+            variants: [{key: control}]
+    """)
+    good = {"app_version": "4.10", "country": "no", "store": "007", "mode": "off"}
+    assert lab.variant(**good) == "control"
+    for name, wrong in {"app_version": "4.1", "country": False, "store": 7, "mode": False}.items():
+        assert lab.variant(**good | {name: wrong}) is None
+
+
+def test_audiences_and_any_of_groups(lab):
+    audiences = [
+        {"key": "staff", "targeting": {"user_id": ["s1"]}},
+        {"key": "new", "targeting": {"age": "<7"}},
+    ]
+    either = [{"audience": ["staff", "new"]}, {"country": "DE", "plan": "pro"}]
+    lab.apply(experiment(targeting={"platform": "ios", "any": either}), audiences=audiences)
+    assert lab.variant("s1", platform="iOS")
+    assert lab.variant(platform="ios", age=3)
+    assert lab.variant(platform="ios", country="de", plan="pro")
+    assert not lab.variant(platform="ios", country="de", age=9)
+    assert not lab.variant("s1", platform="android")
+    assert not lab.variant("u1", platform="ios", user_id="s1")
+    lab.apply(audiences=[{"key": "new", "targeting": {"age": "<30"}}])
+    assert lab.variant(platform="ios", age=9)
+
+
+def test_traffic_by_platform(lab):
+    lab.apply(
+        experiment(traffic={"iOS": 50, "android": 10}), experiment("rest", traffic={"ios": 0, "default": 30})
+    )
+    enrolled = {
+        platform: [round(len(users) / 2000, 1) for users in lab.everyone(platform=platform).values()]
+        for platform in ("ios", "Android", "web", None)
+    }
+    assert enrolled == {"ios": [0.5, 0], "Android": [0.1, 0.3], "web": [0, 0.3], None: [0, 0.3]}
+    assert lab.everyone(platform="android")["feed"].items() <= lab.everyone(platform="ios")["feed"].items()
+
+
+def test_explain_names_the_rule_that_leaves_a_user_out(lab):
+    lab.apply(experiment(targeting={"country": {"not": ["US"]}, "os_version": ">=13"}, traffic={"ios": 100}))
+    for attributes, reason, detail in [
+        ({"os_version": "14"}, "not_targeted", "The attribute country is missing."),
+        ({"country": "US"}, "not_targeted", "country is 'US', and must not be us."),
+        ({"country": "DE", "os_version": "9"}, "not_targeted", "os_version is '9', and must be >= 13."),
+        ({"country": "DE", "os_version": "UpsideDownCake"}, "not_targeted", "which is not a version."),
+        (
+            {"country": "DE", "os_version": "14", "platform": "web"},
+            "not_in_traffic",
+            "0% for platform 'web'.",
+        ),
+        ({"country": "DE", "os_version": "14", "platform": "ios"}, "assigned", "within the traffic."),
+    ]:
+        found = lab.explain(**attributes)
+        assert (found.reason, found.variant) == (reason, lab.variant(**attributes))
+        assert found.detail.lower().endswith(detail.lower())
+
+
+def test_explain_logs_nothing(lab):
+    lab.apply(experiment())
+    lab.service.refresh()
+    lab.sink.noted.clear()
+    assert lab.explain().parameters == {"feed.size": ["control", "b"].index(lab.explain().variant)}
+    assert lab.sink.noted == []
+
+
+def test_endless_values_do_not_grow_memory():
+    compiled = Eligibility([parse_rule({"app_version": ">=2", "name": "a", "spend": ">5"})])
+
+    def ask(numbers):
+        for n in numbers:
+            compiled.signature({"app_version": f"{n}.1", "name": f"{n}" * (n % 200), "spend": n / 7})
+
+    tracemalloc.start()
+    ask(range(20_000))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1_500_000
