@@ -190,7 +190,7 @@ def measure(case: Case, root: str) -> tuple[list, list]:
     peer = eppo(case, 50)
     targeted = sum(map(len, ours))
     for enrolled in enrolments(service, peer, sample):
-        assert abs(sum(map(len, enrolled)) / targeted - 0.5) < 0.02, "half of the targeted should be enrolled"
+        assert abs(sum(map(len, enrolled)) / targeted - 0.5) < 0.02, "half should be enrolled"
 
     def rounds(assign):
         batches = (requests[start : start + per_round] for start in range(0, len(requests), per_round))

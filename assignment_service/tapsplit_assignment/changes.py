@@ -1,9 +1,9 @@
 """What a change to definitions is, what it does, and the reasons to refuse one."""
 
+import json
 from datetime import datetime
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 
 from tapsplit_protocol.definitions import Kind, singular
@@ -18,14 +18,8 @@ class FieldChange(Struct, frozen=True):
     after: Any
 
     def __str__(self) -> str:
-        before, after = (msgspec.json.format(msgspec.json.encode(v), indent=0).decode() for v in self.sides)
-        if self.before is None:
-            return f"{self.field}: {after}"
-        return f"{self.field}: {before} -> {'(not set)' if self.after is None else after}"
-
-    @property
-    def sides(self) -> tuple[Any, Any]:
-        return self.before, self.after
+        before, after = _shown(self.before), _shown(self.after)
+        return f"{self.field}: {after}" if self.before is None else f"{self.field}: {before} -> {after}"
 
 
 class Change(Struct, frozen=True):
@@ -82,3 +76,7 @@ class NeedsForce(TapsplitError):
         risky = [impact for impact in self.outcome.impacts if impact.needs_force]
         lines = [f"{impact.experiment}: {impact.notes[0]}" for impact in risky]
         return "\n".join([*lines, "Nothing was changed. To go ahead, add --force (in the API, force=true)."])
+
+
+def _shown(value: object) -> str:
+    return "(not set)" if value is None else json.dumps(value, ensure_ascii=False)

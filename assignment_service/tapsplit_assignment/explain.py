@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -86,27 +86,45 @@ def explain(
     evaluator: Evaluator, ids: Mapping[str, Id], attributes: Mapping[str, Scalar], memory: Memory
 ) -> list[Explanation]:
     served = evaluator.served(evaluator.choose(ids, attributes, memory))
-    placed = {evaluator.entries[entry].key: placement for entry, placement in served.items()}
     values = context(ids, attributes)
+    placed = {evaluator.entries[entry].key: placement for entry, placement in served.items()}
+    claims = _claims(evaluator, placed)
     explanations = []
     for key, found in evaluator.allocations.items():
         if placement := placed.get(key):
             variant, parameters = evaluator.variant_key(placement), evaluator.parameters_of(placement, served)
             explanations.append(Explanation(key, variant, placement.way, _WAYS[placement.way], parameters))
         else:
-            explanations.append(Explanation(key, None, *_left_out(evaluator, found, ids, values, placed)))
+            explanations.append(Explanation(key, None, *_left_out(found, evaluator.now, ids, values, claims)))
     return explanations
 
 
+class _Claims(NamedTuple):
+    """What has taken the unit from other experiments. Each mapping gives the experiment that did."""
+
+    holdouts: set[str]
+    pinned_parameters: dict[str, str]
+    layers: dict[str, str]
+
+
+def _claims(evaluator: Evaluator, placed: Mapping[str, Placement]) -> _Claims:
+    claims = _Claims(set(), {}, {})
+    for key, placement in placed.items():
+        found = evaluator.allocations[key]
+        if found.is_holdout and evaluator.variant_key(placement) == HELD_OUT:
+            claims.holdouts.add(key)
+        elif placement.way == "override":
+            claims.pinned_parameters.update(dict.fromkeys(found.experiment.parameter_types(), key))
+        elif placement.way != "rollout" and found.experiment.layer:
+            claims.layers[found.experiment.layer] = key
+    return claims
+
+
 def _left_out(
-    evaluator: Evaluator,
-    found: Allocation,
-    ids: Mapping[str, Id],
-    values: Mapping[str, Scalar],
-    placed: Mapping[str, Placement],
+    found: Allocation, now: float, ids: Mapping[str, Id], values: Mapping[str, Scalar], claims: _Claims
 ) -> tuple[Reason, str]:
     experiment = found.experiment
-    state = experiment.state(evaluator.now)
+    state = experiment.state(now)
     if state != "running" and state != "rolled_out":
         return state, _STATES[state]
     if not id_text(ids.get(experiment.unit)):
@@ -114,18 +132,13 @@ def _left_out(
     if not found.rule.matches(values):
         return "not_targeted", f"{_failure(found.rule, values)}."
     for holdout in found.holdouts:
-        if holdout.key in placed and evaluator.variant_key(placed[holdout.key]) == HELD_OUT:
+        if holdout.key in claims.holdouts:
             return "held_out", f"Held out by {holdout.key!r}."
-    parameters = experiment.parameter_types().keys()
-    for key, placement in placed.items():
-        if placement.way == "override" and parameters & evaluator.parameters[placement.entry][0].keys():
-            return "displaced", f"Pinned in {key!r}, which has the same parameter."
-    for key, placement in placed.items() if experiment.layer else ():
-        if (
-            placement.way in ("assigned", "sticky")
-            and evaluator.allocations[key].experiment.layer == experiment.layer
-        ):
-            return "other_in_layer", f"The layer {experiment.layer!r} gives this unit to {key!r}."
+    for name in experiment.parameter_types():
+        if name in claims.pinned_parameters:
+            return "displaced", f"Pinned in {claims.pinned_parameters[name]!r}, which also sets {name}."
+    if experiment.layer and (taker := claims.layers.get(experiment.layer)):
+        return "other_in_layer", f"The layer {experiment.layer!r} gives this unit to {taker!r}."
     traffic = experiment.traffic_by_platform()
     percent = traffic.get(identity(PLATFORM, values.get(PLATFORM)) or "", traffic[OTHER_PLATFORMS])
     where = f" for platform {quoted(values.get(PLATFORM))}" if len(traffic) > 1 else ""

@@ -156,7 +156,8 @@ def _fitting(union: types.UnionType, data: object) -> types.Type:
 
 def _scalar(data: object, expected: types.Type, path: FieldPath) -> Any:
     """The value, or None if it does not fit."""
-    value: Any = data.resolved() if isinstance(data, Unquoted) else data
+    # A number in quotes can mean only one thing where a number is wanted.
+    value: Any = Unquoted(data).resolved() if isinstance(data, str) else data
     match expected:
         case types.StrType() if isinstance(data, str) and _has_length(data, expected):
             return _text(data, path) if re.search(expected.pattern or "", data) else None

@@ -103,6 +103,11 @@ class AssignmentService:
     def ready(self) -> bool:
         return self.revision > 0 or self.redis_connected is not False
 
+    @property
+    def failing(self) -> list[str]:
+        """The background tasks whose last attempt failed."""
+        return [chore.name for chore in self._chores if chore.failure]
+
     def is_client(self, authorization: str) -> bool:
         return self._access.is_client(authorization)
 

@@ -272,6 +272,8 @@ def _comparison(attribute: str, text: str, path: FieldPath) -> Rule:
 
 
 def _one_of(attribute: str, texts: set[str], path: FieldPath) -> OneOf:
+    if ignores_case(attribute) and (spaced := [text for text in texts if text != text.strip()]):
+        raise FieldError(path, f"{quoted(min(spaced))} would never match. Remove the space around it.")
     identities = {identity(attribute, text): text for text in texts}
     if None in identities:
         raise _not_a_version(identities[None], path)

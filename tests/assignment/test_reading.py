@@ -92,7 +92,8 @@ def test_all_mistakes_are_told_at_once(lab):
 
 
 def test_parameters_follow_yaml_1_2(lab):
-    typed = "a: NO, b: on, c: 010, d: 0o10, e: 1e3, f: 4.10, g: '7', h: ~, i: 1:30, j: 2027-01-02, k: [True, {l: 1_0}]"
+    typed = "a: NO, b: on, c: 010, d: 0o10, e: 1e3, f: 4.10, g: '7', h: ~, i: 1:30, j: 2027-01-02, "
+    typed += "k: [True, {l: 1_0}]"
     lab.admin.apply_yaml(
         f"experiments: [{{key: feed, status: running, variants: [{{key: off, parameters: {{{typed}}}}}]}}]"
     )
@@ -108,13 +109,14 @@ def test_parameters_follow_yaml_1_2(lab):
     [
         GOOD.replace("\n", "\r\n").encode("utf-8-sig"),
         GOOD.encode("utf-16"),
+        GOOD.replace("50", '"50"'),
         f"%YAML 1.2\n---\n# Feed\n{GOOD}layers:\n---\n",
         json.dumps(yaml.safe_load(GOOD), indent="\t"),
         GOOD.replace("- {key: control,", "- &first {key: control,").replace(
             "large, weight: 1", "large, <<: *first"
         ),
     ],
-    ids=["windows", "utf-16", "markers", "json", "anchors"],
+    ids=["windows", "utf-16", "quoted-number", "markers", "json", "anchors"],
 )
 def test_other_ways_of_saving_a_file_change_nothing(lab, saved):
     lab.admin.apply_yaml(GOOD)
@@ -127,12 +129,12 @@ def test_an_unknown_encoding_is_refused_with_its_line(lab):
 
 
 HOSTILE = {
-    "Aliases expand": '"a0: &a0 [x, x]\\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\\n" for n in range(99))',
+    "Aliases expand": '"[&a0 x, " + "".join(f"&a{n + 1} [*a{n}, *a{n}], " for n in range(99)) + "]"',
     "Aliases expand this": '"a: &a " + "x" * 10**6 + "\\nb: [" + "*a, " * 10**5 + "]"',
     "nested over": '"experiments: " + "[" * 99 + "]" * 99',
     "nesting depth": '"experiments: " + "[" * 10**6',
-    "levels deep": """'''tags: [&a0 [], ''' + "".join(f"&a{n + 1} [*a{n}], " for n in range(999))
-        + "]\\naudiences: [{key: a, targeting: {x: *a999}}]" """,
+    "levels deep": """'''tags: [&a0 [], ''' + "".join(f"&a{n + 1} [*a{n}], " for n in range(600))
+        + "]\\naudiences: [{key: a, targeting: {x: *a600}}]" """,
     "No finished anchor": '"experiments: &a [*a]"',
     "MiB. Split": '"#" * 2**25',
     "YAML tag": '"experiments: !!python/name:os.getcwd x"',

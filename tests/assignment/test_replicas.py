@@ -112,7 +112,9 @@ def test_a_second_control_plane_cannot_take_over(serve, tmp_path, caplog):
     reaches(1, replica)
     for key in ("a", "b"):
         Lab(tmp_path / "stranger").apply(experiment(key))
-    assert list(serve("stranger").fetch()["assignments"]) == ["a", "b"]
+    stranger = serve("stranger")
+    assert list(stranger.fetch()["assignments"]) == ["a", "b"]
+    assert (stranger.service.failing, control.service.failing) == (["Sharing definitions through Redis"], [])
     assert "Another store's definitions are in this Redis" in caplog.text
     assert list(replica.fetch()["assignments"]) == ["feed"]
 

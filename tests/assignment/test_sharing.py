@@ -85,6 +85,7 @@ def test_two_that_could_give_one_user_a_parameter_are_refused(lab, one, other):
     [
         ({"status": "draft"}, {}),
         ({"status": "finished"}, {}),
+        ({"status": "finished", "rollout": "b", "overrides": {"t": "b"}}, {"overrides": {"t": "b"}}),
         ({"targeting": {"platform": "ios"}}, {"targeting": {"platform": {"not": "IOS"}}}),
         ({"traffic": {"ios": 50}}, {"traffic": {"android": 50}}),
         ({"targeting": {"app_version": "<5"}}, {"targeting": {"app_version": ">=5"}}),

@@ -61,6 +61,7 @@ def test_every_negation_fails_on_a_missing_attribute(source):
         ({"app_version": ">=4,"}, "is not a comparison"),
         ({"build": ">=4.1.2"}, "named *_version"),
         ({"platform": "ios, android"}, "Write a list"),
+        ({"country": ["DE\xa0"]}, "Remove the space"),
         ({"country": []}, "list is empty"),
         ({"country": ["!=US", "!=CA"]}, "{not: [a, b]}"),
         ({"country": ["DE", None]}, "country[1]: Expected a value"),

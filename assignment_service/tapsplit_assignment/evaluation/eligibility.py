@@ -50,7 +50,7 @@ class _Attribute:
         self._by_class: dict[object, int] = {}
         self.by_value: dict[object, int] = {}
 
-    def mask(self, value: object) -> int:
+    def mask(self, value: Any) -> int:
         is_ranked = self._only_ranges and type(value) is float
         alike = bisect_right(self._edges, value) if is_ranked else self._class_of(value)
         if (mask := self._by_class.get(alike)) is None:

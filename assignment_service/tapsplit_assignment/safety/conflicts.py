@@ -33,7 +33,8 @@ def conflict_faults(
 
 def _clash(mine: Allocation, theirs: Allocation, now: float) -> str | None:
     one, other = mine.experiment, theirs.experiment
-    if one.unit == other.unit and (testers := one.overrides.keys() & other.overrides.keys()):
+    both_pin = one.unit == other.unit and "finished" not in (one.status, other.status)
+    if both_pin and (testers := one.overrides.keys() & other.overrides.keys()):
         return (
             f"{min(testers)!r} is pinned in {other.key!r} too, which has this parameter. Remove one override."
         )

@@ -9,23 +9,23 @@ log = logging.getLogger(__name__)
 
 class Chore:
     def __init__(self, name: str, task: Callable[[], None], every_seconds: float) -> None:
-        self._name, self._task, self._every_seconds = name, task, every_seconds
+        self.name, self._task, self._every_seconds = name, task, every_seconds
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._repeat, name=name, daemon=True)
-        self._failure: str | None = None
+        self.failure: str | None = None
 
     def attempt(self) -> None:
         """Logs a failure when it begins and when it ends, not at every turn."""
         try:
             self._task()
         except Exception as error:
-            if self._failure != repr(error):
-                log.error("%s failed, and will be tried again: %s", self._name, error)
-            self._failure = repr(error)
+            if self.failure != repr(error):
+                log.error("%s failed, and will be tried again: %s", self.name, error)
+            self.failure = repr(error)
         else:
-            if self._failure:
-                log.info("%s works again", self._name)
-            self._failure = None
+            if self.failure:
+                log.info("%s works again", self.name)
+            self.failure = None
 
     def start(self) -> None:
         self._thread.start()
