@@ -8,8 +8,8 @@ from tapsplit_analysis.stats.moments import Moments
 
 _FEW_EXPECTED = 10
 FEWEST_UNITS = 30
-# Units needed for each squared unit of skewness: Cochran's rule for a roughly normal mean, and that of
-# Boos and Hughes-Oliver for each tail of a t test to be right.
+# Units needed for each squared unit of skewness: the rules of thumb for a mean to be roughly normal,
+# and for each tail of a t test to be right.
 _FOR_BALANCED_ARMS = 25
 _FOR_ONE_SAMPLE = 355
 _ROUNDING = 1e-8
