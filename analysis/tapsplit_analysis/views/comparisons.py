@@ -73,25 +73,20 @@ def by_segment(result: Result) -> list[Comparison]:
 
 
 def by_method(result: Result) -> list[Comparison]:
-    """Every method's answer, where several were tried. Results by day give those of their last day."""
-    whole = [e for e in result.effects if e.day is None and not e.segment] or last_day(result.effects)
-    if all(e.recommended for e in whole):
+    """Every method's answer, where several were tried."""
+    effects = [e for e in result.effects if e.day is None and not e.segment]
+    if all(e.recommended for e in effects):
         return []
 
     def labels(e: Effect) -> tuple[str, ...]:
-        return subject(e), e.method + (" (recommended)" if e.recommended else ""), e.population
+        return e.metric, e.method + (" (recommended)" if e.recommended else ""), e.population
 
+    names = ("metric", "method", "population")
     return [
         _compare(
-            result,
-            f"Every method: {against(result, variant)}" + ("" if day is None else f", day {day}"),
-            group,
-            ("metric", "method", "population"),
-            labels,
-            lambda _: "estimate",
-            detailed=day is None,
+            result, f"Every method: {against(result, variant)}", group, names, labels, lambda _: "estimate"
         )
-        for (variant, day), group in grouped(whole, lambda e: (e.variant, e.day)).items()
+        for variant, group in grouped(effects, lambda e: e.variant).items()
     ]
 
 
@@ -113,12 +108,6 @@ def daily_groups(result: Result, window: str) -> list[tuple[str, list[Effect], C
         (title, sorted(group, key=lambda e: (e.day, e.recommended)), _series_namer(group))
         for title, group in groups.items()
     ]
-
-
-def last_day(effects: Iterable[Effect]) -> list[Effect]:
-    cumulative = [e for e in effects if e.day is not None and e.window == "cumulative"]
-    latest = {name: max(e.day or 0 for e in group) for name, group in grouped(cumulative, subject).items()}
-    return [e for e in cumulative if e.day == latest[subject(e)]]
 
 
 def against(result: Result, variant: str) -> str:
@@ -151,7 +140,9 @@ def read(result: Result, effect: Effect) -> Reading:
     write_mean = figures.share if facts.get("percent") else figures.number
     return Reading(
         effect=e,
-        relative=("", "") if e.lift is None else figures.change(e.lift, e.lift_low, e.lift_high, percent=True),
+        relative=("", "")
+        if e.lift is None
+        else figures.change(e.lift, e.lift_low, e.lift_high, percent=True),
         absolute=("", "") if e.effect is None else _absolute(e, e.effect, bool(facts.get("percent"))),
         control="" if e.control_mean is None else write_mean(e.control_mean),
         p_value="" if p is None else figures.p_value(p),

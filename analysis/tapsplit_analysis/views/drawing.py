@@ -116,7 +116,9 @@ def _lines(axes: Axes, panel: Panel, looks: list[int]) -> None:
     for index, (points, look) in enumerate(zip(panel.series.values(), looks, strict=True)):
         x = [place[point.x] for point in points]
         if look >= 0:
-            axes.fill_between(x, _floats(points, "low"), _floats(points, "high"), color=_colour(look), alpha=0.14, lw=0)
+            axes.fill_between(
+                x, _floats(points, "low"), _floats(points, "high"), color=_colour(look), alpha=0.14, lw=0
+            )
         axes.plot(
             x,
             _floats(points, "y"),
@@ -139,7 +141,9 @@ def _bars(axes: Axes, panel: Panel, looks: list[int]) -> None:
     for index, (points, look) in enumerate(zip(panel.series.values(), looks, strict=True)):
         x = [place[point.x] + width * (index + 0.5) - 0.38 for point in points]
         hatch = _HATCHES[look]
-        axes.bar(x, _floats(points, "y"), width * 0.92, color=_colour(look), hatch=hatch, hatchcolor="white", lw=0)
+        axes.bar(
+            x, _floats(points, "y"), width * 0.92, color=_colour(look), hatch=hatch, hatchcolor="white", lw=0
+        )
         axes.vlines(x, _floats(points, "low"), _floats(points, "high"), color=INK, linewidth=1.2)
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
     axes.axhline(0, color=INK, linewidth=0.8, alpha=0.7)
@@ -176,7 +180,9 @@ def _heatmap(axes: Axes, panel: Panel, looks: list[int]) -> None:
 
 def _legend(axes: Axes, panel: Panel) -> tuple[Sequence[Any], list[str]]:
     lines: list[Artist] = [line for line in axes.lines if line.get_gid()]
-    return axes.containers if panel.kind == "bars" else lines, [_label(name, False, 40) for name in panel.series]
+    return axes.containers if panel.kind == "bars" else lines, [
+        _label(name, False, 40) for name in panel.series
+    ]
 
 
 def _places(axis: Axis, panel: Panel) -> dict[Any, float]:
@@ -199,7 +205,9 @@ def _places(axis: Axis, panel: Panel) -> dict[Any, float]:
 def _categories(axis: Axis, values: list[Any], percent: bool) -> dict[Any, int]:
     labels = [_label(value, percent, 16) for value in values]
     room = 12 if axis is axis.axes.yaxis else 50 // (max(map(len, labels)) + 2)
-    if len(labels) > room and not all(isinstance(v, int | float) or _ISO_DATE.fullmatch(str(v)) for v in values):
+    if len(labels) > room and not all(
+        isinstance(v, int | float) or _ISO_DATE.fullmatch(str(v)) for v in values
+    ):
         # Names cannot be told from their neighbours, so none is skipped.
         room = len(labels)
         if axis is axis.axes.xaxis:

@@ -20,31 +20,47 @@ STYLESHEET = TEMPLATES / "result.css"
 
 def page(result: Result) -> str:
     """The whole result as one file that loads nothing else."""
-    return _render("result_page.html", result=result, sections=outline(result))
+    return Rendering(result).page()
 
 
 def notebook(result: Result) -> str:
-    return _render("result_notebook.html", result=result, sections=outline(result))
+    return Rendering(result).render("result_notebook.html")
 
 
-def fragment(section: Section, csv_link: str = "") -> str:
-    """A section, for a page that has the stylesheet and the glossary.
+class Rendering:
+    """A result's HTML. Each plot is drawn once, however many times it is shown."""
 
-    With `csv_link`, each table links to that address followed by the table's name.
-    """
-    return _render("result_fragment.html", section=section, csv_link=csv_link)
+    def __init__(self, result: Result) -> None:
+        self.result, self.sections = result, outline(result)
+        self._drawn: dict[int, Markup] = {}
+
+    def page(self) -> str:
+        return self.render("result_page.html")
+
+    def fragment(self, section: Section, downloads: str) -> str:
+        """For a page that has the stylesheet and the glossary. Tables link to `downloads` + `NAME.csv`."""
+        return self.render("result_fragment.html", section=section, csv_link=downloads)
+
+    def render(self, template: str, **values: Any) -> str:
+        values |= {"result": self.result, "sections": self.sections, "drawing": self._drawing}
+        return _environment().get_template(template).render(values)
+
+    def _drawing(self, plot: Plot, panel: Panel) -> Markup:
+        from tapsplit_analysis.views.svg import inline_svg
+
+        if id(panel) not in self._drawn:
+            self._drawn[id(panel)] = Markup(inline_svg(plot, panel))
+        return self._drawn[id(panel)]
 
 
 def equip(environment: Environment) -> None:
     """Give an environment what the macros in `TEMPLATES` need."""
-    environment.globals.update(GLOSSARY=GLOSSARY, DECISIONS=DECISIONS, Scale=Scale, drawing=_drawing)
-    environment.filters.update(heading=figures.heading, cell=figures.cell, share=figures.share, p_value=figures.p_value)
+    environment.globals.update(GLOSSARY=GLOSSARY, DECISIONS=DECISIONS, Scale=Scale)
+    environment.filters.update(
+        heading=figures.heading, cell=figures.cell, share=figures.share, p_value=figures.p_value
+    )
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.trim_blocks = environment.lstrip_blocks = True
-
-
-def _render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
 
 
 @cache
@@ -52,9 +68,3 @@ def _environment() -> Environment:
     environment = Environment(loader=FileSystemLoader(TEMPLATES), autoescape=True, undefined=StrictUndefined)
     equip(environment)
     return environment
-
-
-def _drawing(plot: Plot, panel: Panel) -> Markup:
-    from tapsplit_analysis.views.svg import inline_svg
-
-    return Markup(inline_svg(plot, panel))

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from tapsplit_analysis.results import Check, Result, Row, Verdict
+from msgspec.structs import replace
+
+from tapsplit_analysis.results import Check, Effect, Result, Row, Verdict
 from tapsplit_analysis.views import comparisons, figures, plots
 from tapsplit_analysis.views.comparisons import Comparison
 from tapsplit_analysis.views.plots import Plot
@@ -87,12 +89,16 @@ def outline(result: Result) -> list[Section]:
     overall = comparisons.overall(result)
     summary.blocks.extend(overall)
     segments.blocks.extend(comparisons.by_segment(result))
-    for window in plots.WINDOWS:
-        if days := comparisons.by_day(result, window):
-            # A release has no effect but those by day, so they lead.
-            home = summary if window == "cumulative" and not overall else time
-            home.blocks.append(Figure([plots.over_time(result, window)], list(days)))
-    (summary if overall else details).blocks.extend(comparisons.by_method(result))
+    if overall:
+        time.blocks.extend(_by_day(result, result.effects))
+        # Without randomisation, how far the methods agree is part of the answer.
+        home = summary if result.kind in ("compliance", "observe") else details
+        home.blocks.extend(comparisons.by_method(result))
+    else:
+        # A release has no effects but those by day, so everyone's cumulative ones lead.
+        leads = comparisons.grouped(result.effects, lambda e: e.window == "cumulative" and not e.segment)
+        summary.blocks.extend(_by_day(result, leads.get(True, [])))
+        time.blocks.extend(_by_day(result, leads.get(False, [])))
 
     for name, table in result.tables.items():
         if table.rows:
@@ -112,14 +118,30 @@ def outline(result: Result) -> list[Section]:
     return [section for section in sections if section.blocks or section is summary]
 
 
-def grid(rows: list[Row], name: str = "", title: str = "", percent: tuple[str, ...] = (), note: str = "") -> Grid:
+def grid(
+    rows: list[Row], name: str = "", title: str = "", percent: tuple[str, ...] = (), note: str = ""
+) -> Grid:
     names = figures.column_names(rows)
     writers = {column: figures.column_writer(column, percent) for column in names}
     return Grid(
         name,
         title,
         [figures.heading(column) for column in names],
-        [any(type(row.get(column)) is not bool and isinstance(row.get(column), int | float) for row in rows) for column in names],
+        [
+            any(
+                type(row.get(column)) is not bool and isinstance(row.get(column), int | float) for row in rows
+            )
+            for column in names
+        ],
         [[figures.cell(row.get(column), writers[column]) for column in names] for row in rows],
         note,
     )
+
+
+def _by_day(result: Result, effects: list[Effect]) -> list[Figure]:
+    part = replace(result, effects=effects)
+    return [
+        Figure([plots.over_time(part, window)], list(days))
+        for window in plots.WINDOWS
+        if (days := comparisons.by_day(part, window))
+    ]

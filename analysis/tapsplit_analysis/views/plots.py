@@ -124,7 +124,9 @@ def _effects_panel(
     relative = any(e.lift is not None for _, _, e in effects)
     series: dict[str, list[Point]] = {}
     for name, x, e in effects:
-        point = Point(x, e.lift, e.lift_low, e.lift_high) if relative else Point(x, e.effect, e.ci_low, e.ci_high)
+        point = (
+            Point(x, e.lift, e.lift_low, e.lift_high) if relative else Point(x, e.effect, e.ci_low, e.ci_high)
+        )
         if point.y is not None:
             series.setdefault(name, []).append(point)
     return Panel(title, kind, x_label, "lift" if relative else "effect", series, percent=relative)

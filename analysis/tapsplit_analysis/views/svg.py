@@ -48,5 +48,7 @@ def _add_tooltips(root: ElementTree.Element, panel: Panel) -> None:
 def _describe(panel: Panel, series: str, point: Point) -> str:
     write = figures.share if panel.percent else figures.number
     place = f"{panel.x_label} {figures.cell(point.x)}".strip()
-    interval = "" if point.low is None or point.high is None else f" [{write(point.low)}, {write(point.high)}]"
+    interval = (
+        "" if point.low is None or point.high is None else f" [{write(point.low)}, {write(point.high)}]"
+    )
     return f"{', '.join(filter(None, (series, place)))}: {write(point.y)}{interval}"

@@ -31,7 +31,12 @@ def as_text(result: Result, width: int = 100, *, full: bool = False) -> str:
 
 def print_result(console: Console, result: Result, *, full: bool = False) -> None:
     sections = outline(result)
-    blocks = [b for s in sections for b in s.blocks if full or s.name in ("summary", "segments") or isinstance(b, Facts)]
+    blocks = [
+        b
+        for s in sections
+        for b in s.blocks
+        if full or s.name in ("summary", "segments") or isinstance(b, Facts)
+    ]
     if full:
         blocks = [block for block in blocks if not (isinstance(block, Checks) and block.brief)]
     _print(console, _text(result.title, "bold"))
@@ -104,18 +109,26 @@ def _comparison(table: Comparison, width: int) -> Iterator[list[RenderableType]]
         elif line.role and table.detailed:
             labels[0].append(f"\n{line.role}", "dim")
         previous = line.labels[0]
-        rows.append(labels + [_reading(line.readings.get(name), table.detailed, reasons) for name in table.columns])
+        rows.append(
+            labels + [_reading(line.readings.get(name), table.detailed, reasons) for name in table.columns]
+        )
     headings = [*table.label_names, *table.columns]
-    columns = [Column(_text(name), no_wrap=index >= len(table.label_names)) for index, name in enumerate(headings)]
+    columns = [
+        Column(_text(name), no_wrap=index >= len(table.label_names)) for index, name in enumerate(headings)
+    ]
     notes = [f"({mark}) {reason}" for reason, mark in reasons.items()]
-    yield from _fitted(table.title, columns, rows, len(table.label_names), notes, width, spaced=table.detailed)
+    yield from _fitted(
+        table.title, columns, rows, len(table.label_names), notes, width, spaced=table.detailed
+    )
 
 
 def _reading(reading: Reading | None, detailed: bool, reasons: dict[str, int]) -> Text:
     if reading is None:
         return Text(figures.NOTHING)
     estimate, interval = reading.headline
-    text = Text.assemble((estimate or figures.NOTHING, _TONE_STYLES[reading.tone]), interval and f" {interval}")
+    text = Text.assemble(
+        (estimate or figures.NOTHING, _TONE_STYLES[reading.tone]), interval and f" {interval}"
+    )
     if reading.tone:
         text.append(f" {reading.tone}", _TONE_STYLES[reading.tone])
     if reason := reading.effect.reason:
@@ -157,10 +170,14 @@ def _fitted(
             groups.append(list(range(labels)))
         groups[-1].append(index)
     for group in groups:
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, leading=int(spaced), header_style="dim")
+        table = Table(
+            box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, leading=int(spaced), header_style="dim"
+        )
         table.min_width = _span([widths[index] for index in group])
         for index in group:
-            table.add_column(columns[index].header, justify=columns[index].justify, width=widths[index], overflow="fold")
+            table.add_column(
+                columns[index].header, justify=columns[index].justify, width=widths[index], overflow="fold"
+            )
         for row in rows:
             table.add_row(*(row[index] for index in group))
         heading = [_text(title, "bold")] if title and group is groups[0] else []

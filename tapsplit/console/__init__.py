@@ -1,0 +1,1 @@
+"""The web console. Its pages call the same functions as the command line and the API."""

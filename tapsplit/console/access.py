@@ -1,0 +1,123 @@
+"""Signing in, and who may do what. Every console request passes through `guard`."""
+
+import hashlib
+import os
+import re
+import secrets
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from flask import Blueprint, Flask, Response, abort, g, redirect, render_template, request, session, url_for
+from flask.sessions import SecureCookieSessionInterface
+from flask.typing import ResponseReturnValue
+
+from tapsplit.console.context import console
+from tapsplit_protocol import limits
+
+SECRET_FILE = "console-secret"
+_SESSION_LIFE = timedelta(days=7)
+_MOST_SIGN_IN_BYTES = 16 * 1024
+_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
+_ASSETS = ("console.static", "console.stylesheet")
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+}
+
+pages = Blueprint("access", __name__)
+
+
+class _Sessions(SecureCookieSessionInterface):
+    def get_cookie_secure(self, app: Flask) -> bool:
+        return request.is_secure or request.headers.get("X-Forwarded-Proto") == "https"
+
+
+def configure_sessions(app: Flask, root: Path) -> None:
+    app.secret_key = secret = _shared_secret(root / SECRET_FILE)
+    app.session_interface = _Sessions()
+    app.config.update(
+        # Cookies ignore ports, so two stores on one host need names of their own.
+        SESSION_COOKIE_NAME=f"tapsplit-{hashlib.sha256(secret).hexdigest()[:8]}",
+        SESSION_COOKIE_SAMESITE="Lax",
+        SESSION_REFRESH_EACH_REQUEST=False,
+        PERMANENT_SESSION_LIFETIME=_SESSION_LIFE,
+    )
+
+
+def guard() -> ResponseReturnValue | None:
+    g.caller = None
+    if request.endpoint in _ASSETS:
+        return None
+    # The cookie names a token, which is looked up each time, so that revoking it ends its sessions.
+    g.caller = console().services.assignments.admin_by_fingerprint(session.get("token", ""))
+    is_signing_in, is_reading = request.endpoint == "console.access.sign_in", request.method != "POST"
+    if g.caller is None and not is_signing_in:
+        if is_reading:
+            return redirect(url_for("console.access.sign_in", next=request.full_path.removesuffix("?")))
+        abort(
+            403, "You are signed out, so nothing was changed. Sign in from another tab, and send this again."
+        )
+    if is_reading:
+        return None
+    most_bytes = _MOST_SIGN_IN_BYTES if is_signing_in else limits.MAX_ADMIN_BYTES
+    request.max_content_length = request.max_form_memory_size = most_bytes
+    if not secrets.compare_digest(request.form.get("csrf", "").encode(), csrf_token().encode()):
+        abort(403, "This form did not come from the console, or is too old. Reload its page and try again.")
+    if not (is_signing_in or request.endpoint == "console.access.sign_out"):
+        require_writer()
+    return None
+
+
+def require_writer() -> None:
+    if not g.caller.can_write:
+        abort(403, "Your token is read-only. Sign in with a read-write token to change anything.")
+
+
+def harden(response: Response) -> Response:
+    response.headers.update(_HEADERS)
+    if request.endpoint not in _ASSETS:
+        response.cache_control.no_store = True
+    return response
+
+
+def csrf_token() -> str:
+    return str(session.setdefault("csrf", secrets.token_urlsafe(32)))
+
+
+def local_path(address: str | None) -> str:
+    """An address to go back to, if it is on this site."""
+    return address if address and _LOCAL_PATH.fullmatch(address) else "/"
+
+
+@pages.route("/sign-in", methods=["GET", "POST"])
+def sign_in() -> ResponseReturnValue:
+    if request.method != "POST":
+        return render_template("sign_in.html", refused=False)
+    caller = console().services.assignments.admin_for(request.form.get("token", "").strip())
+    if caller is None:
+        return render_template("sign_in.html", refused=True), 403
+    session.clear()
+    session.permanent = True
+    session["token"] = caller.fingerprint
+    csrf_token()
+    return redirect(local_path(request.args.get("next")), 303)
+
+
+@pages.post("/sign-out")
+def sign_out() -> ResponseReturnValue:
+    session.clear()
+    return redirect(url_for(".sign_in"), 303)
+
+
+def _shared_secret(path: Path) -> bytes:
+    """Of workers that start together, the first to link its draft wins."""
+    secret = secrets.token_bytes(32)
+    # A full disk must not keep the server from serving phones.
+    with suppress(OSError), NamedTemporaryFile(dir=path.parent, prefix=".secret-", buffering=0) as draft:
+        draft.write(secret)
+        os.link(draft.name, path)
+    return (path.read_bytes() if path.exists() else b"") or secret

@@ -1,0 +1,1 @@
+"""Runs analyses and queries in child processes, and keeps their answers on disk for every worker."""

@@ -1,0 +1,159 @@
+"""The console's own queries of the warehouse."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from tapsplit_analysis.results import Chart, Result, Row, Table
+from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.targeting import rule_of
+from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.rules import leaves
+from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES, KEY_COLUMNS
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+RECENT_DAYS = 14
+_MOST_NAMES = 200
+_MOST_VALUES = 30
+_SAMPLED_EVENTS = 50_000
+_MOST_ROWS = 50
+_HOURS = 48
+
+
+@dataclass(frozen=True)
+class Warehouse:
+    connection: "DuckDBPyConnection"
+    folder: DataFolder
+    now: float
+
+    def rows(self, query: str, **values: object) -> list[Row]:
+        cursor = self.connection.execute(query, values)
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def ago(self, **span: float) -> datetime:
+        return datetime.fromtimestamp(self.now, UTC).replace(tzinfo=None) - timedelta(**span)
+
+
+def seen(warehouse: Warehouse) -> Row:
+    """The commonest event names, attributes and values, for forms to offer."""
+    events = warehouse.rows(
+        f"SELECT name, count(*) AS count FROM events GROUP BY name ORDER BY 2 DESC, 1 LIMIT {_MOST_NAMES}"
+    )
+    attributes = warehouse.rows(
+        f"""WITH sample AS (
+            SELECT attributes FROM events WHERE time >= $since AND attributes IS NOT NULL LIMIT {_SAMPLED_EVENTS}
+        ), pairs AS (
+            SELECT entry.key AS name, entry.value AS value, count(*) AS count FROM (
+                SELECT unnest(map_entries(CAST(attributes AS MAP(VARCHAR, VARCHAR)))) AS entry FROM sample
+            ) WHERE entry.value IS NOT NULL GROUP BY ALL
+        )
+        SELECT name, max_by(value, count, {_MOST_VALUES}) AS common FROM pairs
+        GROUP BY name ORDER BY sum(count) DESC, name LIMIT {_MOST_NAMES}""",
+        since=warehouse.ago(days=RECENT_DAYS),
+    )
+    return {
+        "events": {row["name"]: row["count"] for row in events},
+        "attributes": {row["name"]: row["common"] for row in attributes},
+    }
+
+
+def reach(warehouse: Warehouse, unit: str, targeting: object = None) -> Row:
+    """How many recently active units the rule matches, by the attributes of their latest use of the app."""
+    rule = rule_of(targeting or {}, DefinitionStore(warehouse.folder.definitions).current())
+    names = sorted({leaf.attribute for leaf in leaves(rule)})
+    values: dict[str, object] = {"since": warehouse.ago(days=RECENT_DAYS)}
+    unit_id, known = _id_column(unit, values), ["NULL"]
+    for index, name in enumerate(names):
+        if name in CONTEXT_ATTRIBUTES:
+            known.append(f"to_json({name})")
+        else:
+            values[f"a{index}"] = _pointer(name)
+            known.append(f"coalesce(json_extract(ids, $a{index}), json_extract(attributes, $a{index}))")
+    # Events from a back end have no context, and must not hide that of the app.
+    groups = warehouse.rows(
+        f"""SELECT context, count(*) AS units FROM (
+            SELECT arg_max(json_array({", ".join(known)}), (platform IS NOT NULL, time)) AS context
+            FROM events WHERE time >= $since AND {unit_id} IS NOT NULL GROUP BY {unit_id}
+        ) GROUP BY context""",
+        **values,
+    )
+    matching = sum(
+        group["units"]
+        for group in groups
+        if rule.matches(dict(zip(names, msgspec.json.decode(group["context"])[1:], strict=True)))
+    )
+    return {"matching": matching, "active": sum(group["units"] for group in groups), "days": RECENT_DAYS}
+
+
+def user(warehouse: Warehouse, unit: str, unit_id: str) -> Row:
+    """A unit's latest events and exposures, and the ids and attributes that its app last sent."""
+    values: dict[str, object] = {"id": unit_id}
+    mine = f"FROM events WHERE {_id_column(unit, values)} = $id"
+    events = warehouse.rows(
+        f"""SELECT time, name AS event, value, platform, app_version, properties {mine}
+        ORDER BY time DESC LIMIT {_MOST_ROWS}""",
+        **values,
+    )
+    latest = warehouse.rows(
+        f"SELECT ids, attributes {mine} ORDER BY platform IS NOT NULL DESC, time DESC LIMIT 1", **values
+    )
+    context = {name: msgspec.json.decode(text or "{}") for row in latest for name, text in row.items()}
+    exposures = warehouse.rows(
+        f"""SELECT time, experiment, variant, app_version FROM exposures WHERE list_contains($ids, unit_id)
+        ORDER BY time DESC LIMIT {_MOST_ROWS}""",
+        ids=[unit_id, *map(str, context.get("ids", {}).values())],
+    )
+    for row in events + exposures:
+        row["time"] = row["time"].isoformat(" ", "seconds")
+    return {"events": events, "exposures": exposures, "ids": {}, "attributes": {}} | context
+
+
+def volume(warehouse: Warehouse) -> Result:
+    arrivals = " UNION ALL ".join(
+        f"SELECT '{table}' AS kind, date_trunc('hour', received_at) AS hour FROM {table} "
+        "WHERE received_at >= $since"
+        for table in ("events", "exposures", "rejects")
+    )
+    # The hour under way is left out, since it would look like a collapse.
+    hours = warehouse.rows(
+        f"""SELECT hour, kind, coalesce(arrived, 0) AS arrived
+        FROM range(CAST($since AS TIMESTAMP), $since + INTERVAL {_HOURS} HOUR, INTERVAL 1 HOUR) AS hours(hour)
+        CROSS JOIN (VALUES ('events'), ('exposures'), ('rejects')) AS kinds(kind)
+        LEFT JOIN (SELECT hour, kind, count(*) AS arrived FROM ({arrivals}) GROUP BY ALL) USING (hour, kind)
+        ORDER BY kind, hour""",
+        since=warehouse.ago(hours=_HOURS).replace(minute=0, second=0, microsecond=0),
+    )
+    reasons = warehouse.rows(
+        f"""SELECT reason, count(*) AS records, max(received_at) AS latest,
+            arg_max(platform, received_at) AS platform, arg_max(app_version, received_at) AS app_version
+        FROM rejects GROUP BY reason ORDER BY records DESC, reason LIMIT {_MOST_ROWS}"""
+    )
+    title = f"Arrivals in each of the last {_HOURS} whole hours (UTC)"
+    note = "The table `rejects` holds each record as it came."
+    return Result(
+        kind="pipeline",
+        title="Pipeline",
+        tables={
+            "arrivals": Table(title=title, rows=hours, headline=True),
+            "rejects": Table(title="Rejected records, by reason", rows=reasons, note=note, headline=True),
+        },
+        charts=[Chart(title=title, kind="lines", table="arrivals", x="hour", y="arrived", panel="kind")],
+    )
+
+
+def _id_column(unit: str, values: dict[str, Any]) -> str:
+    """SQL for a unit's id in `events`. It adds what it binds to `values`."""
+    if unit in KEY_COLUMNS:
+        return unit
+    values["unit"] = _pointer(unit)
+    return "json_extract_string(ids, $unit)"
+
+
+def _pointer(name: str) -> str:
+    """A JSON Pointer to a key of any spelling."""
+    return "/" + name.replace("~", "~0").replace("/", "~1")

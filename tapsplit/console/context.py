@@ -1,0 +1,91 @@
+"""What the pages of one app share, and how a page reaches it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from flask import Flask, current_app, g, request, url_for
+
+from tapsplit.console.background.desk import Desk, Reply
+from tapsplit.console.background.shelf import Lane, Question
+from tapsplit.console.forms.fields import number
+from tapsplit_assignment.admin import Admin
+from tapsplit_assignment.store import DefinitionStore
+from tapsplit_protocol.definitions import KINDS, Kind
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.mistakes import quoted
+
+if TYPE_CHECKING:
+    from tapsplit.server.parts import Services
+
+Default = TypeVar("Default")
+
+EXTENSION = "tapsplit.console"
+# The part of a route that takes a kind of definition.
+KIND = f"<any({', '.join(KINDS)}):kind>"
+
+
+@dataclass(frozen=True)
+class Console:
+    services: "Services"
+    desk: Desk
+
+
+def console(app: Flask | None = None) -> Console:
+    found: Console = (app or current_app).extensions[EXTENSION]
+    return found
+
+
+def store() -> DefinitionStore:
+    return console().services.assignments.store
+
+
+def admin() -> Admin:
+    return Admin(store(), g.caller.name)
+
+
+def now() -> float:
+    return console().services.clock()
+
+
+def ask(lane: Lane, topic: str, **arguments: object) -> Reply:
+    return console().desk.ask(lane, question(topic, **arguments))
+
+
+def question(topic: str, **arguments: object) -> Question:
+    """Arguments left empty are left out, so that one question has one key."""
+    return Question(
+        topic, {name: value for name, value in arguments.items() if value not in (None, "", [], {})}
+    )
+
+
+def given(name: str) -> list[str]:
+    """A query parameter's values, which may repeat or have commas between them."""
+    parts = (part.strip() for value in request.args.getlist(name) for part in value.split(","))
+    return list(dict.fromkeys(filter(None, parts)))
+
+
+def given_number(name: str) -> float | None:
+    if not (text := request.args.get(name, "").strip()):
+        return None
+    figure = number(text)
+    if not (isinstance(figure, int | float) and abs(figure) < 1e15):
+        raise TapsplitError(f"{name!r} takes a number, but got {quoted(text)}.")
+    return figure
+
+
+def whole_number(text: str | None, default: Default) -> int | Default:
+    if not text or not text.strip():
+        return default
+    figure = number(text)
+    if not (isinstance(figure, int) and 0 <= figure < 2**31):
+        raise TapsplitError(f"Expected a whole number, but got {quoted(text)}.")
+    return figure
+
+
+def home_of(kind: Kind, key: str | None = None) -> str:
+    """The page that shows a definition, or those of its kind."""
+    if key and kind in ("experiments", "holdouts"):
+        return url_for("console.experiments.setup", key=key)
+    if kind == "experiments":
+        return url_for("console.experiments.index")
+    return url_for("console.library.index", kind=kind)

@@ -1,0 +1,1 @@
+"""Turns definitions into forms, and forms back into definitions."""

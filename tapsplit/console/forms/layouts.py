@@ -1,0 +1,205 @@
+"""Which fields the form for each kind of definition has."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, get_args
+
+from tapsplit.console.forms.fields import Field, Input
+from tapsplit.console.forms.form import Group
+from tapsplit.console.forms.lists import Numbers, Roles, Steps, Traffic
+from tapsplit.console.forms.rules import Rules
+from tapsplit.console.forms.variants import Variants
+from tapsplit_protocol.definitions import Definitions, Kind
+from tapsplit_protocol.metrics import FIELDS_BY_TYPE, MetricRoles, MetricType
+
+STARTING_POINTS: dict[Kind, dict[str, Any]] = {
+    "experiments": {"variants": [{"key": "control"}, {"key": "treatment"}]},
+    "metrics": {"type": "count"},
+    "holdouts": {"percent": 5},
+}
+METRIC_TYPES: dict[MetricType, str] = {
+    "count": "Count: events for each user",
+    "sum": "Sum: total value for each user",
+    "mean": "Mean: value for each event",
+    "conversion": "Conversion: share of users with the event",
+    "ratio": "Ratio: one metric over another",
+    "active_days": "Active days",
+    "retention": "Retention: share who come back on a day",
+    "funnel": "Funnel: share who finish every step",
+    "quantile": "Quantile of the events' values",
+    "combination": "Combination: weighted sum of metrics",
+}
+
+_KEY = Input("key", "Key", "Its name in files, addresses and the warehouse. It cannot be changed later.")
+_DESCRIPTION = Input("description", "Description", kind="prose")
+_UNIT = Input("unit", "Randomise by", "Any id that the app sends.", offers="units", placeholder="user_id")
+_END = Input("end", "End (UTC)", "Empty means until it is finished by hand.", kind="time")
+_TARGETING = Rules("targeting", "Who is eligible", "With no conditions, everyone is.", counted=True)
+
+
+def layout(kind: Kind, definitions: Definitions) -> list[Group]:
+    match kind:
+        case "experiments":
+            return _experiment(definitions)
+        case "metrics":
+            return _metric(definitions)
+        case "holdouts":
+            return _holdout(definitions)
+        case "audiences":
+            return [Group("Audience", "A rule that experiments share.", [_KEY, _DESCRIPTION, _TARGETING])]
+        case "layers":
+            return [Group("Layer", "No user is in two experiments of one layer.", [_KEY, _DESCRIPTION])]
+    criteria = [
+        Rules("where", "Attributes", "As they were at the user's first fetch."),
+        Input("ids", "Ids", "With commas between them.", kind="list"),
+        Input("max_daily_events", "More events in a day than", kind="number"),
+    ]
+    return [
+        Group("Exclusion", "Leaves bots and staff out of results.", [_KEY, _DESCRIPTION]),
+        Group("Who is left out", "Meeting any one of these is enough.", criteria),
+    ]
+
+
+def _experiment(definitions: Definitions) -> list[Group]:
+    platform = Input("platform", "Platform", offers="platforms")
+    traffic = Traffic(
+        "traffic",
+        "Share enrolled",
+        "“default” stands for every platform without a row of its own. Raising a share moves nobody.",
+        columns=(platform, Input("percent", "Percent", kind="number")),
+        add_label="Add a platform",
+    )
+    layers = _options(definitions.layers, "None")
+    return [
+        Group(
+            "Basics",
+            "What you expect to happen, and who to ask about it.",
+            [
+                replace(_KEY, placeholder="feed-page-size"),
+                Input("owner", "Owner"),
+                Input("hypothesis", "Hypothesis", kind="prose", placeholder="If we …, then …, because …"),
+                Input("tags", "Tags", "With commas between them.", kind="list"),
+            ],
+        ),
+        Group(
+            "Variants",
+            "The first is the control. Apps ask for parameters by name, and an empty cell means the app's default.",
+            [Variants("variants", "Variants and parameters")],
+        ),
+        Group("Audience", "Who may take part, and how many of them do.", [_TARGETING, traffic]),
+        _judging(definitions),
+        Group(
+            "Schedule and assignment",
+            "The defaults suit most experiments.",
+            [
+                Input("start", "Start (UTC)", "Empty means as soon as it is started.", kind="time"),
+                _END,
+                _UNIT,
+                Input(
+                    "layer", "Layer", "Experiments in one layer share no user.", kind="select", options=layers
+                ),
+                Input("sticky", "Sticky", "Users keep their first variant if weights change.", kind="flag"),
+                _DESCRIPTION,
+            ],
+            folded=True,
+        ),
+        _analysis(),
+    ]
+
+
+def _holdout(definitions: Definitions) -> list[Group]:
+    fields: list[Field] = [
+        _KEY,
+        Input("percent", "Percent held out", kind="number"),
+        _DESCRIPTION,
+        _TARGETING,
+        Input("exempt", "Exempt experiments", "Their keys, with commas between them.", kind="list"),
+        _UNIT,
+        _END,
+    ]
+    hint = "Keeps some users out of every experiment and rollout, to measure their joint effect."
+    return [Group("Holdout", hint, fields), _judging(definitions), _analysis()]
+
+
+def _judging(definitions: Definitions) -> Group:
+    columns = (
+        Input("metric", "Metric", kind="select", options=_options(definitions.metrics, "Choose a metric")),
+        Input("role", "Role", kind="select", options={role: role for role in MetricRoles.__struct_fields__}),
+    )
+    return Group(
+        "Metrics",
+        "The verdict rests on primary metrics, and harm to a guardrail blocks it.",
+        [Roles("metrics", "Judged by", columns=columns, add_label="Add a metric")],
+    )
+
+
+def _analysis() -> Group:
+    fields: list[Field] = [
+        Input("analysis.segments", "Segments", "Attributes to show in every report.", kind="list"),
+        Input("analysis.exclusions", "Exclusions", "Keys of exclusions to apply.", kind="list"),
+        Input(
+            "analysis.horizon_days",
+            "Fixed horizon, in days",
+            "Narrower intervals, but no peeking.",
+            kind="number",
+        ),
+        Input("analysis.planned_units", "Planned sample", "Intervals are tightest near it.", kind="number"),
+        Input("analysis.alpha", "False-positive rate", kind="number", placeholder="0.05"),
+        Input("analysis.lookback_days", "Days of history", "For adjustment. 0 turns it off.", kind="number"),
+    ]
+    return Group("Analysis", "Settle these before it starts.", fields, folded=True)
+
+
+def _metric(definitions: Definitions) -> list[Group]:
+    metrics = _options(definitions.metrics, "Choose a metric")
+    event = Input("event", "Event", "Pick one that apps have sent, or name a new one.", offers="events")
+    part = Input("metric", "Metric", kind="select", options=metrics)
+    typed: list[Field] = [
+        event,
+        Input("value", "Property to read", "Empty means the event's own value."),
+        Input("numerator", "Numerator", kind="select", options=metrics),
+        Input("denominator", "Denominator", kind="select", options=metrics),
+        Input("day", "Day", "Counted from the day the user enters.", kind="number", placeholder="7"),
+        Input("quantile", "Quantile", "0.5 is the median.", kind="number"),
+        Steps("steps", "Steps", "In order.", columns=(event, Input("origin", "")), add_label="Add a step"),
+        Numbers(
+            "weights",
+            "Weights",
+            columns=(part, Input("weight", "Weight", kind="number")),
+            add_label="Add a metric",
+        ),
+        Input("window_days", "Window, in days", "Counts only this long after a user enters.", kind="number"),
+        Input("cap", "Cap", "Larger values count as this.", kind="number"),
+        Input("cap_percentile", "Or cap at a percentile", kind="number"),
+    ]
+    types = {str(name): METRIC_TYPES.get(name, name) for name in get_args(MetricType)}
+    directions = {"": "Higher is better", "decrease": "Lower is better"}
+    return [
+        Group("Metric", "It can be added to an experiment at any time.", [_KEY, _DESCRIPTION]),
+        Group(
+            "What it measures",
+            "Users with no events count as zero.",
+            [
+                Input("type", "Type", kind="select", options=types, reshapes=True),
+                *map(_for_its_types, typed),
+                Rules("where", "Only events where", "On an event's properties and context."),
+            ],
+        ),
+        Group(
+            "How it is judged",
+            "The verdict uses both.",
+            [
+                Input("direction", "Good direction", kind="select", options=directions),
+                Input("min_effect", "Smallest change that matters, %", kind="number"),
+            ],
+        ),
+    ]
+
+
+def _for_its_types(field: Field) -> Field:
+    types = [name for name, (needed, allowed) in FIELDS_BY_TYPE.items() if field.path in (*needed, *allowed)]
+    return replace(field, shown_if=lambda state: state["type"] in types)
+
+
+def _options(definitions: Iterable[Any], blank: str) -> dict[str, str]:
+    return {"": blank} | {definition.key: definition.key for definition in definitions}

@@ -1,0 +1,95 @@
+"""Changes that need no form, and the history of all changes."""
+
+from functools import partial
+from typing import Any
+
+from flask import Blueprint, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+
+from tapsplit.console.access import local_path
+from tapsplit.console.context import KIND, admin, home_of, store, whole_number
+from tapsplit.console.review import review_then_apply
+from tapsplit_protocol.definitions import Kind, singular
+
+_REVISIONS_ON_A_PAGE = 25
+# Each action's status, verb, and what it means for users.
+_STATUSES: dict[str, tuple[Any, str, str]] = {
+    "start": ("running", "Start", "Eligible users are enrolled from their next fetch."),
+    "pause": (
+        "paused",
+        "Pause",
+        "Apps fall back to their defaults at their next fetch, even within a session.",
+    ),
+    "finish": ("finished", "Finish", "Apps go back to their defaults from their next session."),
+    "roll-out": ("finished", "Roll out", "Everyone targeted gets this variant, and measurement ends."),
+}
+
+pages = Blueprint("changes", __name__)
+
+
+@pages.post("/experiments/<key>/<any(start, pause, finish, 'roll-out'):action>")
+def set_status(key: str, action: str) -> ResponseReturnValue:
+    status, verb, meaning = _STATUSES[action]
+    winner = request.form["variant"] if action == "roll-out" else None
+    change = partial(admin().set_status, key, status, winner)
+    return _review(change, f"{verb} {f'{winner} in ' if winner else ''}{key}?", verb, meaning)
+
+
+@pages.post("/experiments/<key>/restart")
+def restart(key: str) -> ResponseReturnValue:
+    meaning = "Users are randomised afresh. The results of earlier runs are kept."
+    return _review(partial(admin().restart, key), f"Restart {key}?", "Restart", meaning)
+
+
+@pages.post("/pin")
+def pin() -> ResponseReturnValue:
+    key, unit_id, variant = (
+        request.form["experiment"],
+        request.form["id"],
+        request.form.get("variant") or None,
+    )
+    change = partial(admin().pin, key, unit_id.strip(), variant)
+    if variant is None:
+        return _review(
+            change, f"Unpin {unit_id} from {key}?", "Unpin", "They stay out of this run's results."
+        )
+    meaning = "A pinned tester gets this variant, even in a draft, and is left out of the results."
+    return _review(change, f"Pin {unit_id} to {variant}?", "Pin", meaning)
+
+
+@pages.post(f"/delete/{KIND}/<key>")
+def delete(kind: Kind, key: str) -> ResponseReturnValue:
+    title = f"Delete the {singular(kind)} {key}?"
+    change = partial(admin().delete, kind, key)
+    return review_then_apply(change, title=title, verb="Delete", back=home_of(kind, key), then=home_of(kind))
+
+
+@pages.post("/history/<int(max=2147483647):revision>")
+@pages.post(f"/history/<int(max=2147483647):revision>/{KIND}/<key>")
+def restore(revision: int, kind: Kind | None = None, key: str = "") -> ResponseReturnValue:
+    change = partial(admin().restore, revision, kind and (kind, key))
+    if kind:
+        return _review(change, f"Restore {key} to revision {revision}?", "Restore", "")
+    meaning = "Experiments begun since then are finished. Nothing is deleted."
+    return _review(change, f"Restore everything to revision {revision}?", "Restore", meaning)
+
+
+@pages.get("/history")
+def history() -> str:
+    return render_template("history.html", **revisions())
+
+
+def revisions(kind: Kind | None = None, key: str | None = None) -> dict[str, Any]:
+    before = whole_number(request.args.get("before"), None)
+    found = store().revisions(kind, key, _REVISIONS_ON_A_PAGE + 1, before)
+    shown = found[:_REVISIONS_ON_A_PAGE]
+    return {
+        "revisions": shown,
+        "older": shown[-1].number if found != shown else None,
+        "is_latest": not before,
+    }
+
+
+def _review(change: Any, title: str, verb: str, meaning: str) -> ResponseReturnValue:
+    back = local_path(request.form.get("back") or url_for("console.experiments.index"))
+    return review_then_apply(change, title=title, verb=verb, back=back, then=back, warning=meaning)

@@ -1,0 +1,35 @@
+"""Looks up one user: what they get, why, and what their app has sent."""
+
+from flask import Blueprint, render_template, request
+
+from tapsplit.console.context import ask, console, store
+from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES
+from tapsplit_protocol.wire import DEFAULT_UNIT
+
+pages = Blueprint("debug", __name__)
+
+
+@pages.get("/debug")
+def index() -> str:
+    unit, unit_id = request.args.get("unit", "").strip() or DEFAULT_UNIT, request.args.get("id", "").strip()
+    if not unit_id:
+        return render_template("debug.html", unit=unit, reply=None, names=CONTEXT_ATTRIBUTES)
+    reply = ask("lookup", "user", unit=unit, unit_id=unit_id)
+    last_sent = reply.data or {"ids": {}, "attributes": {}}
+    typed = {name: request.args.get(name, "").strip() for name in CONTEXT_ATTRIBUTES}
+    for pair in request.args.get("other", "").split(","):
+        name, _, value = pair.partition("=")
+        typed[name.strip()] = value.strip()
+    ids = last_sent["ids"] | {unit: unit_id}
+    attributes = last_sent["attributes"] | {name: value for name, value in typed.items() if name and value}
+    explanations = console().services.assignments.explain(ids, attributes) if reply.answer else []
+    return render_template(
+        "debug.html",
+        unit=unit,
+        reply=reply,
+        names=CONTEXT_ATTRIBUTES,
+        ids=ids,
+        attributes=attributes,
+        explanations=sorted(explanations, key=lambda explanation: explanation.variant is None),
+        experiments=store().current().by_key("experiments"),
+    )

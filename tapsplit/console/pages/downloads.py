@@ -1,0 +1,39 @@
+"""Serves a cached result as CSV, JSON or one page."""
+
+from collections.abc import Sequence
+
+import msgspec
+from flask import Blueprint, Response, abort
+
+from tapsplit.console.context import console
+from tapsplit_analysis.results import Result, Row
+from tapsplit_analysis.views.spreadsheet import as_csv
+
+_TYPES = {"html": "text/html", "json": "application/json", "csv": "text/csv"}
+
+pages = Blueprint("downloads", __name__)
+
+
+@pages.get("/downloads/<string(length=32):key>/<name>.<any(csv, json, html):form>")
+def download(key: str, name: str, form: str) -> Response:
+    stored = (
+        console().desk.shelf.part(key, "page.html" if form == "html" else "result.json")
+        if key.isalnum()
+        else None
+    )
+    if stored is None:
+        abort(404, "This result is no longer cached. Open its page again, and download it from there.")
+    if form == "csv":
+        return csv_file(name, msgspec.json.decode(stored, type=Result).rows(name))
+    return _attachment(stored, "result", form)
+
+
+def csv_file(name: str, rows: Sequence[Row]) -> Response:
+    # Excel needs the byte-order mark to read UTF-8.
+    return _attachment(as_csv(rows).encode("utf-8-sig"), name, "csv")
+
+
+def _attachment(body: bytes, name: str, form: str) -> Response:
+    response = Response(body, mimetype=_TYPES[form])
+    response.headers.set("Content-Disposition", "attachment", filename=f"{name}.{form}")
+    return response

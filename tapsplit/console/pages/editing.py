@@ -1,0 +1,142 @@
+"""Creating and editing any definition."""
+
+import re
+from functools import partial
+from typing import Any
+
+from flask import Blueprint, render_template, request
+from flask.typing import ResponseReturnValue
+
+from tapsplit.console.access import require_writer
+from tapsplit.console.context import KIND, admin, ask, home_of, store, whole_number
+from tapsplit.console.forms.fields import number
+from tapsplit.console.forms.form import WHOLE_FORM, Form
+from tapsplit.console.forms.layouts import STARTING_POINTS, layout
+from tapsplit.console.review import review_then_apply
+from tapsplit_assignment.admin import stored_definition
+from tapsplit_assignment.changes import Conflict
+from tapsplit_assignment.export import to_data
+from tapsplit_protocol.definitions import Kind, singular
+from tapsplit_protocol.mistakes import InvalidDefinitions
+from tapsplit_protocol.wire import DEFAULT_UNIT
+
+pages = Blueprint("editing", __name__)
+
+
+@pages.route(f"/new/{KIND}", methods=["GET", "POST"])
+@pages.route(f"/edit/{KIND}/<key>", methods=["GET", "POST"])
+def edit(kind: Kind, key: str | None = None) -> ResponseReturnValue:
+    require_writer()
+    # The form shows the revision `opened`. Its changes go on top of `base`, which is later after a conflict.
+    latest = store().revision()
+    opened, base = (whole_number(request.form.get(name), latest) for name in ("opened", "base"))
+    form = _form(kind, key, opened)
+    if request.method != "POST":
+        if "event" in request.args:
+            form.state["event"] = request.args["event"]
+        if kind == "experiments" and key is None:
+            form.reshape("variants.add.parameters")
+    elif "reshape" in request.form:
+        form.reshape(request.form["reshape"])
+    elif request.form.get("step") == "new-metric":
+        form = _with_new_metric(kind, key, opened)
+    elif request.form.get("step") in ("review", "confirm"):
+        data = form.data(_stored(kind, key, base))
+        try:
+            save = partial(admin().save, kind, data, create=key is None, base_revision=base if key else None)
+            if form.errors:
+                save(dry_run=True)
+            else:
+                title = f"Save changes to {key}?" if key else f"Create this {singular(kind)}?"
+                then = home_of(kind, str(data.get("key")))
+                return review_then_apply(save, title=title, verb="Save", back=None, then=then)
+        except InvalidDefinitions as error:
+            form.place(error.mistakes)
+        except Conflict as conflict:
+            again = " Your input is kept. Review it again to put your changes on top of theirs."
+            form.errors["key" if key is None else WHOLE_FORM] = str(conflict) + (again if key else "")
+            base = latest
+    return render_template(
+        "edit.html",
+        kind=kind,
+        key=key,
+        form=form,
+        opened=opened,
+        base=base,
+        seen=ask("lookup", "seen"),
+        audiences=list(store().current().by_key("audiences")),
+        back=home_of(kind, key),
+    )
+
+
+@pages.post(f"/new/{KIND}/<any(reach, plan):estimate>")
+@pages.post(f"/edit/{KIND}/<key>/<any(reach, plan):estimate>")
+def estimate(kind: Kind, estimate: str, key: str | None = None) -> str:
+    """How many users the unsaved form would reach, or how long it would have to run."""
+    form = _form(kind, key, whole_number(request.form.get("opened"), store().revision()))
+    data = form.data(form.original)
+    targeting, unit = data.get("targeting", {}), data.get("unit", DEFAULT_UNIT)
+    if mistake := next((text for name, text in form.errors.items() if name.startswith("targeting")), None):
+        return render_template("estimate.html", reply=None, message=mistake)
+    if estimate == "reach":
+        return render_template("estimate.html", reply=ask("lookup", "reach", targeting=targeting, unit=unit))
+    primary, lift = data.get("metrics", {}).get("primary"), number(request.form.get("plan-lift", "").strip())
+    weights, traffic = (
+        [variant.get("weight", 1) for variant in data.get("variants", ())],
+        data.get("traffic", 100),
+    )
+    if not primary:
+        return render_template("estimate.html", reply=None, message="Add a primary metric first.")
+    if any(isinstance(figure, str) for figure in (lift or 0, traffic, *weights)):
+        return render_template(
+            "estimate.html", reply=None, message="Lift, weights and traffic must be numbers."
+        )
+    by_platform = isinstance(traffic, dict)
+    reply = ask(
+        "analysis",
+        "plan",
+        metric=primary[0],
+        primary_metrics=len(primary),
+        where=targeting,
+        unit=unit,
+        lift=lift,
+        split=weights,
+        traffic=None if by_platform else traffic,
+        trigger=request.form.get("plan-trigger"),
+    )
+    note = "This takes every eligible user as enrolled. Once saved, its Setup page plans for the ramps."
+    return render_template("estimate.html", reply=reply, message=note if by_platform else "")
+
+
+def _form(kind: Kind, key: str | None, opened: int) -> Form:
+    form = Form(layout(kind, store().current()), _stored(kind, key, opened))
+    form.take(request.form)
+    if key is not None:
+        form.state["key"] = key
+    return form
+
+
+def _stored(kind: Kind, key: str | None, revision: int) -> dict[str, Any]:
+    if key is None:
+        return STARTING_POINTS.get(kind, {})
+    definitions = store().at(revision) if revision else store().current()
+    data: dict[str, Any] = to_data(stored_definition(definitions, kind, key))
+    return data
+
+
+def _with_new_metric(kind: Kind, key: str | None, opened: int) -> Form:
+    """Defines a plain metric of an event, unless it exists, and adds it to the form."""
+    event, metric_type = request.form.get("metric-event", ""), request.form.get("metric-type", "")
+    name = re.sub(r"[^A-Za-z0-9_]+", "_", event)[:80] + f"-{metric_type}"
+    data, mistake = {"key": name, "type": metric_type, "event": event}, ""
+    try:
+        if to_data(store().current().by_key("metrics").get(name)) != data:
+            admin().save("metrics", data, create=True)
+    except (InvalidDefinitions, Conflict) as error:
+        mistake = str(error)
+    form = _form(kind, key, opened)
+    if mistake:
+        form.errors["metrics"] = mistake
+    elif (rows := form.state.get("metrics")) is not None:
+        rows.append({"metric": name, "role": "secondary" if rows else "primary"})
+    return form

@@ -1,0 +1,162 @@
+"""The list of experiments, and each one's results, set-up and history. Holdouts have the same pages."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from flask import Blueprint, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+
+from tapsplit.console.background.desk import Stamp
+from tapsplit.console.background.shelf import Answer
+from tapsplit.console.context import ask, console, given, now, question, store, whole_number
+from tapsplit.console.pages.changes import revisions
+from tapsplit.console.pages.downloads import csv_file
+from tapsplit_assignment.admin import stored_definition
+from tapsplit_assignment.export import to_yaml
+from tapsplit_pipeline.warehouse.statistics import statistics
+from tapsplit_protocol.definitions import Definitions, Kind
+from tapsplit_protocol.experiments import Experiment
+
+_ON_A_PAGE = 40
+_STATES = ("running", "paused", "scheduled", "draft", "rolled_out", "finished")
+_NOT_BEGUN = ("draft", "scheduled")
+
+pages = Blueprint("experiments", __name__)
+
+
+@dataclass(frozen=True)
+class Listing:
+    experiment: Experiment
+    state: str
+    # The latest report's gist, and whether a fresh one is on its way.
+    answer: Answer | None = None
+    is_waiting: bool = False
+
+
+@pages.get("/")
+def index() -> ResponseReturnValue:
+    experiments, moment = store().current().experiments, now()
+    if not experiments:
+        return redirect(url_for("console.start.guide"))
+    words, wanted = request.args.get("q", "").casefold().split(), request.args.get("status")
+    found = [(e, e.state(moment)) for e in reversed(experiments) if _matches(e, words)]
+    counts = Counter(state for _, state in found)
+    found = sorted(
+        (pair for pair in found if not wanted or pair[1] == wanted), key=lambda p: _STATES.index(p[1])
+    )
+    if request.args.get("format") == "csv":
+        return csv_file("experiments", [_row(_listing(*pair, None)) for pair in found])
+    last_page = max(1, -(-len(found) // _ON_A_PAGE))
+    page, stamp = min(whole_number(request.args.get("page"), 1) or 1, last_page), console().desk.stamp()
+    shown = found[(page - 1) * _ON_A_PAGE : page * _ON_A_PAGE]
+    return render_template(
+        "experiments.html",
+        # The last asked is answered first, so this asks from the bottom of the page up.
+        listings=[_listing(*pair, stamp) for pair in reversed(shown)][::-1],
+        counts={state: counts[state] for state in _STATES if counts[state] or state == wanted},
+        page=page,
+        last_page=last_page,
+        has_exposures=statistics(console().services.folder).rows["exposures"] > 0,
+    )
+
+
+@pages.get("/experiments/<key>")
+def results(key: str) -> str:
+    subject = _subject(key)
+    run = whole_number(request.args.get("run"), subject["experiment"].run_number)
+    options = {
+        "segment": given("segment"),
+        "metric": given("metric"),
+        "since": request.args.get("since"),
+        "until": request.args.get("until"),
+        "fixed": "fixed" in request.args or None,
+    }
+    never_ran = subject["state"] in _NOT_BEGUN and run == 1
+    reply = None if never_ran else ask("analysis", "report", experiment=key, run=run, **options)
+    metrics = list(store().current().by_key("metrics"))
+    is_narrowed = any(options.values()) or run != subject["experiment"].run_number
+    return render_template(
+        "results.html", **subject, reply=reply, run=run, metrics=metrics, is_narrowed=is_narrowed
+    )
+
+
+@pages.get("/experiments/<key>/compliance")
+def compliance(key: str) -> str:
+    received = {name: request.args.get(name, "").strip() for name in ("received_event", "received_version")}
+    options = {"variant": request.args.get("variant"), "covariate": given("covariate")}
+    reply = (
+        ask("analysis", "compliance", experiment=key, **received, **options)
+        if any(received.values())
+        else None
+    )
+    return render_template("compliance.html", **_subject(key), reply=reply, seen=ask("lookup", "seen"))
+
+
+@pages.get("/experiments/<key>/setup")
+def setup(key: str) -> str:
+    subject = _subject(key)
+    experiment = subject["experiment"]
+    return render_template(
+        "setup.html",
+        **subject,
+        reach=ask("lookup", "reach", targeting=experiment.targeting, unit=experiment.unit),
+        yaml=to_yaml(Definitions(**{subject["kind"]: (subject["definition"],)})),
+    )
+
+
+@pages.get("/experiments/<key>/history")
+def history(key: str) -> str:
+    subject = _subject(key)
+    return render_template("experiment_history.html", **subject, **revisions(subject["kind"], key))
+
+
+def _subject(key: str) -> dict[str, Any]:
+    definitions = store().current()
+    kind: Kind = "holdouts" if key in definitions.by_key("holdouts") else "experiments"
+    definition = stored_definition(definitions, kind, key)
+    experiment = definition.as_experiment() if kind == "holdouts" else definition
+    return {
+        "kind": kind,
+        "definition": definition,
+        "experiment": experiment,
+        "state": experiment.state(now()),
+    }
+
+
+def _matches(e: Experiment, words: list[str]) -> bool:
+    if not words:
+        return True
+    parameters = (name for variant in e.variants for name in variant.parameters)
+    text = " ".join(
+        (e.key, e.hypothesis, e.description, e.owner, e.layer or "", *e.tags, *parameters)
+    ).casefold()
+    return all(word in text for word in words)
+
+
+def _listing(experiment: Experiment, state: str, stamp: Stamp | None) -> Listing:
+    """Without a `stamp`, it gives what is known and asks for nothing."""
+    if state in _NOT_BEGUN:
+        return Listing(experiment, state)
+    desk, arguments = console().desk, {"experiment": experiment.key, "run": experiment.run_number}
+    survey = question("verdict", **arguments)
+    reply = desk.ask("survey", survey, stamp) if stamp else None
+    surveyed = reply.answer if reply else desk.shelf.answer(survey.key)
+    # Whoever opened the results saw a report that may be newer, and the list must not contradict it.
+    opened = desk.shelf.answer(question("report", **arguments).key)
+    latest = max(filter(None, (opened, surveyed)), key=lambda answer: answer.made_at, default=None)
+    return Listing(experiment, state, latest, bool(reply and reply.step))
+
+
+def _row(listing: Listing) -> dict[str, Any]:
+    experiment, gist = listing.experiment, (listing.answer and listing.answer.data) or {}
+    return {
+        "experiment": experiment.key,
+        "status": listing.state,
+        "owner": experiment.owner,
+        "hypothesis": experiment.hypothesis,
+        "traffic": experiment.traffic,
+        "units": gist.get("units"),
+        "failed_checks": " ".join(gist.get("failed", ())),
+        "verdict": "; ".join(f"{v['variant']}: {v['decision']}" for v in gist.get("verdicts", ())),
+    }

@@ -1,0 +1,32 @@
+"""The sample-size planner."""
+
+from flask import Blueprint, render_template, request
+
+from tapsplit.console.context import ask, given_number, store, whole_number
+from tapsplit_protocol.errors import TapsplitError
+
+_NAMES = ("experiment", "metric", "audience", "trigger")
+_FIGURES = ("rate", "mean", "sd", "daily_units", "lift", "trigger_rate", "traffic")
+_COUNTS = ("days", "variants")
+
+pages = Blueprint("planner", __name__)
+
+
+@pages.get("/planner")
+def index() -> str:
+    reply, mistake = None, None
+    try:
+        options: dict[str, object] = {name: request.args.get(name, "").strip() or None for name in _NAMES}
+        options |= {name: given_number(name) for name in _FIGURES}
+        options |= {name: whole_number(request.args.get(name), None) for name in _COUNTS}
+        if any(value is not None for value in options.values()):
+            reply = ask("analysis", "plan", **options, fixed="fixed" in request.args or None)
+    except TapsplitError as error:
+        mistake = str(error)
+    return render_template(
+        "planner.html",
+        reply=reply,
+        mistake=mistake,
+        definitions=store().current(),
+        seen=ask("lookup", "seen"),
+    )

@@ -1,0 +1,33 @@
+"""The releases that the warehouse has seen, and what each one did."""
+
+from operator import itemgetter
+
+from flask import Blueprint, render_template, request
+
+from tapsplit.console.context import ask, given, store, whole_number
+from tapsplit_analysis.views.comparisons import grouped
+
+pages = Blueprint("releases", __name__)
+
+
+@pages.get("/releases")
+def index() -> str:
+    version = request.args.get("version", "").strip()
+    if not version:
+        reply = ask("analysis", "releases")
+        launches = sorted(reply.data or (), key=lambda launch: launch["launch"], reverse=True)
+        return render_template(
+            "releases.html", reply=reply, versions=grouped(launches, itemgetter("version"))
+        )
+    reply = ask(
+        "analysis",
+        "release",
+        version=version,
+        metric=given("metric"),
+        placebo=given("placebo"),
+        rollout=given("rollout"),
+        days=whole_number(request.args.get("days"), None),
+    )
+    return render_template(
+        "release.html", version=version, reply=reply, metrics=list(store().current().by_key("metrics"))
+    )

@@ -1,0 +1,118 @@
+// The server renders everything. This only fetches fresh markup and puts it in place.
+
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+const editor = () => document.getElementById("editor");
+
+async function fetchPage(address, options) {
+  const reply = await fetch(address, options);
+  if (!reply.ok || reply.redirected) return null;
+  return new DOMParser().parseFromString(await reply.text(), "text/html");
+}
+
+const postEditor = (address, button) =>
+  fetchPage(address, { method: "POST", body: new URLSearchParams(new FormData(editor(), button)) });
+
+// Swaps an element for its fresh version, and keeps what the reader had opened and focused.
+function swap(old, fresh) {
+  const [before, after] = [old, fresh].map((root) => [...root.querySelectorAll("details")]);
+  if (before.length === after.length) after.forEach((details, place) => (details.open = before[place].open));
+  const focusable = (root) => [...root.querySelectorAll("a, button, input, select, summary, textarea")];
+  const focused = focusable(old).indexOf(document.activeElement);
+  old.replaceWith(fresh);
+  focusable(fresh)[focused]?.focus({ preventScroll: true });
+}
+
+// Live regions
+
+const markupOf = new Map([...document.querySelectorAll("[data-live]")].map((live) => [live.id, live.outerHTML]));
+let isWatching = false;
+
+async function refresh() {
+  const address = location.href;
+  const page = await fetchPage(address);
+  if (!page || address !== location.href) return Boolean(page);
+  for (const fresh of page.querySelectorAll("[data-live]")) {
+    const old = document.getElementById(fresh.id);
+    if (old && markupOf.get(fresh.id) !== fresh.outerHTML) {
+      markupOf.set(fresh.id, fresh.outerHTML);
+      swap(old, fresh);
+    }
+  }
+  return true;
+}
+
+async function watch() {
+  if (isWatching) return;
+  isWatching = true;
+  const waiting = "[data-live][data-waiting], [data-live] [data-waiting]";
+  for (let delay = 300; document.querySelector(waiting); delay = Math.min(delay * 1.3, 2000)) {
+    await pause(delay);
+    // A server that is restarting is worth asking again. One that has signed us out is not.
+    if (!document.hidden && !(await refresh().catch(() => true))) break;
+  }
+  isWatching = false;
+}
+
+// The editor
+
+const latestEstimate = {};
+
+async function estimate(name, delay = 0) {
+  const output = () => document.querySelector(`[data-estimate="${name}"]`);
+  const turn = (latestEstimate[name] = {});
+  await pause(delay);
+  while (output() && latestEstimate[name] === turn) {
+    const page = await postEditor(`${editor().getAttribute("action")}/${name}`);
+    if (!page || latestEstimate[name] !== turn) return;
+    output().replaceChildren(...page.body.childNodes);
+    if (!output().querySelector("[data-waiting]")) return;
+    await pause(400);
+  }
+}
+
+async function reshape(button) {
+  const known = new Set([...editor().elements].map((input) => input.id));
+  const page = await postEditor(editor().getAttribute("action"), button);
+  // Sent the usual way, the form shows whatever went wrong.
+  if (!page) return HTMLFormElement.prototype.submit.call(editor());
+  swap(editor(), page.getElementById("editor"));
+  if (button?.value.includes(".add")) [...editor().elements].find((input) => !known.has(input.id))?.focus();
+  estimate("reach");
+}
+
+document.addEventListener("submit", (event) => {
+  if (event.submitter?.matches('[name="reshape"], [data-in-place]')) {
+    event.preventDefault();
+    reshape(event.submitter);
+  }
+});
+
+let typing;
+
+document.addEventListener("input", ({ target }) => {
+  if (target.matches("[data-reshapes]")) reshape();
+  if (target.closest("#targeting, #unit")) estimate("reach", 350);
+  if (target.closest(".cell-attribute")) {
+    target.closest(".row").querySelector(".cell-values input").setAttribute("list", `offer-values-${target.value}`);
+  }
+  if (target.form?.matches("[data-as-you-type]")) {
+    history.replaceState(null, "", `?${new URLSearchParams(new FormData(target.form))}`);
+    clearTimeout(typing);
+    typing = setTimeout(() => refresh().then(watch), 150);
+  }
+});
+
+document.addEventListener("click", async ({ target }) => {
+  if (target.dataset.estimateNow) estimate(target.dataset.estimateNow);
+  if (target.matches("[data-copy]")) {
+    const text = target.previousElementSibling;
+    // Browsers give the clipboard only to HTTPS and localhost. Elsewhere the text is left selected.
+    getSelection().selectAllChildren(text);
+    await navigator.clipboard?.writeText(text.textContent);
+    target.textContent = navigator.clipboard ? "Copied" : "Selected";
+  }
+});
+
+document.querySelector('[aria-invalid="true"]')?.focus();
+estimate("reach");
+watch();
