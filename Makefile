@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 RUN := $(UV) run --locked
 
-.PHONY: demo test lint format wheel bench
+.PHONY: demo test lint format docs wheel bench
 
 demo: | $(UV)
 	$(RUN) --no-dev tapsplit demo
@@ -20,6 +20,9 @@ lint: | $(UV)
 format: | $(UV)
 	$(RUN) ruff check --fix-only .
 	$(RUN) ruff format .
+
+docs: | $(UV)
+	$(RUN) python scripts/cli_reference.py > docs/cli.md
 
 # Builds the wheel, installs it outside the checkout and runs the demo from it.
 wheel: | $(UV)

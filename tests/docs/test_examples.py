@@ -59,8 +59,8 @@ def is_ready(server, port):
 
 def start_server(code, port, cleanup):
     command = code if "--port" in code else code.replace("tapsplit serve", f"tapsplit serve --port {port}")
-    log = cleanup.enter_context(Path("server.log").open("w"))
-    server = subprocess.Popen(["bash", "-c", command], stdout=log, stderr=log, start_new_session=True)
+    with Path("server.log").open("w") as log:
+        server = subprocess.Popen(["bash", "-c", command], stdout=log, stderr=log, start_new_session=True)
     cleanup.callback(server.wait)
     cleanup.callback(os.killpg, server.pid, signal.SIGKILL)
     wait_until(lambda: is_ready(server, port), "the page's server")
