@@ -139,7 +139,7 @@ def _outcomes(units: UnitRows, trial: Trial, progress: Progress) -> list[_Outcom
                 inference.p_value(found.effect / found.se, size, found.degrees_of_freedom),
                 size,
                 np.minimum(found.n, found.n_control),
-                units_needed(arms),
+                units_needed(arms, measure.form == "ratio"),
                 found.adjusted,
                 estimate(measure, deals.bootstrap[measure.key]).effect,
             ]

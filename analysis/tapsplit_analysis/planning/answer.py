@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from tapsplit_analysis.experiments.wording import counted
 from tapsplit_analysis.planning.solving import Solution, Solver
+from tapsplit_analysis.planning.trends import WEEK
 from tapsplit_analysis.results import Chart, Check, Result, Row, Table
 from tapsplit_analysis.stats.arrays import defined
 from tapsplit_analysis.stats.inference import Inference
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.metrics import DEFAULT_PLANNED_UNITS
 
-_WEEK = 7
 _DAYS_SHOWN = (7, 14, 21, 28, 42, 56)
 _MULTIPLES_SHOWN = (0.25, 0.5, 2, 4)
 # Within this factor of its planned units, a confidence sequence is nearly at its tightest.
@@ -114,7 +114,7 @@ class Answer:
                 message=f"The smaller arm would have {counted(has, 'unit')} with a value, and a verdict "
                 f"needs about {needs:,.0f}. Run for longer, split more evenly, or cap the metric.",
             )
-        if days and days < _WEEK:
+        if days and days < WEEK:
             yield Check(
                 name="whole_weeks",
                 passed=False,
@@ -163,7 +163,7 @@ class Answer:
     def _sizes(self, solution: Solution) -> Table:
         solver, forecast = self.solver, self.solver.forecast
         days = forecast.days(solution.size)
-        if days and _WEEK // 2 < days <= 2 * _DAYS_SHOWN[-1]:
+        if days and WEEK // 2 < days <= 2 * _DAYS_SHOWN[-1]:
             sizes = [forecast.size_of(days=each) for each in _DAYS_SHOWN if each != days]
         else:
             sizes = [math.ceil(solution.size * multiple) for multiple in _MULTIPLES_SHOWN]

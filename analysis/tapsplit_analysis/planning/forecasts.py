@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from tapsplit_analysis.planning.power import Looks
+from tapsplit_analysis.stats.moments import Moments
 
 LONGEST_DAYS = 182
 MOST_UNITS = 10**12
@@ -41,14 +42,16 @@ class FromFigures:
     def looks(self, size: int) -> Looks:
         count = min(self.days(size) or _USUAL_LOOKS, LONGEST_DAYS)
         assigned = np.linspace(0, size, count + 1)[1:]
-        rate = self.baseline
+        rate, ones = self.baseline, np.ones(count)
+        skewness = (1 - 2 * rate) / math.sqrt(rate * (1 - rate)) if self.is_share else 0.0
         return Looks(
             assigned=assigned,
             exposed=assigned * self.trigger_rate,
             measured=assigned * self.trigger_rate,
             baseline=np.full(count, self.baseline),
             variance=np.full(count, self.variance),
-            skewness=np.full(count, (1 - 2 * rate) / math.sqrt(rate * (1 - rate)) if self.is_share else 0.0),
+            shape=Moments.of_summaries(ones, 0 * ones, ones, skewness * ones),
+            response=ones,
             information=assigned,
             spread="share" if self.is_share else "constant",
         )
@@ -68,7 +71,7 @@ class FromHistory:
     largest: int = LONGEST_DAYS
 
     def looks(self, size: int) -> Looks:
-        series = [each.name for each in fields(Looks) if each.name != "spread"]
+        series = [each.name for each in fields(Looks) if each.name not in ("spread", "is_ratio")]
         return replace(self.daily, **{name: getattr(self.daily, name)[:size] for name in series})
 
     def days(self, size: int) -> int:

@@ -1,10 +1,13 @@
 """The chance that a report will find a given effect, under the rules that it judges by."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from tapsplit_analysis.stats.arrays import Floats, divide
@@ -12,8 +15,8 @@ from tapsplit_analysis.stats.hypotheses import units_needed
 from tapsplit_analysis.stats.inference import Inference
 from tapsplit_analysis.stats.moments import Moments
 
-# How a variant's variance follows its mean: as p(1 − p), in proportion, or not at all.
-Spread = Literal["share", "total", "constant"]
+# How a variant's variance follows its mean: as p(1 − p), by growing with it, or not at all.
+Spread = Literal["share", "amount", "constant"]
 _PATHS = 1 << 15
 _LARGEST_CRITICAL_VALUE = 32.0
 
@@ -30,10 +33,14 @@ class Looks:
     baseline: Floats
     # Of one measured unit, after adjustment.
     variance: Floats
-    skewness: Floats
+    # Moments whose skewness is the metric's, whatever their size.
+    shape: Moments
+    # In proportion to the effect that one change has by each look.
+    response: Floats
     # The estimates at two looks have the correlation √(earlier / later) of these.
     information: Floats
     spread: Spread
+    is_ratio: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,15 +71,12 @@ class Prospect:
 
     def power(self, effect: float) -> float:
         """The chance of a significant result in the right direction, on enough units for a verdict."""
-        scale = np.abs(self.looks.baseline)
-        effects = effect * np.nan_to_num(divide(scale, scale[-1]), nan=1.0)
-        bars = self._critical - divide(np.abs(effects), self._standard_errors(effects), 0.0)
-        at_the_end = float(ndtr(-bars[-1]))
-        if not self.rules.inference.is_sequential:
-            return at_the_end
-        # Only what the earlier looks add is simulated, which leaves an error of about 0.001.
-        crossed = self._noise > bars[:, None]
-        return min(1.0, at_the_end + float((crossed.any(axis=0) & ~crossed[-1]).mean()))
+        return self._chance_to_clear(self._bars(effect))
+
+    def reaches(self, effect: float, power: float) -> bool:
+        """Most sizes that a search tries are so far off that bounds on their power settle it."""
+        chances = ndtr(-(bars := self._bars(effect)))
+        return bool(chances[-1] >= power or (chances.sum() >= power and self._chance_to_clear(bars) >= power))
 
     def standard_error(self, effect: float = 0.0) -> float:
         return float(self._standard_errors(np.full_like(self.looks.variance, effect))[-1])
@@ -86,40 +90,57 @@ class Prospect:
     def needed(self) -> Floats:
         """How many units the smaller arm must have, at each look."""
         n = self.arms[:, None]
-        standardised = Moments.of_summaries(n, np.zeros_like(n), n, n * self.looks.skewness[:, None, None])
-        return units_needed(standardised)
+        both = self.looks.shape[np.broadcast_to(np.arange(len(n))[:, None, None], n.shape)]
+        scale = (n / both.n)[..., None, None]
+        resized = replace(both, n=n, squares=both.squares * scale, cubes=both.cubes * scale)
+        return units_needed(resized, self.looks.is_ratio)
+
+    def _bars(self, effect: float) -> Floats:
+        """How far the estimate's error must go, in standard errors, for each look to find the effect."""
+        effects = effect * divide(self.looks.response, self.looks.response[-1], 1.0)
+        return self._critical - divide(np.abs(effects), self._standard_errors(effects), 0.0)
+
+    def _chance_to_clear(self, bars: Floats) -> float:
+        at_the_end = float(ndtr(-bars[-1]))
+        if not self.rules.inference.is_sequential:
+            return at_the_end
+        # Only what the earlier looks add is simulated, which leaves an error of about 0.001.
+        information = self.looks.information / self.looks.information[-1]
+        crossed = _noise(tuple(information.round(9))) > bars[:, None].astype(np.float32)
+        return min(1.0, at_the_end + int(np.count_nonzero(crossed.any(axis=0) & ~crossed[-1])) / _PATHS)
 
     def _standard_errors(self, effects: Floats) -> Floats:
         baseline, moved = self.looks.baseline, self.looks.baseline + effects
         growth = np.ones_like(effects)
         if self.looks.spread == "share":
             growth = divide(moved * (1 - moved), baseline * (1 - baseline), 1.0)
-        elif self.looks.spread == "total":
-            growth = divide(moved, baseline, 1.0)
+        elif self.looks.spread == "amount":
+            # More events raise the variance in proportion, and larger ones by the square.
+            growth = np.maximum(divide(moved, baseline, 1.0), divide(moved, baseline, 1.0).clip(0) ** 2)
         arms = divide(1.0, self.arms[:, 0]) + divide(growth.clip(0), self.arms[:, 1])
         return np.sqrt(np.nan_to_num(self.looks.variance * arms))
 
     @cached_property
     def _critical(self) -> Floats:
-        """The least t that passes Holm's first step. It inverts the report's own p-value."""
+        """The least t that passes Holm's first step. The search inverts the report's own p-value."""
         inference, arms = self.rules.inference, np.maximum(self.arms, 2)
         freedom = (1 / arms).sum(axis=1) ** 2 / (1 / (arms**2 * (arms - 1))).sum(axis=1)
         units = self.looks.assigned * self.rules.pair.sum()
-        t = np.zeros_like(units)
-        for step in _LARGEST_CRITICAL_VALUE / 2 ** np.arange(1, 26):
+        t = inference.critical(units, freedom)
+        for step in _LARGEST_CRITICAL_VALUE / 2 ** np.arange(1, 24) if self.rules.comparisons > 1 else ():
             is_short = inference.p_value(t + step, units, freedom) * self.rules.comparisons >= inference.alpha
-            t += step * is_short
+            t = t + step * is_short
         return np.where(self.arms.min(axis=1) >= self.needed, t, np.inf)
 
-    @cached_property
-    def _noise(self) -> Floats:
-        """Standardised errors of the estimate, by look and by simulated experiment."""
-        information = self.looks.information
-        steps = np.sqrt(np.diff(information, prepend=0).clip(0))[:, None] * _normals(len(information))
-        return np.asarray(steps.cumsum(axis=0) / np.sqrt(information)[:, None])
 
+@lru_cache(maxsize=2)
+def _noise(information: tuple[float, ...]) -> NDArray[np.float32]:
+    """Standardised errors of the estimate, by look and by simulated experiment.
 
-@lru_cache(maxsize=1)
-def _normals(looks: int) -> Floats:
-    """The same every time, so that a question always has one answer."""
-    return np.random.default_rng(0).standard_normal((looks, _PATHS))
+    They are the same every time, so that a question always has one answer.
+    """
+    paths = np.random.default_rng(0).standard_normal((len(information), _PATHS), np.float32)
+    for look, (before, now) in enumerate(pairwise(information), 1):
+        kept = min(before / now, 1.0) if now else 1.0
+        paths[look] = math.sqrt(kept) * paths[look - 1] + math.sqrt(1 - kept) * paths[look]
+    return paths

@@ -36,7 +36,7 @@ def deal(units: UnitRows, variant_buckets: int, runs: int, random: np.random.Gen
     for done in range(0, runs, _DEALS_IN_A_PASS):
         count = min(_DEALS_IN_A_PASS, runs - done)
         buckets = random.integers(BUCKETS, size=len(units.arms))
-        cells = _in_arms(units, buckets, BUCKETS).cells(mergeable, [WHOLE]).moments
+        cells = in_arms(units, buckets, BUCKETS).cells(mergeable, [WHOLE]).moments
         shuffled = random.permuted(np.tile(np.arange(BUCKETS), (count, 1)), axis=1)
         drawn = random.integers(BUCKETS, size=(count, BUCKETS))
         deals = Deals(
@@ -45,14 +45,14 @@ def deal(units: UnitRows, variant_buckets: int, runs: int, random: np.random.Gen
         for measure in measures:
             if measure.form == "quantile":
                 arms = (arm_of_place[np.argsort(picks)][buckets] for picks in shuffled)
-                splits = [_in_arms(units, each, 2).quantiles(measure, [WHOLE]) for each in arms]
+                splits = [in_arms(units, each, 2).quantiles(measure, [WHOLE]) for each in arms]
                 joined = Moments.joined([each.moments[measure.key] for each in splits])
                 deals.split[measure.key] = joined.reshaped(count, 1, 2)
                 deals.bootstrap[measure.key] = _drawn_quantiles(units, measure, buckets, drawn, arm_of_place)
         yield deals
 
 
-def _in_arms(units: UnitRows, arms: Ints, count: int) -> UnitRows:
+def in_arms(units: UnitRows, arms: Ints, count: int) -> UnitRows:
     return replace(units, design=replace(units.design, weights=np.ones((1, count))), arms=arms, strata=0)
 
 

@@ -63,12 +63,12 @@ class Solver:
                     f"{largest} days. Ask for fewer --units, or widen the audience."
                 )
         else:
-            size = _least(lambda size: (self.given(size).power or 0) >= question.power, largest) or largest
+            size = _least(self._is_enough, largest) or largest
         return self.given(size) if question.has_change else self.detectable(size)
 
     def given(self, size: int) -> Solution:
         prospect = Prospect(self.forecast.looks(size), self.rules)
-        effect = self.question.effect or self._effect_of_lift(prospect.looks)
+        effect = self._effect(prospect.looks)
         return Solution(size, prospect, effect, prospect.power(effect))
 
     def detectable(self, size: int) -> Solution:
@@ -78,12 +78,18 @@ class Solver:
         most = _MOST_STANDARD_ERRORS * _STEPS_IN_A_STANDARD_ERROR
         if step and prospect.looks.spread == "share":
             most = min(most, math.floor(((sign > 0) - prospect.looks.baseline[-1]) / step))
-        steps = _least(lambda steps: prospect.power(steps * step) >= self.question.power, most)
+        steps = _least(lambda steps: prospect.reaches(steps * step, self.question.power), most)
         if steps is None:
             return Solution(size, prospect, None, None)
         return Solution(size, prospect, steps * step, prospect.power(steps * step))
 
-    def _effect_of_lift(self, looks: Looks) -> float:
+    def _is_enough(self, size: int) -> bool:
+        prospect = Prospect(self.forecast.looks(size), self.rules)
+        return prospect.reaches(self._effect(prospect.looks), self.question.power)
+
+    def _effect(self, looks: Looks) -> float:
+        if self.question.effect:
+            return self.question.effect
         if not abs(baseline := float(looks.baseline[-1])) > 0:
             raise TapsplitError(
                 "--lift is a percentage of the mean, which is zero or not given. "
