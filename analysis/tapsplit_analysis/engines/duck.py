@@ -1,7 +1,12 @@
 """Runs queries in DuckDB."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import pyarrow as pa
-from duckdb import DuckDBPyConnection
+from duckdb import DuckDBPyConnection, IOException, OutOfMemoryException
+
+from tapsplit_protocol.errors import TapsplitError
 
 
 class DuckEngine:
@@ -15,10 +20,23 @@ class DuckEngine:
         connection.execute("SET preserve_insertion_order = false; SET enable_progress_bar = false")
 
     def fetch(self, query: str) -> pa.Table:
-        return self._connection.sql(query).to_arrow_table()
+        with _explaining_shortages():
+            return self._connection.sql(query).to_arrow_table()
 
     def keep(self, name: str, query: str) -> None:
-        self._connection.execute(f"CREATE OR REPLACE TEMPORARY TABLE {name} AS {query}")
+        with _explaining_shortages():
+            self._connection.execute(f"CREATE OR REPLACE TEMPORARY TABLE {name} AS {query}")
 
     def upload(self, name: str, rows: pa.Table) -> None:
         self._connection.register(name, rows)
+
+
+@contextmanager
+def _explaining_shortages() -> Iterator[None]:
+    try:
+        yield
+    except (OutOfMemoryException, IOException) as error:
+        raise TapsplitError(
+            "DuckDB ran out of memory, or could not use the disk. Free some of either, ask for less detail, "
+            f"or use --engine spark. {str(error).splitlines()[0]}"
+        ) from error

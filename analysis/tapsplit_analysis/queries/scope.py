@@ -43,16 +43,20 @@ class Scope:
         """Everything up to `until`, or else up to now."""
         present = round(now * 10**6)
         until = present + _CLOCK_SKEW if until is None else min(until, present + _CLOCK_SKEW)
-        last_event = _latest(engine, '"time"')
+        calendar, last_event = Calendar(time_zone), _latest(engine, '"time"')
+        known_until = min(until, present, _latest(engine, "received_at") or present)
         if last_event is not None and last_event >= until:
             last_event = _latest(engine, '"time"', sql.during(None, until))
+        elif last_event is not None:
+            # Imported history arrives long after it ends.
+            known_until = min(known_until, calendar.start(calendar.day(max(last_event, EARLIEST)) + 1))
         return cls(
             engine=engine,
             filters=Filters(engine),
-            calendar=Calendar(time_zone),
+            calendar=calendar,
             unit=unit,
             until=until,
-            known_until=min(until, present, _latest(engine, "received_at") or present),
+            known_until=known_until,
             last_event=last_event,
         )
 

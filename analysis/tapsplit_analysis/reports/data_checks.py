@@ -35,9 +35,8 @@ def _freshness(study: Study) -> Check:
     message = f"The latest event is from {sql.from_micros(scope.last_event):%Y-%m-%d %H:%M} UTC"
     if not passed:
         message += (
-            f", {(scope.until - scope.last_event) / sql.DAY:,.1f} days before the end of this report, "
-            "and the time since counts as no activity. Look at `tapsplit status`. If the data really stop "
-            "there, give the experiment an `end`, or pass --until"
+            f", {(scope.until - scope.last_event) / sql.DAY:,.1f} days before the end of this report. Look "
+            "at `tapsplit status`. If the data really stop there, give the experiment an `end`"
         )
     return Check(name="fresh_data", passed=passed, message=f"{message}.")
 

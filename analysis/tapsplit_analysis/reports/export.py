@@ -1,6 +1,7 @@
 """Writes the rows behind a report, and the `analyze` commands that give its figures again."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,6 +27,10 @@ def check_units_file(path: Path) -> None:
 def export_units(study: Study, path: Path) -> list[str]:
     """A quantile has no value for each unit, so it is not there."""
     measures = [each for each in study.design.measures if each.form != "quantile"]
+    names = Counter(["unit", "unit_id", "variant", "phase", "triggered", *study.request.segment_names()])
+    names.update(name for each in measures for end in ("", _TRIGGERED) for name in _column_names(each, end))
+    if repeated := [name for name, times in names.items() if times > 1]:
+        raise TapsplitError(f"Two columns of {path} would be named {repeated[0]!r}. Rename that metric.")
     ids = study.scope.engine.fetch(f"SELECT unit, unit_id FROM {study.census.cohort.name}")
     rows = ids.join(_rows(study, study.group("diluted"), measures, ""), "unit", join_type="inner")
     if study.exposed:

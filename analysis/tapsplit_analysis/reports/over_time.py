@@ -66,9 +66,9 @@ def add_since_exposure(result: Result, study: Study, whole: Breakdown) -> None:
     count = min(days[-1] - study.first_day + 1, _MOST_DAYS_SINCE_EXPOSURE)
     if not study.design.measures:
         return
-    # A unit's day counts only if there are data for the whole of it.
-    known_until = min(study.scope.known_until, study.scope.calendar.start(days[-1] + 1))
-    spans = replace(study.group(result.about["basis"]).spans, closes=f"least(ends, {known_until})")
+    spans = replace(
+        study.group(result.about["basis"]).spans, closes=f"least(ends, {study.scope.known_until})"
+    )
     spans = spans.by_period(
         _DAY, [(day * sql.DAY, (day + 1) * sql.DAY) for day in range(count)], since_entry=True
     )

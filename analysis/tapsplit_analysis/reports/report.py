@@ -21,6 +21,7 @@ from tapsplit_protocol.errors import TapsplitError
 
 # Up to this many units, detail costs too little to be worth asking for.
 DETAIL_UP_TO_UNITS = 20_000
+_ENROLMENT = Chart(title="New units", kind="lines", table="enrolment", x="date", y="units", series="variant")
 
 
 def report_run(engine: Engine, request: Request, progress: Progress | None = None) -> Result:
@@ -45,19 +46,9 @@ def report_run(engine: Engine, request: Request, progress: Progress | None = Non
         result = conclude(study.design, evidence, "report", title)
         tell("Checking the data", 3, steps)
         result.checks += data_checks(study, assigned.whole)
-        result.tables |= study.census.tables(study.first_day) | study.census.exclusions_by_segment(
-            request.attribute_segments()
-        )
-        result.charts.append(
-            Chart(
-                title="New units by day",
-                kind="lines",
-                table="enrolment",
-                x="date",
-                y="units",
-                series="variant",
-            )
-        )
+        result.tables |= study.census.tables(study.first_day)
+        result.tables |= study.census.exclusions_by_segment(request.attribute_segments())
+        result.charts.append(_ENROLMENT)
         extras = _extras(result, study, assigned.whole, detail)
         for done, (doing, add) in enumerate(extras.items(), 4):
             tell(doing, done, 4 + len(extras))

@@ -20,6 +20,8 @@ from tapsplit_analysis.stats import quantiles
 from tapsplit_analysis.stats.arrays import Flags, Floats, Ints
 from tapsplit_analysis.stats.moments import Moments, sort_into_groups
 
+_COLUMNS_AT_ONCE = 10
+
 
 @dataclass(frozen=True, kw_only=True)
 class Placed:
@@ -72,14 +74,24 @@ class UnitRows(Placed):
                 moments[measure.key] = Moments.of_rows(variables, np.where(missing, size, ids), size)
             else:
                 complete.append(measure)
-        if complete:
-            # One pass serves every metric that has all its rows, and covariates that they share.
-            shared = {id(column): column for each in complete for column in self.values[each.key]}
-            together = Moments.of_rows(list(shared.values()), ids, size)
-            for measure in complete:
-                places = [list(shared).index(id(column)) for column in self.values[measure.key]]
+        for batch, columns in self._batches(complete):
+            together = Moments.of_rows(list(columns.values()), ids, size)
+            for measure in batch:
+                places = [list(columns).index(id(column)) for column in self.values[measure.key]]
                 moments[measure.key] = together.of_variables(places)
-        return Cells(np.arange(size), np.bincount(ids, minlength=size)[:size].astype(float), moments)
+        counts = np.bincount(ids, minlength=size)[:size].astype(float)
+        return Cells(np.arange(size), counts, {measure.key: moments[measure.key] for measure in measures})
+
+    def _batches(self, measures: Sequence[Measure]) -> list[tuple[list[Measure], dict[int, Floats]]]:
+        """Metrics share a pass, and the covariates in it. Its cost grows with the square of its columns."""
+        batches: list[tuple[list[Measure], dict[int, Floats]]] = []
+        for measure in measures:
+            own = {id(column): column for column in self.values[measure.key]}
+            if not batches or len(batches[-1][1] | own) > max(_COLUMNS_AT_ONCE, 2 * len(own)):
+                batches.append(([], {}))
+            batches[-1][0].append(measure)
+            batches[-1][1].update(own)
+        return batches
 
     def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> Cells:
         ids, size = self.cell_ids(dimensions)

@@ -1,7 +1,5 @@
 """What every engine must do. Spark runs with two executors in processes of their own."""
 
-from importlib.util import find_spec
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -9,12 +7,11 @@ import pytest
 from tapsplit.api.engines import open_engine
 from tapsplit_analysis.queries import sql
 from tapsplit_analysis.queries.calendar import Calendar
-from tests.support import needs
 from tests.support.experiments import aware, make_run
 from tests.support.pipeline import Pipeline, index
 from tests.support.shop import METRICS, Shop
+from tests.support.spark import CLUSTER, cluster_environment
 
-CLUSTER = "local-cluster[2,1,2048]"
 ODD_TEXT = "it's \\n ${env:HOME} {x} 用户"
 
 
@@ -33,13 +30,9 @@ def shop(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def spark(shop):
-    needs.program("java")
-    if (package := find_spec("pyspark")) is None:
-        pytest.skip("pyspark is not installed")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPARK_HOME", str(Path(package.origin).parent))
-        patch.setenv("SPARK_SCALA_VERSION", "2.13")
-        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        for name, value in cluster_environment().items():
+            patch.setenv(name, value)
         with open_engine(shop.store.folder, "spark", CLUSTER) as engine:
             yield engine
 

@@ -330,3 +330,20 @@ def test_a_horizon_is_read_neither_early_nor_late(slow_gain):
     assert "2 more days" in early.verdicts[0].message
     late = slow_gain.report(run)
     assert (late.about["data_cutoff"], late.verdicts[0].decision) == ("2026-03-08T00:00:00+00:00", "ship")
+
+
+def test_imported_history_closes_no_window_after_its_last_day(tmp_path):
+    early, late = users(4), users(4, "late", 5)
+    events = views(early, 2, lambda _: 1) + views(late[:1], 6.2)
+    store = Store(tmp_path, today=300, assignments=early + late, events=events)
+    result = store.report(make_run([{**VIEWS, "window_days": 3}]))
+    assert (effect(result).control_mean, *sizes(effect(result))) == (1, 2, 2)
+    assert result.about["data_cutoff"] == "2026-03-08T00:00:00+00:00"
+
+
+def test_exported_text_is_no_formula_and_columns_are_not_overwritten(tmp_path):
+    store = Store(tmp_path, assignments=users(4, "=u", platform="@home"))
+    store.report(units_file=tmp_path / "units.csv")
+    assert (tmp_path / "units.csv").read_text().splitlines()[1] == """"'=u0","a",1,false,0,0,"'@home\""""
+    with pytest.raises(TapsplitError, match="would be named 'variant'"):
+        store.report(make_run([{**VIEWS, "key": "variant"}]), units_file=tmp_path / "units.csv")
