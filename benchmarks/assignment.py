@@ -147,9 +147,10 @@ def eppo(case: Case, traffic: int) -> Callable[[AssignmentRequest], dict]:
 def users(case: Case, count: int) -> list[AssignmentRequest]:
     draw, made = random.Random(1), []
     for number in range(count):
+        patch = number if case.endless_values else draw.randrange(3)
         attributes = {
             "platform": draw.choice(PLATFORMS),
-            "app_version": f"4.{draw.randrange(6, 14)}.{number if case.endless_values else draw.randrange(3)}",
+            "app_version": f"4.{draw.randrange(6, 14)}.{patch}",
             "os_version": f"{draw.randrange(15, 19)}.{draw.randrange(4)}",
             "country": draw.choice(COUNTRIES),
         }
