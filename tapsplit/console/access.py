@@ -13,7 +13,7 @@ from flask import Blueprint, Flask, Response, abort, g, redirect, render_templat
 from flask.sessions import SecureCookieSessionInterface
 from flask.typing import ResponseReturnValue
 
-from tapsplit.console.context import console
+from tapsplit.console.context import console, store
 from tapsplit_protocol import limits
 
 SECRET_FILE = "console-secret"
@@ -61,9 +61,11 @@ def guard() -> ResponseReturnValue | None:
         abort(
             403, "You are signed out, so nothing was changed. Sign in from another tab, and send this again."
         )
+    if g.caller and request.blueprint != "console.access":
+        store().refuse_if_replica()
     if is_reading:
         return None
-    most_bytes = _MOST_SIGN_IN_BYTES if is_signing_in else limits.MAX_ADMIN_BYTES
+    most_bytes = _MOST_SIGN_IN_BYTES if is_signing_in else limits.MAX_DEFINITION_BYTES
     request.max_content_length = request.max_form_memory_size = most_bytes
     if not secrets.compare_digest(request.form.get("csrf", "").encode(), csrf_token().encode()):
         abort(403, "This form did not come from the console, or is too old. Reload its page and try again.")

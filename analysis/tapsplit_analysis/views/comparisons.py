@@ -72,7 +72,7 @@ def by_segment(result: Result) -> list[Comparison]:
     ]
 
 
-def by_method(result: Result) -> list[Comparison]:
+def by_method(result: Result, *, detailed: bool) -> list[Comparison]:
     """Every method's answer, where several were tried."""
     effects = [e for e in result.effects if e.day is None and not e.segment]
     if all(e.recommended for e in effects):
@@ -81,13 +81,11 @@ def by_method(result: Result) -> list[Comparison]:
     def labels(e: Effect) -> tuple[str, ...]:
         return e.metric, e.method + (" (recommended)" if e.recommended else ""), e.population
 
-    names = ("metric", "method", "population")
-    return [
-        _compare(
-            result, f"Every method: {against(result, variant)}", group, names, labels, lambda _: "estimate"
-        )
-        for variant, group in grouped(effects, lambda e: e.variant).items()
-    ]
+    names, tables = ("metric", "method", "population"), []
+    for variant, group in grouped(effects, lambda e: e.variant).items():
+        title = f"Every method: {against(result, variant)}"
+        tables.append(_compare(result, title, group, names, labels, lambda _: "estimate", detailed=detailed))
+    return tables
 
 
 def by_day(result: Result, window: str) -> list[Comparison]:

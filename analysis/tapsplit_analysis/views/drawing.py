@@ -125,14 +125,16 @@ def _lines(axes: Axes, panel: Panel, looks: list[int]) -> None:
             color=_colour(look),
             linestyle="--" if look < 0 else "-",
             linewidth=1.7,
-            marker=_MARKERS[look] if look >= 0 else ".",
+            marker=(_MARKERS[look] if look >= 0 else ".")
+            if len(points) <= _MOST_MARKERS or len(looks) > 1
+            else "",
             markersize=4,
             markevery=math.ceil(len(points) / _MOST_MARKERS),
             gid=series_id(index) if len(points) <= _MOST_MARKERS else "series",
         )
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label, ylim=_span(panel))
     axes.axhline(0, color=INK, linewidth=0.8, alpha=0.7, zorder=1)
-    _measure(axes.yaxis, panel.percent)
+    _measure(axes.yaxis, panel)
 
 
 def _bars(axes: Axes, panel: Panel, looks: list[int]) -> None:
@@ -147,7 +149,7 @@ def _bars(axes: Axes, panel: Panel, looks: list[int]) -> None:
         axes.vlines(x, _floats(points, "low"), _floats(points, "high"), color=INK, linewidth=1.2)
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
     axes.axhline(0, color=INK, linewidth=0.8, alpha=0.7)
-    _measure(axes.yaxis, panel.percent)
+    _measure(axes.yaxis, panel)
 
 
 def _points(axes: Axes, panel: Panel, looks: list[int]) -> None:
@@ -160,7 +162,7 @@ def _points(axes: Axes, panel: Panel, looks: list[int]) -> None:
     axes.set_yticks(range(len(labels)), [_label(label, panel.percent_x, 26) for label in labels])
     axes.set(xlabel=panel.y_label, xlim=_span(panel), ylim=(len(labels) - 0.5, -0.5))
     axes.axvline(0, color=INK, linewidth=0.8, alpha=0.7, zorder=1)
-    _measure(axes.xaxis, panel.percent)
+    _measure(axes.xaxis, panel)
 
 
 def _heatmap(axes: Axes, panel: Panel, looks: list[int]) -> None:
@@ -173,7 +175,7 @@ def _heatmap(axes: Axes, panel: Panel, looks: list[int]) -> None:
     shades = colors.ListedColormap([colors.to_rgba(_COLOURS[0], alpha) for alpha in np.linspace(0.08, 1, 12)])
     mesh = axes.pcolormesh(range(len(across)), range(len(down)), cells, cmap=shades, linewidth=0)
     scale = axes.figure.colorbar(mesh, ax=axes, label=panel.value_label, aspect=22)
-    _measure(scale.ax.yaxis, panel.percent)
+    _measure(scale.ax.yaxis, panel)
     scale.ax.grid(False)
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label, ylim=(len(down) - 0.5, -0.5))
 
@@ -197,7 +199,7 @@ def _places(axis: Axis, panel: Panel) -> dict[Any, float]:
         locator = dates.AutoDateLocator(minticks=3, maxticks=7, interval_multiples=False)  # type: ignore[no-untyped-call]
         axis.set_major_locator(locator)
         hourly = not all(type(value) is date or len(str(value)) == len("2027-01-01") for value in values)
-        axis.set_major_formatter(dates.DateFormatter("%H:%M" if hourly else "%b %d"))  # type: ignore[no-untyped-call]
+        axis.set_major_formatter(dates.DateFormatter("%H:%M\n%b %d" if hourly else "%b %d"))  # type: ignore[no-untyped-call]
         return {value: dates.date2num(datetime.fromisoformat(str(value))) for value in values}  # type: ignore[no-untyped-call]
     return dict(_categories(axis, values, False))
 
@@ -217,9 +219,10 @@ def _categories(axis: Axis, values: list[Any], percent: bool) -> dict[Any, int]:
     return {value: index for index, value in enumerate(values)}
 
 
-def _measure(axis: Axis, percent: bool) -> None:
-    axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-    axis.set_major_formatter(_formatter(percent))
+def _measure(axis: Axis, panel: Panel) -> None:
+    counts = panel.kind != "heatmap" and all(isinstance(point.y, int) for point in _all_points(panel))
+    axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=counts))
+    axis.set_major_formatter(_formatter(panel.percent))
     axis.grid(True)
 
 
@@ -244,7 +247,7 @@ def _span(panel: Panel) -> tuple[float, float]:
 def _height(panel: Panel) -> float:
     if panel.kind != "points":
         return _HEIGHT
-    return 1 + len(_distinct(panel, "x")) * max(0.28, 0.13 * len(panel.series))
+    return 1 + len(_distinct(panel, "x")) * max(0.21, 0.13 * len(panel.series))
 
 
 def _all_points(panel: Panel) -> list[Point]:

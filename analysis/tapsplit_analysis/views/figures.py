@@ -20,11 +20,14 @@ def number(value: float) -> str:
         return f"{value:.{_SIGNIFICANT_DIGITS}g}"
     if value == int(value):
         return f"{int(value):,}"
-    return f"{value:,.{_decimals(value, _SIGNIFICANT_DIGITS)}f}"
+    decimals = _decimals(value, _SIGNIFICANT_DIGITS)
+    # A setting such as 0.05 is exact, and zeros after it would claim a precision.
+    return f"{value:,}" if round(value, decimals) == value else f"{value:,.{decimals}f}"
 
 
 def share(value: float) -> str:
-    return f"{value * 100:,.{max(1, _decimals(value * 100, 2))}f}%" if value else "0%"
+    percent = round(value * 100, _MOST_DECIMALS)
+    return f"{percent:,.{max(1, _decimals(percent, 2))}f}%" if percent else "0%"
 
 
 def p_value(value: float) -> str:

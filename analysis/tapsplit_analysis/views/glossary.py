@@ -29,8 +29,8 @@ GLOSSARY = {
     "welch": "The plain difference between the means of two randomised groups.",
     "cuped": "The difference in means, after removing what each user's earlier behaviour predicts. It "
     "measures the same effect with a narrower interval.",
-    "itt": "Intention to treat: the effect of the offer, averaged over those who took it and those who did not.",
-    "cace": "The effect on those who took up the offer: the offer's effect divided by the uptake that it caused.",
+    "itt": "Intention to treat: the effect of the offer, averaged over takers and the rest.",
+    "cace": "The effect on those who took up the offer: the offer's effect over the uptake that it caused.",
     "ols": "A linear regression of the metric on the treatment and the covariates.",
     "ipw": "Weights each unit by how unlikely its own choice was, so that the groups look alike.",
     "aipw": "Combines a model of who is treated with a model of the metric, and is right if either one is.",

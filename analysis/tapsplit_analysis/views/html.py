@@ -1,11 +1,12 @@
 """Shows a result as HTML: in sections for the console, as one file, and in a notebook."""
 
-from functools import cache
+import re
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from tapsplit_analysis.results import Result
 from tapsplit_analysis.views import figures
@@ -57,10 +58,16 @@ def equip(environment: Environment) -> None:
     """Give an environment what the macros in `TEMPLATES` need."""
     environment.globals.update(GLOSSARY=GLOSSARY, DECISIONS=DECISIONS, Scale=Scale)
     environment.filters.update(
-        heading=figures.heading, cell=figures.cell, share=figures.share, p_value=figures.p_value
+        heading=figures.heading, cell=figures.cell, share=partial(figures.cell, write_number=figures.share)
     )
+    environment.filters["with_code"] = _with_code
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.trim_blocks = environment.lstrip_blocks = True
+
+
+def _with_code(message: str) -> Markup:
+    """Messages are written for every medium, with commands and names in backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))
 
 
 @cache

@@ -18,6 +18,12 @@ DECISIONS = {
 }
 # These keys of `about` shape other blocks, so they are not listed.
 _UNLISTED = ("metrics",)
+# Where tables belong that are not headlines. The rest are diagnostics.
+_HOMES = {
+    "segment_differences": "segments",
+    **dict.fromkeys(("sign_test", "novelty", "uptake"), "time"),
+    **dict.fromkeys(("adoption", "repeat_adoption", "cohorts", "adoption_days", "new_installs"), "adoption"),
+}
 
 
 @dataclass(frozen=True)
@@ -55,11 +61,19 @@ class Figure:
 
 
 @dataclass(frozen=True)
+class Funnel:
+    """How many units of each variant were assigned, and how many of those were exposed."""
+
+    rows: list[Row]
+    table: Grid
+
+
+@dataclass(frozen=True)
 class Facts:
     facts: dict[str, str]
 
 
-Block = Verdicts | Checks | Comparison | Grid | Figure | Facts
+Block = Verdicts | Checks | Comparison | Grid | Figure | Funnel | Facts
 
 
 @dataclass(frozen=True)
@@ -71,10 +85,11 @@ class Section:
 
 def outline(result: Result) -> list[Section]:
     """The sections that have something to show. The summary always comes first."""
-    summary, segments, time, details, checks = sections = [
+    summary, segments, time, _, details, checks = sections = [
         Section("summary", "Summary"),
         Section("segments", "Segments"),
         Section("time", "Over time"),
+        Section("adoption", "Adoption"),
         Section("details", "Diagnostics"),
         Section("checks", "Checks and method"),
     ]
@@ -91,31 +106,40 @@ def outline(result: Result) -> list[Section]:
     segments.blocks.extend(comparisons.by_segment(result))
     if overall:
         time.blocks.extend(_by_day(result, result.effects))
-        # Without randomisation, how far the methods agree is part of the answer.
-        home = summary if result.kind in ("compliance", "observe") else details
-        home.blocks.extend(comparisons.by_method(result))
     else:
         # A release has no effects but those by day, so everyone's cumulative ones lead.
         leads = comparisons.grouped(result.effects, lambda e: e.window == "cumulative" and not e.segment)
         summary.blocks.extend(_by_day(result, leads.get(True, [])))
         time.blocks.extend(_by_day(result, leads.get(False, [])))
 
+    # Without randomisation, how far the methods agree is part of the answer.
+    methods_lead = result.kind in ("compliance", "observe")
+    if methods_lead:
+        summary.blocks.extend(comparisons.by_method(result, detailed=True))
+
+    named = {section.name: section for section in sections}
     for name, table in result.tables.items():
         if table.rows:
             block = grid(table.rows, name, table.title, table.percent, table.note)
             drawn = [plots.declared(result, chart) for chart in result.charts if chart.table == name]
             drawn = [plot for plot in drawn if plot.panels]
-            home = summary if table.headline else details
-            home.blocks.append(Figure(drawn, [block], table.note) if drawn else block)
+            home = summary if table.headline else named[_HOMES.get(name, "details")]
+            if name == "units" and all(row.get("exposed") is not None for row in table.rows):
+                home.blocks.append(Funnel(table.rows, block))
+            else:
+                home.blocks.append(Figure(drawn, [block], table.note) if drawn else block)
 
-    facts = {
-        figures.heading(name): figures.cell(value)
-        for name, value in result.about.items()
-        if name not in _UNLISTED and value not in (None, [], {}, ())
-    }
-    if facts:
-        checks.blocks.append(Facts(facts))
+    if not methods_lead:
+        details.blocks.extend(comparisons.by_method(result, detailed=False))
+    if (about := facts(result.about)).facts:
+        checks.blocks.append(about)
     return [section for section in sections if section.blocks or section is summary]
+
+
+def facts(about: Row) -> Facts:
+    listed = {name: value for name, value in about.items() if name not in _UNLISTED}
+    written = {name: figures.cell(value) for name, value in listed.items() if value is not None}
+    return Facts({figures.heading(name): text for name, text in written.items() if text})
 
 
 def grid(

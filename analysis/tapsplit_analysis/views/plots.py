@@ -64,6 +64,8 @@ def over_time(result: Result, window: str) -> Plot:
         _effects_panel(name, "lines", days, [(series(e), e.day, e) for e in effects])
         for name, effects, series in comparisons.daily_groups(result, window)
     ]
+    if result.kind == "release" and window == "daily":
+        title = "Novelty: early adopters' lift on each day"
     return Plot(window, title, [panel for panel in panels if panel.series])
 
 

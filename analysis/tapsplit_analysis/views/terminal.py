@@ -13,11 +13,24 @@ from rich.text import Text
 from tapsplit_analysis.results import Result
 from tapsplit_analysis.views import figures
 from tapsplit_analysis.views.comparisons import Comparison, Reading
-from tapsplit_analysis.views.outline import DECISIONS, Block, Checks, Facts, Figure, Grid, Verdicts, outline
+from tapsplit_analysis.views.outline import (
+    DECISIONS,
+    Block,
+    Checks,
+    Facts,
+    Figure,
+    Funnel,
+    Grid,
+    Verdicts,
+    facts,
+    outline,
+)
 from tapsplit_protocol.text import printable
 
 _DECISION_STYLES = {"ship": "green", "do_not_ship": "red", "withheld": "yellow"}
 _TONE_STYLES = {"better": "bold green", "worse": "bold red", "higher": "bold", "lower": "bold", "": ""}
+# What a summary gives of how it was computed.
+_FOOTING = ("intervals", "alpha", "basis", "revision", "data_cutoff", "last_date")
 _GAP = 3
 # Words wrap in a column that would be wider than this. Figures never do.
 _WIDEST_WORDS = 36
@@ -30,15 +43,15 @@ def as_text(result: Result, width: int = 100, *, full: bool = False) -> str:
 
 
 def print_result(console: Console, result: Result, *, full: bool = False) -> None:
-    sections = outline(result)
-    blocks = [
-        b
-        for s in sections
-        for b in s.blocks
-        if full or s.name in ("summary", "segments") or isinstance(b, Facts)
-    ]
+    sections = {section.name: section.blocks for section in outline(result)}
     if full:
-        blocks = [block for block in blocks if not (isinstance(block, Checks) and block.brief)]
+        blocks = [b for part in sections.values() for b in part if not (isinstance(b, Checks) and b.brief)]
+    else:
+        # Effects come together, and the tables that explain them after.
+        blocks = sections["summary"] + sections.get("segments", [])
+        blocks.sort(key=lambda block: not _gives_answer(block))
+        if footing := {name: result.about[name] for name in _FOOTING if result.about.get(name) is not None}:
+            blocks.append(facts(footing))
     _print(console, _text(result.title, "bold"))
     for block in blocks:
         for part in _render(block, console.width):
@@ -51,6 +64,11 @@ def print_grid(console: Console, grid: Grid) -> None:
         if index:
             console.print()
         _print(console, *part)
+
+
+def _gives_answer(block: Block) -> bool:
+    first = block.tables[0] if isinstance(block, Figure) else block
+    return isinstance(first, Verdicts | Checks | Comparison)
 
 
 def _print(console: Console, *parts: RenderableType) -> None:
@@ -76,6 +94,8 @@ def _render(block: Block, width: int) -> Iterator[list[RenderableType]]:
             yield from _comparison(block, width)
         case Grid():
             yield from _grid(block, width)
+        case Funnel():
+            yield from _grid(block.table, width)
         case Figure():
             for table in block.tables:
                 parts = list(_render(table, width))

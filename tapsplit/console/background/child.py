@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from typing import cast
 
+from tapsplit.api.warehouse import up_to_date
 from tapsplit.console.background.shelf import Answer, Asked, Lane, Shelf, Step
 from tapsplit.console.background.topics import Job, work
 from tapsplit_assignment.store import DefinitionStore
@@ -43,6 +44,8 @@ def settle(shelf: Shelf, lane: Lane, asked: Asked) -> None:
     folder, key, began = shelf.folder, asked.question.key, time.monotonic()
     # A step on file was left by a child that died on this question.
     attempt = earlier.attempt + 1 if (earlier := shelf.step(lane, key)) else 1
+    # Catching up changes the data's version, so it comes before the version is read.
+    up_to_date(folder.root)
     revision = DefinitionStore(folder.definitions).revision()
     answer = Answer(data_version=data_version(folder), revision=revision, made_at=asked.now)
 

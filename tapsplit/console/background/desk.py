@@ -80,7 +80,7 @@ class Desk:
         return failed or age > _LIFE_SECONDS or Stamp(answer.data_version, answer.revision) != stamp
 
     def _staff(self, lane: Lane) -> None:
-        """Starts the lane's child unless some worker has. The child inherits the lock, and holds it for life."""
+        """Starts the lane's child unless some worker has. The child inherits the lock for life."""
         with self.shelf.lock_file(lane).open("ab") as lock:
             if try_lock(lock):
                 module, folder = "tapsplit.console.background.child", str(self.shelf.folder.root)

@@ -46,7 +46,8 @@ def seen(warehouse: Warehouse) -> Row:
     )
     attributes = warehouse.rows(
         f"""WITH sample AS (
-            SELECT attributes FROM events WHERE time >= $since AND attributes IS NOT NULL LIMIT {_SAMPLED_EVENTS}
+            SELECT attributes FROM events WHERE time >= $since AND attributes IS NOT NULL
+            LIMIT {_SAMPLED_EVENTS}
         ), pairs AS (
             SELECT entry.key AS name, entry.value AS value, count(*) AS count FROM (
                 SELECT unnest(map_entries(CAST(attributes AS MAP(VARCHAR, VARCHAR)))) AS entry FROM sample

@@ -27,6 +27,7 @@ Stored = TypeVar("Stored")
 
 MOST_BYTES = 256 << 20
 MOST_ANSWERS = 5000
+_MOST_SECONDS = 7 * 86_400
 _HEAD = "answer.json"
 _RELEASE = version("tapsplit")
 
@@ -134,13 +135,14 @@ class Shelf:
                     archive.writestr(name, text)
 
     def prune(self) -> None:
-        held = 0
+        held, oldest = 0, time.time() - _MOST_SECONDS
         for count, (path, status) in enumerate(self._newest_first("*.answer")):
             held += status.st_size
-            if count and (count >= MOST_ANSWERS or held > MOST_BYTES):
+            if count and (count >= MOST_ANSWERS or held > MOST_BYTES or status.st_mtime < oldest):
                 path.unlink(missing_ok=True)
+        # A child that was killed leaves its draft behind.
         for path, status in self._newest_first("*.draft"):
-            if time.time() - status.st_mtime > 86_400:
+            if status.st_mtime < oldest:
                 path.unlink(missing_ok=True)
 
     def _file(self, lane: Lane, key: str, kind: str) -> Path:

@@ -30,7 +30,7 @@ METRIC_TYPES: dict[MetricType, str] = {
     "combination": "Combination: weighted sum of metrics",
 }
 
-_KEY = Input("key", "Key", "Its name in files, addresses and the warehouse. It cannot be changed later.")
+_KEY = Input("key", "Key", "Its name everywhere. It cannot be changed later.")
 _DESCRIPTION = Input("description", "Description", kind="prose")
 _UNIT = Input("unit", "Randomise by", "Any id that the app sends.", offers="units", placeholder="user_id")
 _END = Input("end", "End (UTC)", "Empty means until it is finished by hand.", kind="time")
@@ -83,7 +83,7 @@ def _experiment(definitions: Definitions) -> list[Group]:
         ),
         Group(
             "Variants",
-            "The first is the control. Apps ask for parameters by name, and an empty cell means the app's default.",
+            "The first is the control. An empty cell means the app's own default.",
             [Variants("variants", "Variants and parameters")],
         ),
         Group("Audience", "Who may take part, and how many of them do.", [_TARGETING, traffic]),

@@ -1,5 +1,6 @@
 """Serves a cached result as CSV, JSON or one page."""
 
+import re
 from collections.abc import Sequence
 
 import msgspec
@@ -9,16 +10,17 @@ from tapsplit.console.context import console
 from tapsplit_analysis.results import Result, Row
 from tapsplit_analysis.views.spreadsheet import as_csv
 
+_KEY = re.compile("[0-9a-f]{32}")
 _TYPES = {"html": "text/html", "json": "application/json", "csv": "text/csv"}
 
 pages = Blueprint("downloads", __name__)
 
 
-@pages.get("/downloads/<string(length=32):key>/<name>.<any(csv, json, html):form>")
+@pages.get("/downloads/<key>/<name>.<any(csv, json, html):form>")
 def download(key: str, name: str, form: str) -> Response:
     stored = (
         console().desk.shelf.part(key, "page.html" if form == "html" else "result.json")
-        if key.isalnum()
+        if _KEY.fullmatch(key)
         else None
     )
     if stored is None:

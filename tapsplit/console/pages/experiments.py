@@ -57,7 +57,7 @@ def index() -> ResponseReturnValue:
         counts={state: counts[state] for state in _STATES if counts[state] or state == wanted},
         page=page,
         last_page=last_page,
-        has_exposures=statistics(console().services.folder).rows["exposures"] > 0,
+        has_exposures=_has_exposures(),
     )
 
 
@@ -101,6 +101,7 @@ def setup(key: str) -> str:
         "setup.html",
         **subject,
         reach=ask("lookup", "reach", targeting=experiment.targeting, unit=experiment.unit),
+        has_exposures=_has_exposures(),
         yaml=to_yaml(Definitions(**{subject["kind"]: (subject["definition"],)})),
     )
 
@@ -122,6 +123,10 @@ def _subject(key: str) -> dict[str, Any]:
         "experiment": experiment,
         "state": experiment.state(now()),
     }
+
+
+def _has_exposures() -> bool:
+    return statistics(console().services.folder).rows["exposures"] > 0
 
 
 def _matches(e: Experiment, words: list[str]) -> bool:

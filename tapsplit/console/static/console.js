@@ -9,8 +9,7 @@ async function fetchPage(address, options) {
   return new DOMParser().parseFromString(await reply.text(), "text/html");
 }
 
-const postEditor = (address, button) =>
-  fetchPage(address, { method: "POST", body: new URLSearchParams(new FormData(editor(), button)) });
+const editorState = (button) => new URLSearchParams(new FormData(editor(), button));
 
 // Swaps an element for its fresh version, and keeps what the reader had opened and focused.
 function swap(old, fresh) {
@@ -24,7 +23,9 @@ function swap(old, fresh) {
 
 // Live regions
 
-const markupOf = new Map([...document.querySelectorAll("[data-live]")].map((live) => [live.id, live.outerHTML]));
+// A region is left alone until its version changes, so that reading it is not disturbed.
+const versionOf = (live) => live.dataset.version ?? live.outerHTML;
+const versions = new Map([...document.querySelectorAll("[data-live]")].map((live) => [live.id, versionOf(live)]));
 let isWatching = false;
 
 async function refresh() {
@@ -33,8 +34,8 @@ async function refresh() {
   if (!page || address !== location.href) return Boolean(page);
   for (const fresh of page.querySelectorAll("[data-live]")) {
     const old = document.getElementById(fresh.id);
-    if (old && markupOf.get(fresh.id) !== fresh.outerHTML) {
-      markupOf.set(fresh.id, fresh.outerHTML);
+    if (old && versions.get(fresh.id) !== versionOf(fresh)) {
+      versions.set(fresh.id, versionOf(fresh));
       swap(old, fresh);
     }
   }
@@ -62,7 +63,7 @@ async function estimate(name, delay = 0) {
   const turn = (latestEstimate[name] = {});
   await pause(delay);
   while (output() && latestEstimate[name] === turn) {
-    const page = await postEditor(`${editor().getAttribute("action")}/${name}`);
+    const page = await fetchPage(`${editor().getAttribute("action")}/${name}`, { method: "POST", body: editorState() });
     if (!page || latestEstimate[name] !== turn) return;
     output().replaceChildren(...page.body.childNodes);
     if (!output().querySelector("[data-waiting]")) return;
@@ -70,9 +71,26 @@ async function estimate(name, delay = 0) {
   }
 }
 
+let isReshaping = false;
+
 async function reshape(button) {
+  if (isReshaping) return;
+  isReshaping = true;
+  try {
+    await fetchShape(button);
+  } finally {
+    isReshaping = false;
+  }
+}
+
+async function fetchShape(button) {
   const known = new Set([...editor().elements].map((input) => input.id));
-  const page = await postEditor(editor().getAttribute("action"), button);
+  let page, sent;
+  // Whatever is typed while the reply is on its way would be lost, so then it is asked for again.
+  do {
+    sent = editorState(button);
+    page = await fetchPage(editor().getAttribute("action"), { method: "POST", body: sent });
+  } while (page && String(sent) !== String(editorState(button)));
   // Sent the usual way, the form shows whatever went wrong.
   if (!page) return HTMLFormElement.prototype.submit.call(editor());
   swap(editor(), page.getElementById("editor"));

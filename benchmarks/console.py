@@ -1,0 +1,90 @@
+"""Times the console's pages on a real server with many experiments. The aim is 300 ms for each."""
+
+import argparse
+import re
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import httpx
+
+from benchmarks.harness import duration, median_seconds, print_table
+from tapsplit_assignment.admin import Admin
+from tapsplit_assignment.store import DefinitionStore
+from tests.support.console import fill
+from tests.support.server import ADMIN_TOKEN, Server
+from tests.support.waiting import wait_until
+
+PAGES = {
+    "Results, summary": "/experiments/checkout",
+    "Results, over time": "/experiments/checkout?view=time",
+    "Setup": "/experiments/checkout/setup",
+    "Edit": "/edit/experiments/checkout",
+    "Metrics": "/library/metrics",
+    "Debug, one user in every experiment": "/debug?id=u8",
+    "Pipeline": "/pipeline",
+    "History": "/history",
+    "Planner": "/planner",
+}
+# These come last, since they set off a report on each experiment listed. They are timed while those run.
+LISTS = {"Experiments": "/", "Experiments, searched": "/?q=team-3"}
+
+
+def experiment(number: int) -> dict[str, object]:
+    return {
+        "key": f"experiment-{number}",
+        "hypothesis": "A larger value makes people come back more often.",
+        "owner": f"team-{number % 12}",
+        "status": "running",
+        "targeting": {"platform": ["ios", "android"], "app_version": ">=4.10"},
+        "traffic": {"ios": 50, "android": 20},
+        "variants": [
+            {"key": key, "parameters": {f"size-{number}": len(key)}} for key in ("control", "large")
+        ],
+        "metrics": {"primary": ["revenue"]},
+    }
+
+
+def open_page(browser: httpx.Client, path: str) -> str:
+    return browser.get(path).raise_for_status().text
+
+
+def is_answered(browser: httpx.Client, path: str) -> bool:
+    time.sleep(0.1)
+    return "data-waiting" not in open_page(browser, path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--experiments", type=int, default=500)
+    parser.add_argument("--users", type=int, default=20_000)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = fill(Path(scratch), options.users)
+        experiments = [experiment(number) for number in range(options.experiments)]
+        Admin(DefinitionStore(folder.definitions), "benchmark").apply({"experiments": experiments})
+        with (
+            Server(folder.root, "--workers", "1") as server,
+            httpx.Client(base_url=server.url, timeout=60, trust_env=False) as browser,
+        ):
+            (csrf,) = re.findall(r'name="csrf" value="([^"]+)"', open_page(browser, "/sign-in"))
+            browser.post("/sign-in", data={"csrf": csrf, "token": ADMIN_TOKEN})
+            rows = []
+            for name, path in (PAGES | LISTS).items():
+                began = time.perf_counter()
+                size, first = len(open_page(browser, path)), time.perf_counter() - began
+                complete = "-"
+                if name in PAGES:
+                    wait_until(partial(is_answered, browser, path), name, seconds=600)
+                    complete, size = duration(time.perf_counter() - began), len(open_page(browser, path))
+                again = median_seconds(partial(open_page, browser, path), rounds=9)
+                rows.append((name, duration(first), complete, duration(again), f"{size / 1000:,.0f} kB"))
+    print(
+        f"{options.experiments:,} experiments and {options.users:,} users, until the whole page is received\n"
+    )
+    print_table(("page", "first visit", "until its analysis is in", "later visits (median)", "size"), rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+import csv
+import io
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tapsplit_analysis.views.bars import Scale
+from tapsplit_analysis.views.comparisons import overall
+from tapsplit_analysis.views.html import page
+from tapsplit_analysis.views.spreadsheet import as_csv
+from tapsplit_protocol.errors import UnknownName
+from tests.support.needs import ROOT
+from tests.support.results import HOSTILE, report
+
+
+@pytest.fixture(scope="module")
+def hostile_page():
+    return page(report(HOSTILE))
+
+
+def test_the_page_loads_nothing_and_runs_nothing(hostile_page):
+    assert "<script" not in hostile_page
+    assert not re.search(r'\b(src|href)="(?!#|data:)', hostile_page)
+    assert ' style="' not in hostile_page
+
+
+def test_every_kind_of_chart_is_drawn_with_names_as_text(hostile_page):
+    drawings = re.findall(r'<svg [^>]*class="drawing".*?</svg>', hostile_page, re.DOTALL)
+    # Lines, bars, three panels of points, the map, and the cumulative effect.
+    assert len(drawings) == 7
+    assert all("&lt;script&gt;" in drawing for drawing in drawings[:6])
+    assert "<title>triggered, day 2: 2.0% [-0.70%, 4.7%]</title>" in drawings[6]
+
+
+def test_bars_share_one_scale_on_which_zero_has_its_place():
+    (table,) = overall(report())
+    diluted, triggered = (
+        Scale(table).bar(table.lines[0].readings[name].effect) for name in table.columns[:2]
+    )
+    assert diluted.zero == triggered.zero
+    assert diluted.low < diluted.zero < triggered.low < triggered.estimate < triggered.high
+
+
+def test_a_notebook_gets_a_figure_of_the_same_numbers():
+    (axes,) = report().plot("cumulative").axes
+    assert axes.lines[0].get_xydata().tolist() == [[1, 0.01], [2, 0.02], [3, 0.03]]
+    assert [label.get_text() for label in report().plot().axes[0].get_yticklabels()] == [
+        "pageviews",
+        "crashes",
+    ]
+    with pytest.raises(UnknownName, match="effects, segments, cumulative, rates"):
+        report().plot("nothing")
+
+
+def test_csv_keeps_every_digit_and_runs_no_formula():
+    rows = [{"=name": "=1+1", "lift": -0.123456789012, "segment": {"a": "b,c"}, "reason": None}]
+    assert list(csv.reader(io.StringIO(as_csv(rows)))) == [
+        ["'=name", "lift", "segment", "reason"],
+        ["'=1+1", "-0.123456789012", '{"a":"b,c"}', ""],
+    ]
+
+
+def test_printing_and_serving_never_load_the_plotting_library():
+    script = """
+import sys
+import tapsplit.console.app
+from tapsplit.cli.output import show
+from tests.support.results import report
+show(report(), full=True)
+show(report(), as_json=True)
+sys.exit(", ".join({"matplotlib", "duckdb", "scipy"} & set(sys.modules)) or 0)
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -1,0 +1,199 @@
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from tapsplit.console.forms.rules import Rules
+from tapsplit_assignment.export import to_data
+from tapsplit_protocol.definitions import KINDS
+from tapsplit_protocol.rules import parse_rule
+from tests.support.console import inputs
+
+ELABORATE = """
+metrics:
+  - {key: views, type: count, event: pageview, cap: 50, where: {screen: [home, "a,b"]}, direction: decrease}
+  - {key: basket, type: funnel, steps: [opened, {event: added, where: {price: ">5"}}, paid], window_days: 1.5}
+  - {key: mix, type: combination, weights: {views: 0.25, revenue: 1}}
+exclusions: [{key: staff, ids: ["a,b", " c"], max_daily_events: 900}]
+audiences: [{key: nordics, targeting: {country: [NO, SE]}}]
+layers: [{key: feed, description: "two\\nlines"}]
+holdouts: [{key: h1, percent: 2.5, exempt: [checkout], status: running}]
+experiments:
+  - key: rich
+    hypothesis: "\\n  Indented,\\r\\nand odd.  "
+    owner: "one\\ntwo"
+    tags: ["a,b"]
+    status: running
+    start: 2020-01-01T10:20:30.123456Z
+    layer: feed
+    sticky: true
+    traffic: {ios: 12.5, default: 0}
+    targeting:
+      app_version: ">=4.10, <6"
+      audience: {not: nordics}
+      any: [{plan: pro, age: ">30"}, {not: {country: US}}]
+    overrides: {tester-1: b}
+    variants:
+      - {key: a, description: Kept, weight: 0.1, parameters: {text: "x\\ny", ratio: 1.0, empty: "", nothing: null}}
+      - {key: b, parameters: {text: "10", ratio: 2, layout: {columns: [1, 2.0]}}}
+    metrics: {primary: [views, revenue], invariant: [basket]}
+    analysis: {exclusions: [staff], horizon_days: 14, alpha: 0.01}
+"""
+
+
+@pytest.fixture
+def rich(admin):
+    admin.apply_yaml(ELABORATE)
+    return stored(admin, "experiments", "rich")
+
+
+def stored(admin, kind, key):
+    return admin.store.current().by_key(kind)[key]
+
+
+def save(visitor, path, sent, changes):
+    """Review the form with these inputs changed, and confirm it."""
+    review = visitor.post(path, sent | changes, step="review")
+    assert 'value="confirm"' in review.text, errors(review)
+    return visitor.post(path, inputs(review), step="confirm")
+
+
+def errors(reply):
+    return dict(re.findall(r'class="error" id="([^"]+)-error">([^<]+)', reply.text))
+
+
+def test_changing_one_field_of_any_definition_changes_nothing_else(visitor, admin, rich):
+    before = admin.store.current()
+    for kind in KINDS:
+        for definition in getattr(before, kind):
+            path = f"/edit/{kind}/{definition.key}"
+            save(visitor, path, inputs(visitor.get(path)), {"description": "Changed"})
+            after = stored(admin, kind, definition.key)
+            assert repr(after) == repr(replace(definition, description="Changed"))
+
+
+def test_editing_one_cell_keeps_the_exact_values_of_the_rest(visitor, admin, rich):
+    path = "/edit/experiments/rich"
+    save(visitor, path, inputs(visitor.get(path)), {"variants.parameters.1.1": "2.5"})
+    first, second = stored(admin, "experiments", "rich").variants
+    assert repr(first) == repr(rich.variants[0])
+    assert repr(second.parameters) == repr(rich.variants[1].parameters | {"ratio": 2.5})
+
+
+def test_a_funnel_step_keeps_its_filter_when_another_is_removed(visitor, admin, rich):
+    path = "/edit/metrics/basket"
+    shorter = visitor.post(path, inputs(visitor.get(path)), reshape="steps.remove.0")
+    save(visitor, path, inputs(shorter), {})
+    steps = to_data(stored(admin, "metrics", "basket"))["steps"]
+    assert steps == [{"event": "added", "where": {"price": ">5"}}, "paid"]
+
+
+def test_changing_the_type_of_a_metric_drops_only_what_the_type_cannot_have(visitor, admin, rich):
+    admin.apply({"metrics": [{"key": "m", "type": "sum", "event": "e", "cap": 5, "window_days": 3}]})
+    save(visitor, "/edit/metrics/m", inputs(visitor.get("/edit/metrics/m")), {"type": "conversion"})
+    assert to_data(stored(admin, "metrics", "m")) == {
+        "key": "m",
+        "type": "conversion",
+        "event": "e",
+        "window_days": 3,
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "words"),
+    [
+        ("variants.arms.1.weight", "-1", "at least 0"),
+        ("variants.arms.1.key", "a", "Two variants"),
+        ("variants.parameters.1.0", "many", "Write a number"),
+        ("targeting.0.values", "latest", "not a version"),
+        ("traffic.0.percent", "150", "at most 100"),
+        ("metrics.1.metric", "gone", "no metric"),
+        ("end", "2019-01-01T00:00", "not after the start"),
+        ("analysis-alpha", "nan", "Expected a number"),
+    ],
+)
+def test_a_mistake_appears_beside_its_field_and_the_input_is_kept(visitor, admin, rich, name, typed, words):
+    path = "/edit/experiments/rich"
+    sent = inputs(visitor.get(path)) | {name: typed}
+    reply = visitor.post(path, sent, step="confirm")
+    assert words in errors(reply)[name]
+    assert inputs(reply) == sent
+    assert stored(admin, "experiments", "rich") == rich
+
+
+def test_removing_every_traffic_row_does_not_enrol_everyone(visitor, admin, rich):
+    path = "/edit/experiments/rich"
+    sent = {
+        name: value for name, value in inputs(visitor.get(path)).items() if not name.startswith("traffic.")
+    }
+    assert "Name a platform" in errors(visitor.post(path, sent, step="confirm"))["traffic"]
+
+
+def test_a_concurrent_edit_is_never_overwritten(visitor, admin):
+    path = "/edit/experiments/checkout"
+    sent = inputs(visitor.get(path)) | {"owner": "growth"}
+    admin.update("experiments", "checkout", {"status": "paused", "traffic": 10})
+    refused = visitor.post(path, sent, step="confirm")
+    assert "Your input is kept" in refused.text
+    assert stored(admin, "experiments", "checkout").owner == ""
+    save(visitor, path, inputs(refused), {})
+    merged = stored(admin, "experiments", "checkout")
+    assert (merged.owner, merged.status, merged.traffic) == ("growth", "paused", 10)
+
+
+def test_a_change_that_moves_users_needs_the_box_ticked(visitor, admin):
+    path = "/edit/experiments/checkout"
+    asked = save(visitor, path, inputs(visitor.get(path)), {"variants.arms.1.weight": "3"})
+    assert "25%" in asked.text
+    assert admin.store.revision() == 1
+    visitor.post(path, inputs(asked), step="confirm", force="on")
+    assert stored(admin, "experiments", "checkout").weights() == {"control": 0.25, "one_tap": 0.75}
+
+
+def test_a_new_definition_cannot_replace_an_old_one(visitor, admin):
+    sent = inputs(visitor.get("/new/metrics")) | {"key": "revenue", "event": "other"}
+    assert "exists already" in errors(visitor.post("/new/metrics", sent, step="confirm"))["key"]
+    assert stored(admin, "metrics", "revenue").event == "purchase"
+
+
+VALUES = st.sampled_from(["a", "b", "a,b", " a", "null", "1", "1.50", 'q"x', "x\ny", "用户😀"])
+LISTS = st.lists(VALUES, min_size=1, max_size=2)
+TESTS = st.recursive(
+    VALUES
+    | LISTS
+    | st.sampled_from(
+        [">1", "<=2, >0", "!=a", ["<1", ">2"], {"exists": "true"}, {"exists": "False"}, {"in": [">1"]}]
+    )
+    | st.fixed_dictionaries({"not_in": LISTS}),
+    lambda tests: st.fixed_dictionaries({"not": tests}),
+    max_leaves=2,
+)
+PLAIN_RULES = st.dictionaries(st.sampled_from(["x", "y"]), TESTS, min_size=1)
+RULES = st.recursive(
+    PLAIN_RULES,
+    lambda rules: st.builds(
+        dict.__or__,
+        st.just({}) | PLAIN_RULES,
+        st.dictionaries(st.sampled_from(["any", "all"]), st.lists(rules, min_size=1, max_size=2), min_size=1)
+        | st.fixed_dictionaries({"not": rules}),
+    ),
+    max_leaves=5,
+)
+USERS = [
+    {"x": x, "y": y}
+    for x in (None, "a", "a,b", " a", "null", 1, 1.5, 3, ">1", "x\ny")
+    for y in (None, "b", 0, "用户😀")
+]
+
+
+@settings(max_examples=300)
+@given(RULES)
+def test_any_rule_means_the_same_after_passing_through_the_builder(source):
+    field, mistakes = Rules("targeting", ""), {}
+    rebuilt = field.read(field.show(source), source, mistakes)
+    assert not mistakes
+    assert [parse_rule(rebuilt).matches(user) for user in USERS] == [
+        parse_rule(source).matches(user) for user in USERS
+    ]

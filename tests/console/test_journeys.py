@@ -1,0 +1,248 @@
+"""The main journeys, in Chromium against `tapsplit serve`. Any message in the browser's console fails."""
+
+import csv
+import re
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import tapsplit
+from tapsplit_assignment.store import DefinitionStore
+from tests.support.console import HOSTILE, fill
+from tests.support.needs import program
+from tests.support.results import report
+from tests.support.server import ADMIN_TOKEN, Server
+
+PATIENCE = 120_000
+expect.set_options(timeout=PATIENCE)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = program("chromium")
+    with sync_playwright() as playwright:
+        quiet = ["--disable-gpu", "--disable-background-networking"]
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+
+
+@pytest.fixture
+def page(browser):
+    complaints = []
+    with browser.new_context() as context:
+        context.set_default_timeout(PATIENCE)
+        page = context.new_page()
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", lambda error: complaints.append(str(error)))
+        page.on("dialog", lambda dialog: complaints.append(dialog.message))
+        yield page
+    assert complaints == []
+
+
+@pytest.fixture(scope="module")
+def server(browser, tmp_path_factory):
+    with Server(fill(tmp_path_factory.mktemp("store")).root, "--workers", "1") as running:
+        yield running
+
+
+def sign_in(page, server, path="/"):
+    page.goto(server.url + path)
+    page.get_by_label("Admin token").fill(ADMIN_TOKEN)
+    page.keyboard.press("Enter")
+    expect(page.locator(".sidebar")).to_be_visible()
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def follow(page, name):
+    page.get_by_role("link", name=name, exact=True).first.click()
+
+
+def experiment(server, key):
+    return DefinitionStore(server.data / "definitions.sqlite").current().by_key("experiments")[key]
+
+
+def test_an_empty_console_leads_to_a_first_exposure(page, tmp_path):
+    with Server(tmp_path / "store", "--workers", "1", env={"TAPSPLIT_ADMIN_TOKEN": ADMIN_TOKEN}) as server:
+        sign_in(page, server)
+        follow(page, "New experiment")
+        page.get_by_label("Key", exact=True).fill("first")
+        page.get_by_label("Name of parameter 1").fill("feed.size")
+        page.get_by_label("Parameter 1 in variant 1").fill("10")
+        page.get_by_label("Parameter 1 in variant 2").fill("25")
+        page.keyboard.press("Enter")
+        press(page, "Save")
+        follow(page, "Connect an app")
+        press(page, "Start it")
+        press(page, "Start")
+        expect(page.get_by_text("Waiting for an exposure")).to_be_visible()
+        snippet = page.locator("pre").inner_text()
+        printed = subprocess.check_output([sys.executable, "-c", snippet], cwd=tmp_path, text=True)
+        assert printed in ("10\n", "25\n")
+        expect(page.get_by_text("Your first exposure has arrived")).to_be_visible()
+
+
+def test_an_experiment_is_built_without_yaml(page, server):
+    sign_in(page, server, "/new/experiments")
+    page.get_by_label("Key", exact=True).fill("no spaces")
+    press(page, "Add a variant")
+    expect(page.get_by_label("Name of variant 3")).to_be_focused()
+    page.keyboard.type("bold")
+    page.get_by_label("Name of parameter 1").fill("banner")
+    page.get_by_label("Type of parameter 1").select_option("text")
+    page.get_by_label("Parameter 1 in variant 3").fill("10")
+
+    press(page, "Add a condition")
+    page.get_by_label("Attribute 1").fill("platform")
+    page.get_by_label("Values 1").fill("iOS")
+    expect(page.locator("[data-estimate=reach]")).to_contain_text("500 of the 2,000 users")
+    press(page, "Add a platform")
+    page.get_by_label("Platform 2").fill("ios")
+    page.get_by_label("Percent 2").fill("20")
+    page.get_by_label("Or make a metric").select_option("purchase")
+    press(page, "Create and add")
+    expect(page.get_by_label("Metric 1")).to_have_value("purchase-conversion")
+    press(page, "Estimate")
+    expect(page.locator("[data-estimate=plan] b")).to_be_visible()
+
+    press(page, "Review changes")
+    expect(page.get_by_label("Key", exact=True)).to_be_focused()
+    expect(page.locator("#key-error")).to_contain_text("Expected a key")
+    page.get_by_label("Key", exact=True).fill("banner")
+    press(page, "Review changes")
+    expect(page.locator(".change")).to_contain_text("Added experiment banner")
+    press(page, "Save")
+    expect(page.get_by_text("Saved as revision")).to_be_visible()
+    made = experiment(server, "banner")
+    assert [(v.key, v.parameters) for v in made.variants] == [
+        ("control", {}),
+        ("treatment", {}),
+        ("bold", {"banner": "10"}),
+    ]
+    assert (made.targeting, made.traffic) == ({"platform": ["iOS"]}, {"default": 100, "ios": 20})
+    assert made.metrics.primary == ("purchase-conversion",)
+
+
+def test_results_give_the_verdict_and_the_numbers_of_the_report(page, server):
+    sign_in(page, server)
+    page.get_by_label("Search experiments").fill("sells")
+    expect(page.locator("#list tbody tr")).to_have_count(1)
+    expect(page.locator("#list tbody tr")).to_contain_text("Ship")
+    follow(page, "checkout")
+    expect(page.locator(".verdict h2")).to_contain_text("Ship")
+    effects = tapsplit.report("checkout", data=server.data, detail=False).effects
+    triggered = next(e for e in effects if e.population == "triggered" and e.recommended and not e.segment)
+    expect(page.locator("[data-column=triggered] b")).to_have_text(f"{triggered.lift:+.1%}")
+
+    page.get_by_role("button", name="diluted").focus()
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Everyone who was assigned")).to_be_visible()
+    page.keyboard.press("Escape")
+    follow(page, "Over time")
+    expect(page.get_by_role("img", name="Cumulative effect: revenue")).to_be_visible()
+
+    follow(page, "Segments")
+    page.get_by_label("Also segment by").fill("device_type")
+    press(page, "Apply")
+    expect(page.get_by_role("cell", name=HOSTILE)).to_be_visible()
+    with page.expect_download() as download:
+        follow(page, "Download By device type as CSV")
+    rows = list(csv.DictReader(download.value.path().read_text(encoding="utf-8-sig").splitlines()))
+    assert pytest.approx(triggered.lift) in [float(row["lift"]) for row in rows if HOSTILE in row["segment"]]
+
+
+def test_pausing_takes_a_click_and_a_confirmation_and_history_restores(page, server):
+    server.admin.post(
+        "/api/experiments", json={"key": "brief", "status": "running", "variants": [{"key": "a"}]}
+    )
+    sign_in(page, server, "/experiments/brief/setup")
+    press(page, "Pause")
+    expect(page.locator("ins")).to_have_text('"paused"')
+    assert server.fetch().json()["killed"] == []
+    press(page, "Pause")
+    expect(page.locator(".title .badge")).to_have_text("Paused")
+    assert server.fetch().json()["killed"] == ["brief"]
+    page.get_by_label("Experiment", exact=True).get_by_role("link", name="History").click()
+    press(page, "Restore")
+    expect(page.get_by_role("heading", name=re.compile("Restore brief"))).to_be_visible()
+    press(page, "Restore")
+    expect(page.locator(".title .badge")).to_have_text("Running")
+
+
+def test_debug_explains_a_user_and_pins_a_tester(page, server):
+    sign_in(page, server, "/debug")
+    page.get_by_label("Id", exact=True).fill("u8")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("region", name="Latest events")).to_contain_text("purchase")
+    expect(page.locator(".facts")).to_contain_text(HOSTILE)
+    row = page.get_by_role("row").filter(has_text="dark-mode")
+    expect(row).to_contain_text("It is a draft")
+    row.get_by_role("combobox").select_option("on")
+    row.get_by_role("button", name="Pin").click()
+    expect(page.get_by_role("heading", name="Pin u8 to on?")).to_be_visible()
+    press(page, "Pin")
+    expect(row).to_contain_text("Pinned to this variant")
+    assert server.fetch("u8").json()["assignments"]["dark-mode"]["variant"] == "on"
+
+
+def test_a_key_is_shown_once_and_stops_working_when_revoked(page, server):
+    sign_in(page, server, "/keys")
+    page.get_by_label("Name").fill("ios-app")
+    press(page, "Create key")
+    secret = page.locator("pre").inner_text()
+
+    def fetch():
+        headers = {"Authorization": f"Bearer {secret}"}
+        return server.client.post(
+            "/v1/assignments", json={"ids": {"user_id": "k"}}, headers=headers
+        ).status_code
+
+    assert fetch() == 200
+    follow(page, "Keys")
+    assert secret not in page.content()
+    press(page, "Revoke")
+    press(page, "Revoke it")
+    expect(page.get_by_text("Revoked ios-app.")).to_be_visible()
+    assert fetch() == 401
+
+
+def test_every_page_has_its_answer_and_fits_a_phone(page, server):
+    server.post_events([{"id": "e1", "type": "metric", "time": "never", "name": "purchase"}])
+    page.set_viewport_size({"width": 360, "height": 740})
+    sign_in(page, server)
+    for path, words in {
+        "/": "One tap sells more.",
+        "/experiments/checkout": "From assigned to exposed",
+        "/experiments/checkout/setup": "2,000 of the 2,000 users",
+        "/experiments/checkout/compliance?received_event=card_saved": "cace",
+        "/edit/experiments/checkout": "Review changes",
+        "/library/metrics": "card_saved",
+        "/library/metrics/revenue": "week by week",
+        "/library/holdouts": "No holdouts yet",
+        "/releases": "No launch seen yet",
+        "/releases?version=9.9": "9.9",
+        "/planner?rate=10&lift=5&daily_units=5000": "days",
+        "/pipeline": "Arrivals in each",
+        "/history": "Revision 1",
+    }.items():
+        page.goto(server.url + path)
+        expect(page.locator("[data-waiting]")).to_have_count(0)
+        expect(page.locator("main")).to_contain_text(words)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+    assert "Traceback" not in server.output()
+    press(page, "Menu")
+    follow(page, "Layers")
+    expect(page.get_by_role("heading", name="Layers", exact=True)).to_be_visible()
+
+
+def test_a_saved_page_stands_alone(page, tmp_path):
+    (tmp_path / "report.html").write_text(report(HOSTILE).to_html(), encoding="utf-8")
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto((tmp_path / "report.html").as_uri())
+    expect(page.get_by_role("cell", name=HOSTILE).first).to_be_visible()
+    expect(page.get_by_role("img", name="As a map")).to_be_visible()
+    assert requested == [page.url]

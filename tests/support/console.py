@@ -1,0 +1,121 @@
+"""A console without a browser, and a small store for it to show."""
+
+import random
+import re
+import time
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from html.parser import HTMLParser
+
+import pyarrow as pa
+from werkzeug.datastructures import MultiDict
+
+from tapsplit.console.context import console
+from tapsplit_assignment.admin import Admin
+from tapsplit_assignment.store import DefinitionStore
+from tapsplit_pipeline.warehouse.loading import load
+from tapsplit_protocol.folder import DataFolder
+from tests.support.server import ADMIN_TOKEN, in_process
+
+HOSTILE = "=<img src=x onerror=alert(1)>"
+DEFINITIONS = {
+    "metrics": [{"key": "revenue", "type": "sum", "event": "purchase"}],
+    "experiments": [
+        {
+            "key": "checkout",
+            "hypothesis": "One tap sells more.",
+            "status": "running",
+            "variants": [
+                {"key": "control", "parameters": {"one_tap": False}},
+                {"key": "one_tap", "parameters": {"one_tap": True}},
+            ],
+            "metrics": {"primary": ["revenue"]},
+        },
+        {"key": "dark-mode", "variants": [{"key": "off"}, {"key": "on"}]},
+    ],
+}
+
+
+def fill(data, users=2000):
+    """Half the users reach checkout, where one_tap adds 3 to a purchase of about 10. A quarter are on ios."""
+    folder, draw = DataFolder.open(data, create=True), random.Random(1)
+    Admin(DefinitionStore(folder.definitions), "tests").apply(DEFINITIONS)
+    began = datetime.now(UTC).replace(tzinfo=None) - timedelta(days=3)
+    tables = {"assignments": [], "exposures": [], "events": []}
+    for number in range(users):
+        unit, variant = f"u{number}", ("control", "one_tap")[number // 4 % 2]
+        context = {
+            "platform": "android" if number % 4 else "ios",
+            "device_type": HOSTILE,
+            "app_version": "5.0",
+        }
+        moment = began + timedelta(hours=draw.uniform(0, 71))
+        row = {"experiment": "checkout", "variant": variant, "unit_id": unit, "time": moment, **context}
+        event = {"user_id": unit, "time": moment + timedelta(minutes=1), **context}
+        tables["assignments"].append(row)
+        tables["events"].append(event | {"name": "opened", "value": None})
+        if number // 8 % 2:
+            tables["exposures"].append(row)
+            value = draw.gauss(13 if variant == "one_tap" else 10, 2)
+            tables["events"].append(event | {"name": "purchase", "value": value})
+            if variant == "one_tap" and number % 2:
+                tables["events"].append(event | {"name": "card_saved", "value": None})
+    for name, rows in tables.items():
+        load(folder, name, pa.Table.from_pylist(rows))
+    return folder
+
+
+class Visitor:
+    """Signs in, and sends forms with their CSRF token."""
+
+    def __init__(self, app, token=ADMIN_TOKEN):
+        self.app, self.client = app, app.test_client()
+        self.signing_in = self.post("/sign-in", token=token)
+
+    def get(self, path):
+        return self.client.get(path)
+
+    def post(self, path, sent=(), **more):
+        csrf = re.search(r'name="csrf" value="([^"]+)"', self.get("/sign-in").text)[1]
+        return self.client.post(path, data=MultiDict({**dict(sent), **more, "csrf": csrf}))
+
+
+@contextmanager
+def visit(data, clock=time.time):
+    with in_process(data, clock) as app:
+        try:
+            yield Visitor(app)
+        finally:
+            console(app).desk.close()
+
+
+class _Inputs(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.sent, self.select, self.textarea = {}, None, None
+
+    def handle_starttag(self, tag, attributes):
+        attributes = dict(attributes)
+        if tag == "input" and (attributes.get("type") != "checkbox" or "checked" in attributes):
+            self.sent[attributes["name"]] = attributes.get("value", "on")
+        elif tag == "select":
+            self.select = attributes["name"]
+        elif tag == "option" and self.select and ("selected" in attributes or self.select not in self.sent):
+            self.sent[self.select] = attributes["value"]
+        elif tag == "textarea":
+            self.textarea = attributes["name"]
+
+    def handle_endtag(self, tag):
+        if tag in ("select", "textarea"):
+            self.select = self.textarea = None
+
+    def handle_data(self, data):
+        if self.textarea:
+            self.sent[self.textarea] = data.removeprefix("\n").replace("\n", "\r\n")
+
+
+def inputs(reply):
+    """What a browser would send from the page's inputs, untouched."""
+    parser = _Inputs()
+    parser.feed(reply.text)
+    return parser.sent
