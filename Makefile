@@ -2,6 +2,8 @@
 PYTHON ?= python3
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 RUN := $(UV) run --locked
+# Tests start many processes, and each would compile numpy, DuckDB and the rest afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format docs wheel bench
 
