@@ -120,14 +120,21 @@ class StickyAssignments:
     def _run(self, statement: str, values: list[Any]) -> list[Any]:
         with self._lock:
             if self._connection is None:
-                if not self._path.exists():
-                    self._path.touch(mode=0o600)
-                connection = sqlite3.connect(
-                    self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
-                )
-                connection.executescript(_SCHEMA)
-                self._connection = connection
+                self._connection = self._connect()
             return self._connection.execute(statement, values).fetchall()
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self._path.exists():
+            self._path.touch(mode=0o600)
+        connection = sqlite3.connect(
+            self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            connection.executescript(_SCHEMA)
+        except sqlite3.OperationalError:
+            # Of two workers that turn WAL on at once, SQLite fails one without waiting.
+            connection.executescript(_SCHEMA)
+        return connection
 
 
 @dataclass(frozen=True)

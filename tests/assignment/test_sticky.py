@@ -1,7 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from threading import Barrier
+
 import pytest
 
 from tapsplit_assignment.changes import NeedsForce
-from tapsplit_assignment.sticky import forget_units
+from tapsplit_assignment.sticky import StickyAssignments, forget_units
 from tests.support.assignment import Lab, counts, experiment
 
 
@@ -79,3 +83,16 @@ def test_a_damaged_memory_does_not_stop_fetches(lab, caplog):
     lab.apply(sticky(weights=(1, 0)))
     assert [lab.variant(), lab.variant()] == ["control", "control"]
     assert caplog.text.count("Sticky assignments cannot be kept") == 1
+
+
+def test_workers_that_meet_a_unit_at_once_agree_on_its_variant(lab):
+    together = Barrier(4)
+
+    def settle(offer):
+        with closing(StickyAssignments(lab.folder)) as worker:
+            together.wait()
+            return [worker.settle(f"u{number}", {"scope": offer})["scope"] for number in range(20)]
+
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(settle, "abcd")
+    assert others == [first] * 3
