@@ -189,9 +189,8 @@ def compliance(
     _one_role_each(metric=metrics, covariate=covariates, received=[received])
     kinds: dict[str, Kind] = dict.fromkeys(covariates, "auto")
     kinds |= dict.fromkeys([*metrics, *early.values(), *listed(received_day)], "number")
-    rows = _open(table, encoding, decimal, date_order, sheet).read(
-        kinds | {received: "flag", assigned: _arm_kind(control)}
-    )
+    source = _open(table, encoding, decimal, date_order, sheet)
+    rows = source.read(kinds | {received: "flag", assigned: _arm_kind(control)})
     trial = Trial(
         title=f"The effect of {received}",
         variant=received,

@@ -1,5 +1,6 @@
 """Whether the treated and the controls can be compared at all, and how alike weighting makes them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,8 @@ _HOPELESS = 0.001
 # Units this sure are few in any study. They are set aside only if there are many.
 _THIN, _MANY = 0.01, 0.05
 _BALANCED_WITHIN = 0.1
+# One unit with this share of a metric, among this many that have any, is more likely a fault than a user.
+_SWAMPING_SHARE, _UNITS_TO_SWAMP = 0.25, 100
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,19 @@ def main_cause(study: Study, units: Flags) -> str | None:
     for feature, push in zip(study.design.features, pushes[1:], strict=True):
         by_column[feature.column] = by_column.get(feature.column, 0) + push
     return max(by_column, key=by_column.__getitem__, default=None)
+
+
+def outlier_check(outcomes: Mapping[str, Floats]) -> Check:
+    """`outcomes` has each metric's value for each unit, or NaN."""
+    faults = []
+    for metric, values in outcomes.items():
+        sizes = np.nan_to_num(np.abs(values))
+        if np.count_nonzero(sizes) >= _UNITS_TO_SWAMP and sizes.max() > _SWAMPING_SHARE * sizes.sum():
+            faults.append(
+                f"One unit has {sizes.max() / sizes.sum():.0%} of all {metric} ({sizes.max():,.6g}), "
+                "and decides the estimate. Cap the metric, or leave that unit out."
+            )
+    return Check(name="outliers", passed=not faults, message=" ".join(faults) or "No one unit dominates.")
 
 
 def area_under_curve(study: Study) -> float:

@@ -101,7 +101,7 @@ def estimate_effects(table: pa.Table, question: Question, progress: Progress) ->
             _overlap_check(overlap, kept),
             balance_check,
             (study.selection or study.design).check(),
-            units.check(),
+            *units.checks(question.metrics),
         ],
         tables=tables,
         charts=[chart for chart in _CHARTS if tables[chart.table].rows],

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tapsplit_analysis.causal.arrays import Covariate, covariate, numbers
+from tapsplit_analysis.causal.diagnostics import outlier_check
 from tapsplit_analysis.results import Check
 from tapsplit_analysis.stats.arrays import Flags, Floats
 from tapsplit_protocol.errors import TapsplitError
@@ -26,7 +27,7 @@ class Units:
         notes = []
         for name in needed:
             if missing := table[name].null_count:
-                notes.append(f"{missing:,} rows have no value for {name!r}, and were left out.")
+                notes.append(f"Rows left out for having no {name!r}: {missing:,}.")
                 table = table.filter(pc.is_valid(table[name]))
         return cls(table, notes)
 
@@ -54,11 +55,10 @@ class Units:
         values = numbers(self.table[name])
         known = np.isfinite(values)
         if missing := len(values) - np.count_nonzero(known):
-            self.notes.append(
-                f"{missing:,} rows have no value for {name!r}, and were left out of its estimates."
-            )
+            self.notes.append(f"Rows with no {name!r}, left out of its estimates: {missing:,}.")
         return values, known
 
-    def check(self) -> Check:
+    def checks(self, metrics: Sequence[str]) -> list[Check]:
         message = " ".join(self.notes) or "No row was left out."
-        return Check(name="missing_values", passed=not self.notes, message=message)
+        missing = Check(name="missing_values", passed=not self.notes, message=message)
+        return [missing, outlier_check({name: numbers(self.table[name]) for name in metrics})]

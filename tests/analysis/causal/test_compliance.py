@@ -117,7 +117,7 @@ def test_early_estimates_are_those_of_the_early_data():
     for row in result.rows("early"):
         for time, source in (("early", then), ("final", result)):
             assert row[f"{time}_effect"] == effect(source, method=row["method"], recommended=...).effect
-    uptake = {(row["arm"], row["day"]): row["uptake"] for row in result.rows("uptake")}
+    uptake = {(row["arm"], row["day"]): row["uptake"] for row in result.to_dict()["tables"]["uptake"]["rows"]}
     assert uptake["offered", 2] == pytest.approx((table.day[table.q] <= 2).mean())
     assert uptake["control", 2] == 0
 
@@ -159,7 +159,7 @@ def test_missing_values_are_left_out_and_counted():
     table = trial(2000)
     result = compliance(table.assign(y=table.y.mask(table.index < 50)), covariate=["keen"])
     assert effect(result).effect == pytest.approx(effect(compliance(table[50:], covariate=["keen"])).effect)
-    assert "50 rows" in check(result, "missing_values").message
+    assert "estimates: 50." in check(result, "missing_values").message
 
 
 @pytest.mark.parametrize(

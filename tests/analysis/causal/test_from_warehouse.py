@@ -1,5 +1,6 @@
 """The warehouse must give what the same data gives as a file."""
 
+import os
 from datetime import date
 
 import numpy as np
@@ -15,8 +16,10 @@ from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.folder import DataFolder, Settings
+from tests.support import cli
 from tests.support.experiments import effect, failed
 from tests.support.releases import by_day, history, release_store
+from tests.support.spark import CLUSTER, cluster_environment
 
 START = np.datetime64("2026-03-01T00:00", "us")
 
@@ -38,6 +41,40 @@ def test_release_matches_the_file(store, unit_days):
         for stored, filed in zip(*(by_day(each, segment=segment) for each in (ours, theirs)), strict=True):
             assert (stored.n, stored.lift) == pytest.approx((filed.n, filed.lift))
     assert ours.rows("launches") == theirs.rows("launches")
+
+
+@pytest.mark.timeout(900)
+def test_spark_agrees_with_duckdb(store):
+    options = [
+        "--version",
+        "5.0",
+        "--covariate",
+        "plan",
+        "--metric",
+        "sessions",
+        "--metric",
+        "capped",
+        "--days",
+        "2",
+    ]
+    on_spark = cli.json_output(
+        "release",
+        *options,
+        "--data",
+        store,
+        "--engine",
+        "spark",
+        "--master",
+        CLUSTER,
+        env=os.environ | cluster_environment(),
+    )
+    on_duckdb = tapsplit.release(
+        version="5.0", covariate="plan", metric=["sessions", "capped"], days=2, data=store
+    )
+    assert [row["lift"] for row in on_spark["effects"]] == pytest.approx(
+        [row.lift for row in on_duckdb.effects]
+    )
+    assert on_spark["tables"]["units"]["rows"] == on_duckdb.rows("units")
 
 
 def test_release_takes_metrics_and_directions_from_the_definitions(store):
@@ -156,7 +193,7 @@ def test_compliance_matches_the_file(offer, receipt):
     assert [row["early_effect"] for row in ours.rows("early")] == pytest.approx(
         [row["early_effect"] for row in theirs.rows("early")]
     )
-    assert ours.rows("uptake") == theirs.rows("uptake")
+    assert ours.to_dict()["tables"]["uptake"]["rows"] == theirs.rows("uptake")
     assert effect(ours, "spend").ci_low < 2 * (7 - units.day.mean()) < effect(ours, "spend").ci_high
     assert not failed(ours)
 

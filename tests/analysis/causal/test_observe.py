@@ -7,7 +7,7 @@ from scipy.special import expit
 import tapsplit
 from tapsplit import TapsplitError
 from tests.support import cli
-from tests.support.experiments import check, effect, effects, failed
+from tests.support.experiments import check, effect, failed
 from tests.support.needs import expected, public_file
 
 NSW = ["age", "educ", "ethn", "married", "re74", "re75", "u74", "u75"]
@@ -74,12 +74,12 @@ def test_mroz_selection_model_matches_the_known_answers():
             assert (row["coefficient"], row["se"]) == pytest.approx((wanted[figure], wanted["se"]), rel=1e-4)
     for name in ("sigma", "rho"):
         assert terms["errors", name]["coefficient"] == pytest.approx(known[name], rel=1e-4)
-    assert effect(result).effect is None
+    assert [row["effect"] for row in result.to_dict()["effects"]] == [None, None]
 
 
 def test_every_method_answers_and_one_is_recommended(table):
     result = observe(table, method=["all"])
-    assert len(effects(result, recommended=...)) == 10
+    assert len(result.to_dict()["effects"]) == 10
     assert effect(result).method == "aipw"
     assert finds_the_truth(result)
     assert not failed(result)
@@ -149,8 +149,8 @@ def test_missing_values_are_counted(table):
     result = observe(table, "noise")
     assert finds_the_truth(result)
     assert effect(result).n + effect(result).n_control == 2970
-    assert "10 rows have no value for 't'" in check(result, "missing_values").message
-    assert "20 rows have no value for 'y'" in check(result, "missing_values").message
+    assert "no 't': 10." in check(result, "missing_values").message
+    assert "no 'y', left out of its estimates: 20." in check(result, "missing_values").message
     assert "'noise' is missing for 300 units" in check(result, "covariates").message
 
 
@@ -174,6 +174,14 @@ def test_tiny_tables_give_reasons(table):
     tiny = pd.DataFrame({"t": [0, 1, 0, 1, 0, 1], "age": [1, 2, 3, 1, 2, 4], "y": [1, 5, 2, 2, 4, 3]})
     result = observe(tiny, method=["all"])
     assert "too few units" in effect(result).reason
+
+
+def test_a_wild_value_does_not_pass_in_silence(table):
+    table.loc[7, "y"] = 1e9
+    assert "One unit has 100% of all y" in check(observe(table), "outliers").message
+    table.loc[7, "y"] = -1e308
+    with pytest.raises(TapsplitError, match=r"column 'y': '-1e\+308' is not a number"):
+        observe(table)
 
 
 def test_groups_may_have_names(table):

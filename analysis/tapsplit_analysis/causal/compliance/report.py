@@ -112,7 +112,7 @@ def measure_compliance(table: pa.Table, trial: Trial, progress: Progress) -> Res
         kind="compliance",
         title=trial.title,
         effects=effects,
-        checks=[_uptake_check(offer), offer.design.check(), units.check()],
+        checks=[_uptake_check(offer), offer.design.check(), *units.checks(trial.metrics)],
         tables=found,
         charts=[chart for chart in _CHARTS if chart.table in found],
         about={

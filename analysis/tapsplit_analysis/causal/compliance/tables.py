@@ -53,7 +53,7 @@ def uptake(offer: Offer, received_day: Floats) -> Table:
     last = int(np.clip(np.ceil(when[np.isfinite(when)].max(initial=0)), 0, _MOST_DAYS))
     days = np.arange(1, last + 1)
     rows = [
-        {"arm": arm, "day": day, "uptake": count / np.count_nonzero(group)}
+        {"arm": arm, "day": day, "uptake": count / int(group.sum())}
         for arm, group in (("offered", offer.offered), ("control", ~offer.offered))
         for day, count in zip(
             days.tolist(), np.searchsorted(np.sort(when[group]), days, "right").tolist(), strict=True

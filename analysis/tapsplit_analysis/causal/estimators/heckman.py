@@ -99,7 +99,7 @@ def _term(equation: str, name: str, value: float, se: float | None) -> Row:
         "equation": equation,
         "term": name,
         "coefficient": float(value),
-        "se": se and float(se),
+        "se": float(se) if se else None,
         "ci_low": float(value - margin) if margin else None,
         "ci_high": float(value + margin) if margin else None,
         "p_value": float(2 * ndtr(-abs(value) / se)) if se else None,

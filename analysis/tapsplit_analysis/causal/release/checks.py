@@ -3,12 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from math import exp
 
+import numpy as np
+
+from tapsplit_analysis.causal.arrays import totals
+from tapsplit_analysis.causal.diagnostics import outlier_check
 from tapsplit_analysis.causal.release.judgement import Judgement
 from tapsplit_analysis.causal.release.methods import SEQUENTIAL, Variant
 from tapsplit_analysis.causal.release.plan import ENOUGH_PLACEBOS, Plan
 from tapsplit_analysis.causal.release.request import Request
 from tapsplit_analysis.causal.release.staging import ALIKE_WITHIN
 from tapsplit_analysis.results import Check
+from tapsplit_analysis.stats.arrays import Floats
 
 # Adoption this far below every placebo's, as a logarithm, is not the luck of a weekday.
 _LOOKS_STAGED = 0.5
@@ -45,6 +50,7 @@ def release_checks(
             "The placebos were adopted much as the release was, or were relabelled to be.",
         ),
         _check("later_release", list(_overtaken(plans)), "No later release came out in the days measured."),
+        outlier_check({metric: _unit_totals(plans, metric) for metric in judgements}),
         _check("platforms", skipped, "Every platform was judged."),
         _check("rows", notes, "Every row was used as given."),
     ]
@@ -56,6 +62,12 @@ def where(plan: Plan) -> str:
 
 def _check(name: str, faults: list[str], otherwise: str) -> Check:
     return Check(name=name, passed=not faults, message=" ".join(faults) or otherwise)
+
+
+def _unit_totals(plans: Sequence[Plan], metric: str) -> Floats:
+    """Over all the data, since a wild value in a placebo or a look-back does as much harm."""
+    panels = [plan.panel for plan in plans]
+    return np.concatenate([totals(panel.unit, panel.metrics[metric], panel.units) for panel in panels])
 
 
 def _placebo_faults(judgement: Judgement, request: Request) -> Iterator[str]:

@@ -61,7 +61,7 @@ def build_panels(
 
     def note(rows: Flags, what: str) -> None:
         if count := np.count_nonzero(rows):
-            notes.append(f"{count:,} rows {what}.")
+            notes.append(f"Rows that {what}: {count:,}.")
 
     usable = pc.and_(table["unit_id"].is_valid(), table["date"].is_valid()).to_numpy()
     if not usable.any():
@@ -76,10 +76,18 @@ def build_panels(
     for name in metrics:
         given = numbers(table[name])
         missing = ~np.isfinite(given)
+        if missing.all():
+            raise TapsplitError(f"The metric {name!r} has no values. Fill it in, or leave it out.")
         note(missing & usable, f"have no value for {name!r}, which was taken as 0")
         values[name] = np.where(missing, 0, given) if missing.any() else given
     spelled = categories(table["app_version"])
     versions = Versions(spelled.levels)
+    if metrics and not versions.names:
+        raise TapsplitError(
+            "No app_version can be read as a version such as 4.10. The first is "
+            f"{spelled.levels[0] or ''!r}. A spreadsheet may have taken the column for numbers: export it "
+            "again as text."
+        )
     version = np.array([versions.rank(text) for text in spelled.levels], np.int32)[spelled.codes]
     unit = sorted_codes(table["unit_id"])[0]
     context = {name: covariate(table[name]) for name in covariates}

@@ -97,11 +97,12 @@ def make_plan(panel: Panel, request: Request) -> Plan:
     overtaken_by = next(
         (later for later in _successors(launches, launch) if later.day < launch.day + days), None
     )
+    placebos = [each for each in map(placebo, chosen) if len(each.window.units)]
     return Plan(
         panel,
         launches,
         everyone,
-        list(map(placebo, chosen)),
+        placebos,
         min(history, LONGEST_LOOKBACK),
         offered,
         overtaken_by,

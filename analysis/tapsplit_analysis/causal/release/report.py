@@ -118,13 +118,14 @@ def measure_release(unit_days: pa.Table, request: Request, progress: Progress) -
         "placebo_bias": by_day,
     }
     tables = {name: table for name, table in tables.items() if table.rows}
+    checks = release_checks(request, judgements, skipped, notes)
     progress("Done", steps, steps)
     return Result(
         kind="release",
         title=f"Release {request.version}",
-        verdicts=give_verdicts(effects, request),
+        verdicts=give_verdicts(effects, checks, request),
         effects=effects,
-        checks=release_checks(request, judgements, skipped, notes),
+        checks=checks,
         tables=tables,
         charts=[chart for chart in _CHARTS if chart.table in tables],
         about={

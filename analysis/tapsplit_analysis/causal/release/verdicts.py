@@ -6,12 +6,12 @@ from tapsplit_analysis.causal.estimate import adjust_recommended
 from tapsplit_analysis.causal.release.effects import UNVALIDATED
 from tapsplit_analysis.causal.release.plan import FIRST_WEEK
 from tapsplit_analysis.causal.release.request import Request
-from tapsplit_analysis.results import Decision, Effect, Verdict
+from tapsplit_analysis.results import Check, Decision, Effect, Verdict
 
 _ALPHA = 0.05
 
 
-def give_verdicts(effects: Sequence[Effect], request: Request) -> list[Verdict]:
+def give_verdicts(effects: Sequence[Effect], checks: Sequence[Check], request: Request) -> list[Verdict]:
     """From the recommended cumulative rows. Fills in their `p_adjusted`, by Holm over the metrics."""
     by_scope: dict[str, dict[int, list[Effect]]] = {}
     for row in effects:
@@ -22,7 +22,13 @@ def give_verdicts(effects: Sequence[Effect], request: Request) -> list[Verdict]:
     for days in by_scope.values():
         for rows in days.values():
             adjust_recommended(rows)
+    if swamped := [check.message for check in checks if check.name == "outliers" and not check.passed]:
+        return [_withheld(scope, swamped[0]) for scope in by_scope]
     return [_verdict(scope, days, request) for scope, days in by_scope.items()]
+
+
+def _withheld(scope: str, reason: str) -> Verdict:
+    return Verdict(variant=scope, decision="withheld", message=f"No verdict on {scope}. {reason}")
 
 
 def _verdict(scope: str, days: dict[int, list[Effect]], request: Request) -> Verdict:
@@ -39,7 +45,7 @@ def _verdict(scope: str, days: dict[int, list[Effect]], request: Request) -> Ver
                 "better even when nothing changed. Add earlier data, or name a release that changed "
                 "nothing with --placebo."
             )
-        return Verdict(variant=scope, decision="withheld", message=f"No verdict on {scope}. {reason}")
+        return _withheld(scope, reason or "")
 
     day = max(sound)
     clear = [row for row in sound[day] if row.p_adjusted is not None and row.p_adjusted < _ALPHA]

@@ -196,12 +196,19 @@ def test_faulty_rows_are_counted(frame, plain):
     result = release(pd.concat([frame, faulty]))
     assert lifts(result) == pytest.approx(lifts(plain))
     for words in (
-        "1 rows have no unit_id",
-        "2 rows are dated outside",
-        "1 rows have no value",
-        "1 rows have no app_v",
+        "no date, and were left out: 1.",
+        "the rest cover, and were left out: 2.",
+        "taken as 0: 1.",
+        "not visits: 1.",
     ):
         assert words in check(result, "rows").message
+
+
+def test_a_wild_value_does_not_pass_in_silence(frame):
+    wild = frame.assign(pageviews=frame.pageviews.mask(frame.index == len(frame) - 1, 10**15))
+    result = release(wild, days=2)
+    assert "outliers" in failed(result)
+    assert result.verdicts[0].decision == "withheld"
 
 
 def test_a_forced_update_leaves_nobody_to_compare_with(frame):
@@ -215,10 +222,10 @@ def test_a_forced_update_leaves_nobody_to_compare_with(frame):
     [lambda f: 0, lambda f: (f.pageviews > 45) * 1, lambda f: -f.pageviews, lambda f: f.pageviews - 8],
 )
 def test_odd_metrics_give_figures_or_reasons(frame, values):
-    result = release(frame.assign(odd=values(frame)), metric="odd")
+    result = release(frame.assign(odd=values(frame)), metric="odd", days=3)
     for row in result.effects:
         assert row.reason or row.lift_low <= row.lift <= row.lift_high
-    assert "NaN" not in repr(result.rows())
+    assert result.to_dict()["effects"] == result.rows()
 
 
 def test_a_negative_metric_mirrors_a_positive_one(frame, plain):
@@ -254,6 +261,13 @@ def test_a_small_app_and_launch_day(frame):
 def test_mistakes(frame, options, message):
     with pytest.raises(TapsplitError, match=message):
         release(frame, **options)
+
+
+def test_columns_that_cannot_be_used(frame):
+    with pytest.raises(TapsplitError, match="The first is '4,10'"):
+        release(frame.assign(app_version=frame.app_version.str.replace(".", ",")))
+    with pytest.raises(TapsplitError, match="'pageviews' has no values"):
+        release(frame.assign(pageviews=np.nan))
 
 
 def test_only_testers_have_it():
