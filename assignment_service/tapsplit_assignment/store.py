@@ -62,7 +62,8 @@ class Reading:
         return Definitions(**{kind: tuple(group) for kind, group in found.items()})
 
     def definitions_at(self, revision: int) -> Definitions:
-        if not 1 <= revision <= (latest := self.revision()):
+        latest = self.revision()
+        if not 1 <= revision <= latest:
             raise UnknownName("revision", str(revision), [f"1 to {latest}"] if latest else [])
         return self.definitions(revision)
 

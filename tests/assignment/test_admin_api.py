@@ -117,6 +117,7 @@ def test_yaml_goes_out_and_comes_back_and_json_keeps_a_versions_spelling(api):
     [
         ("GET", "/api/experiments/fed", None, 404, "Did you mean 'feed'"),
         ("GET", "/api/revisions/" + "9" * 30, None, 404, "1 to 1"),
+        ("POST", "/api/revisions/0/restore", None, 404, "1 to 1"),
         ("GET", "/api/revisions?limit=0", None, 400, "limit takes"),
         ("POST", "/api/experiments/feed/restart?dry_run=1", None, 400, "true or false"),
         ("POST", "/api/experiments", b"{oops", 422, "not valid JSON"),
@@ -129,7 +130,7 @@ def test_yaml_goes_out_and_comes_back_and_json_keeps_a_versions_spelling(api):
         ("POST", "/api/explain", b"{}", 400, "`ids`"),
         ("POST", "/api/keys", b'{"name": "a/b", "role": "read"}', 422, "name: Expected a letter"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_mistake_gets_problem_details(api, method, path, body, status, words):
     reply = api.open(path, method=method, data=body, content_type="application/json")
