@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable
 
-from flask import Flask, current_app
+from flask import Flask, abort, current_app, request
 
+from tapsplit.console.app import register_console
 from tapsplit.server.http.client_routes import ClientRoutes
 from tapsplit.server.http.errors import register_error_handlers
 from tapsplit.server.http.middleware import Middleware
@@ -50,14 +51,22 @@ def create_app(
     app.config["MAX_CONTENT_LENGTH"] = limits.MAX_DEFINITION_BYTES
     app.extensions["tapsplit"] = parts
     register_error_handlers(app)
+    app.before_request(_refuse_changes_while_blind)
     app.register_blueprint(monitoring_blueprint(folder, monitor))
     app.register_blueprint(admin_blueprint(assignments))
     app.register_blueprint(ofrep_blueprint(assignments, rates.fetches))
+    register_console(app, parts)
     app.wsgi_app = Middleware(app.wsgi_app, ClientRoutes(parts, rates), monitor)  # type: ignore[method-assign]
 
     assignments.start()
     monitor.start()
     return app
+
+
+def _refuse_changes_while_blind() -> None:
+    """A new replica that took a change before it had reached Redis would become a second control plane."""
+    if request.method not in ("GET", "HEAD") and not services().assignments.ready:
+        abort(503, "This server has no definitions, and cannot reach Redis to see if another has.")
 
 
 def services(app: Flask | None = None) -> Services:

@@ -13,7 +13,7 @@ from tapsplit.server.monitoring.roster import Roster
 from tapsplit_protocol.folder import DataFolder
 from tests.support.pipeline import batch, metric
 from tests.support.server import ADMIN_TOKEN, CLIENT_KEY, bearer, in_process, samples
-from tests.support.waiting import wait_until
+from tests.support.waiting import free_port, wait_until
 
 
 def scrape(client):
@@ -104,3 +104,21 @@ def test_a_logged_fault_shows_where_but_not_the_request(data, caplog, as_json):
     assert not any(secret in line + answer.text for secret in ("private-id", ADMIN_TOKEN, CLIENT_KEY))
     if as_json:
         assert json.loads(line)["level"] == "error"
+
+
+def test_a_new_replica_that_cannot_reach_redis_serves_and_accepts_nothing(data):
+    with in_process(data, redis=f"redis://127.0.0.1:{free_port()}") as app:
+        client = app.test_client()
+        assert (client.get("/readyz").status_code, scrape(client)["tapsplit_redis_up",]) == (503, 0)
+        fetched = client.post("/v1/assignments", json={"ids": {"user_id": "u1"}}, headers=bearer(CLIENT_KEY))
+        change = {"metrics": [{"key": "visits", "type": "count", "event": "visit"}]}
+        changed = client.post("/api/definitions", json=change, headers=bearer(ADMIN_TOKEN))
+        assert (fetched.status_code, changed.status_code) == (503, 503)
+        assert services(app).assignments.store.revision() == 0
+
+
+def test_counts_that_cannot_be_shared_are_a_named_problem(data):
+    with Roster.enter(DataFolder.open(data, create=True)) as roster, in_process(data, roster=roster) as app:
+        roster.path.rename(data / "elsewhere")
+        [problem] = wait_until(lambda: app.test_client().get("/readyz").json["problems"])
+        assert "metrics are out of date" in problem

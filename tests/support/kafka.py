@@ -3,12 +3,13 @@
 import os
 import subprocess
 import uuid
+from contextlib import suppress
 
 import msgspec
 import pytest
 
 from tapsplit_pipeline.log.kafka.sink import KafkaSink
-from tapsplit_protocol.records import LogRecord, RecordGroup
+from tapsplit_protocol.records import LogRecord, LogUnavailable, RecordGroup
 from tests.support.needs import ROOT, program
 from tests.support.waiting import free_port, listening, wait_until
 
@@ -83,7 +84,7 @@ def read_records(source, count):
     records = []
 
     def read_more():
-        for _, _, payload in source.poll(2**20, 0.2):
+        for _, _, payload in _poll_patiently(source):
             record = msgspec.msgpack.decode(payload, type=LogRecord | RecordGroup)
             members = record.records if isinstance(record, RecordGroup) else [payload]
             records.extend(msgspec.msgpack.decode(member, type=LogRecord) for member in members)
@@ -91,3 +92,10 @@ def read_records(source, count):
 
     wait_until(read_more, f"{count} records")
     return records
+
+
+def _poll_patiently(source):
+    """A source may fail at any time, as when a loaded broker is slow, and then carries on."""
+    with suppress(LogUnavailable):
+        return source.poll(2**20, 0.2)
+    return []

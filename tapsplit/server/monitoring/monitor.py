@@ -4,10 +4,9 @@ import os
 import threading
 import time
 
-from tapsplit_assignment.service import AssignmentService
-
 from tapsplit.server.monitoring.counts import ROUTES, RouteCounter
 from tapsplit.server.monitoring.roster import NOTE_SECONDS, Readiness, Roster, ServerNote, WorkerNote
+from tapsplit_assignment.service import AssignmentService
 from tapsplit_protocol.records import EventSink
 
 
@@ -16,6 +15,7 @@ class Monitor:
         self.routes = {route: RouteCounter() for route in ROUTES}
         self._assignments, self._sink, self._roster = assignments, sink, roster
         self._accepted = self._rejected = 0
+        self._can_share = True
         self._sharing, self._stop = threading.Lock(), threading.Event()
 
     def start(self) -> None:
@@ -39,6 +39,7 @@ class Monitor:
         problems = {
             "This replica has not yet had a revision from Redis.": not assignments.ready,
             "The event log cannot be written to disk.": not can_write,
+            "The store's disk is full or failing, so metrics are out of date.": not self._can_share,
             "Kafka is not taking events. They are refused, and fetch records wait on disk.": kafka_down,
             "Redis cannot be reached. The last revision is still served.": assignments.redis_connected
             is False,
@@ -53,7 +54,7 @@ class Monitor:
     def share(self) -> None:
         if self._roster:
             with self._sharing:
-                self._roster.write(self._note())
+                self._can_share = self._roster.write(self._note())
 
     def server(self) -> ServerNote | None:
         return self._roster.server() if self._roster else None

@@ -92,13 +92,16 @@ class Roster:
         with locked(_runs(folder) / "lock"):
             return [cls(path) for path in _folders(folder, running=True)]
 
-    def write(self, note: ServerNote | WorkerNote) -> None:
+    def write(self, note: ServerNote | WorkerNote) -> bool:
+        """On a full disk this returns false, and the last note stays."""
         name = "server" if isinstance(note, ServerNote) else f"worker-{note.pid}"
         draft = self.path / f"{name}.draft"
-        # On a full disk the last note stays, and serving goes on.
-        with suppress(OSError):
+        try:
             draft.write_bytes(msgspec.json.encode(note))
             draft.replace(self.path / f"{name}.json")
+        except OSError:
+            return False
+        return True
 
     def server(self) -> ServerNote | None:
         return next(self._read("server.json", ServerNote), None)

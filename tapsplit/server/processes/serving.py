@@ -1,6 +1,7 @@
 """The main process of `tapsplit serve`."""
 
 import os
+import signal
 import socket
 import threading
 import time
@@ -43,6 +44,9 @@ def serve(options: ServeOptions) -> None:
         kafka=options.kafka.servers if options.kafka else None,
     )
     server = _granian(options)
+    # granian takes SIGHUP for a reload, and so would outlive the terminal that started it.
+    on_hangup = signal.getsignal(signal.SIGHUP) or server.signal_handler_interrupt
+    server.on_startup(lambda: signal.signal(signal.SIGHUP, on_hangup))
     with Roster.enter(options.folder) as roster, Supervisor(options, roster, note):
         threading.Thread(target=_greet, args=(options, roster, note.url, keys), daemon=True).start()
         server.serve(target_loader=partial(load_app, options, roster), wrap_loader=False)

@@ -152,3 +152,19 @@ def test_a_copy_of_a_store_takes_no_events_from_the_original(settings, folder, t
     for store in (copy, folder):
         drain(store, settings)
         assert rows(store, "SELECT count(*) FROM events") == [(2,)]
+
+
+def test_a_rebalance_that_is_cut_short_does_not_stall_the_consumer(settings, monkeypatch):
+    """When partitions are added and a poll ends in mid-join, kafka-python never joins again by itself."""
+    monkeypatch.setattr("tapsplit_pipeline.log.kafka.source._LONGEST_REBALANCE_SECONDS", 2)
+    produce(settings, [encode_record(record())])
+    with closing(KafkaSource(settings, settings.topic)) as source:
+        read_records(source, 1)
+        source.commit()
+        with closing(KafkaAdminClient(bootstrap_servers=settings.servers)) as admin:
+            admin.create_partitions({settings.topic: PARTITIONS + 1})
+        client = source._consumer
+        wait_until(lambda: client.topics() and len(client.partitions_for_topic(settings.topic)) > PARTITIONS)
+        client.poll(timeout_ms=0)
+        produce(settings, [encode_record(later := record())], partition=PARTITIONS)
+        assert read_records(source, 1) == [later]

@@ -7,6 +7,7 @@ import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 
 from tapsplit_pipeline.log.file_source import backlog_bytes
+from tapsplit_pipeline.log.frames import SEGMENT_SUFFIX
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
 from tapsplit_pipeline.log.kafka.sink import KafkaSink
 from tapsplit_pipeline.log.kafka.source import KafkaSource
@@ -20,12 +21,14 @@ def fetch(unit):
     return FetchRecord(1.0, 1, {"user_id": unit}, {}, "0")
 
 
-def test_in_an_outage_batches_are_refused_and_notes_wait_even_across_a_restart(tmp_path):
-    spool = tmp_path / "spool"
-    with Broker(tmp_path / "kafka") as broker:
-        settings = KafkaSettings(broker.servers)
+def test_in_an_outage_batches_are_refused_notes_wait_and_reading_resumes_from_the_last_commit(tmp_path):
+    spool, before, after = tmp_path / "spool", BatchRecord(1.0, b"before"), BatchRecord(3.0, b"after")
+    broker = Broker(tmp_path / "kafka", "group.min.session.timeout.ms=1000")
+    settings = KafkaSettings(broker.servers, options={"session_timeout_ms": 4000})
+    with broker, closing(KafkaSource(settings, "readers")) as source:
         with working_sink(settings, spool) as sink:
-            sink.commit(BatchRecord(1, b"before"), "u1")
+            sink.commit(before, "u1")
+            assert read_records(source, 1) == [before]
             broker.kill()
             wait_until(lambda: sink.fault, "the idle sink to notice")
             with pytest.raises(LogUnavailable, match=broker.servers):
@@ -35,21 +38,17 @@ def test_in_an_outage_batches_are_refused_and_notes_wait_even_across_a_restart(t
             wait_until(lambda: backlog_bytes(spool), "the notes to be spooled")
             assert sink.healthy
 
-        with KafkaSink(settings, spool) as sink:
-            sink.note(fetch("u2"))
-            broker.start()
-            wait_until(lambda: sink.fault is None and not backlog_bytes(spool), "the spool to be forwarded")
-            sink.commit(BatchRecord(3, b"after"), "u1")
+        with pytest.raises(LogUnavailable):
+            wait_until(lambda: source.poll(2**20, 0.2), "the idle source to notice")
+        source.commit()
 
-        with closing(KafkaSource(settings, "readers")) as source:
-            arrived = read_records(source, 5)
-    expected = [
-        BatchRecord(1.0, b"before"),
-        BatchRecord(3.0, b"after"),
-        index(1, "feed"),
-        fetch("u1"),
-        fetch("u2"),
-    ]
+        with KafkaSink(settings, spool) as restarted:
+            restarted.note(fetch("u2"))
+            broker.start()
+            wait_until(lambda: not (restarted.fault or backlog_bytes(spool)), "the spool to be forwarded")
+            restarted.commit(after, "u1")
+        arrived = read_records(source, 5)
+    expected = [before, after, index(1, "feed"), fetch("u1"), fetch("u2")]
     assert sorted(arrived, key=repr) == sorted(expected, key=repr)
 
 
@@ -74,3 +73,12 @@ def test_trying_again_and_again_leaks_no_threads_or_sockets(kind):
     gc.collect()
     assert set(threading.enumerate()) <= threads
     assert len(os.listdir("/dev/fd")) < descriptors + 5  # noqa: PTH208
+
+
+def test_a_message_that_is_too_large_shuts_out_no_other(settings, tmp_path):
+    (tmp_path / f"damaged{SEGMENT_SUFFIX}").write_bytes(b"x" * 3_000_000)
+    with working_sink(settings, tmp_path) as sink:
+        with pytest.raises(LogUnavailable, match="TooLarge"):
+            sink.commit(BatchRecord(1, b"x" * 2_000_000), "u1")
+        sink.commit(BatchRecord(2, b"small"), "u1")
+        wait_until(lambda: not backlog_bytes(tmp_path), "the damaged spool to be forwarded")

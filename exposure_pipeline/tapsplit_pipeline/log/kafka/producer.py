@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaProducer
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError
 
 from tapsplit_pipeline.log.kafka.settings import WAIT_SECONDS, KafkaSettings
 from tapsplit_pipeline.log.kafka.topic import Topic
@@ -36,7 +36,9 @@ class Producer:
         try:
             self._topic.ensure()
             if self.fault:
-                self._client = self._client or self._connect()
+                # A new client, since the old one may know only addresses that brokers have left.
+                old, self._client = self._client, self._connect()
+                _close(old)
                 # Only a real write shows that rights and replicas are in order.
                 self._deliver([EMPTY_GROUP], None)
                 self.fault = None
@@ -45,9 +47,7 @@ class Producer:
             self._trip(error)
 
     def close(self) -> None:
-        if self._client is not None:
-            with suppress(KafkaError):
-                self._client.close(timeout=1)
+        _close(self._client)
         self._topic.close()
 
     def _connect(self) -> Any:
@@ -71,10 +71,19 @@ class Producer:
                 sent.get(max(0, deadline - time.monotonic()))
         except KafkaError as error:
             failure = self._settings.failure(error)
-            self._trip(failure)
+            # One message that is too large must not shut out the others.
+            if not isinstance(error, MessageSizeTooLargeError | RecordListTooLargeError):
+                self._trip(failure)
             raise failure from error
 
     def _trip(self, error: LogUnavailable) -> None:
         if self.fault != str(error):
             log.warning("%s Events are refused until it works again, and phones keep them.", error)
         self.fault = str(error)
+
+
+def _close(client: Any) -> None:
+    if client is not None:
+        # It closes only once every message is sent or has expired.
+        with suppress(KafkaError):
+            client.close(timeout=2 * WAIT_SECONDS)

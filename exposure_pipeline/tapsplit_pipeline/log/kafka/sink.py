@@ -16,6 +16,7 @@ from tapsplit_pipeline.log.file_source import FileSource
 from tapsplit_pipeline.log.kafka.producer import Producer
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
 from tapsplit_pipeline.log.notes import NoteBuffer, encode_record
+from tapsplit_pipeline.log.source import Entry
 from tapsplit_protocol.records import LogRecord, LogUnavailable
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 _SHIP_SECONDS = 0.1
 _CHECK_SECONDS = 1.0
 _FORWARDED_BYTES = 4 * 2**20
+# Only a damaged stretch of the spool is longer. Cut short, it becomes a reject and blocks nothing.
+_MESSAGE_BYTES = 1_000_000
 
 
 class KafkaSink:
@@ -30,7 +33,7 @@ class KafkaSink:
         self._producer = Producer(settings)
         self._notes = NoteBuffer()
         self._spool, self._spooled = FileSink(spool), FileSource(spool)
-        self._unsent: list[bytes] = []
+        self._unsent: list[Entry] = []
         self._shipping = threading.Lock()
         self._checked, self._stop = threading.Event(), threading.Event()
         # False while fetch records reach neither Kafka nor the spool.
@@ -94,13 +97,12 @@ class KafkaSink:
         self._checked.set()
         while not (self.fault or self._stop.is_set()):
             # A source never gives an entry twice, so one that fails to send is kept for the next round.
-            self._unsent = self._unsent or [entry[2] for entry in self._spooled.poll(_FORWARDED_BYTES, 0)]
-            sent = self._unsent
-            self._producer.send(sent)
+            self._unsent = self._unsent or self._spooled.poll(_FORWARDED_BYTES, 0)
+            if not self._unsent:
+                return
+            self._producer.send(payload[:_MESSAGE_BYTES] for _, _, payload in self._unsent)
             self._unsent = []
             self._spooled.commit()
-            if not sent:
-                return
 
     def _every(self, seconds: float, work: Callable[[], None]) -> threading.Thread:
         def repeat() -> None:
