@@ -59,6 +59,7 @@ def read_trial(
         _PHASE: phase.astype(str),
     }
     covariates = {dimension.name: _levels(study, spans, dimension) for dimension in study.assigned.segments}
+    covariates["day of entry"] = _entry_day(study, spans)
     for measure in measures:
         columns[measure.key], *before = (found[name] for name in variables[measure.key])
         covariates |= dict(zip(measure.covariates, before, strict=True))
@@ -122,6 +123,13 @@ def _levels(study: Study, spans: Spans, dimension: Dimension) -> pa.Array:
     return pa.array(texts, pa.string()).take(
         np.unravel_index(cells, cell_shape([dimension], study.design))[0]
     )
+
+
+def _entry_day(study: Study, spans: Spans) -> pa.ChunkedArray:
+    """Units that entered early have had longer both to take the offer and to add to every metric."""
+    day = f"CAST(anchor - {study.scope.first} AS DOUBLE) / {sql.DAY}"
+    found = study.scope.engine.fetch(f"SELECT unit, {day} AS entry_day FROM ({spans.query()}) AS spans")
+    return found.sort_by("unit")["entry_day"]
 
 
 def _received_day(study: Study, spans: Spans, receipt: Receipt, units: pa.ChunkedArray) -> Floats:

@@ -18,7 +18,10 @@ from tapsplit_analysis.stats.arrays import Floats
 
 # The usual bar for an instrument's first-stage F statistic, and an uptake too small at any size.
 _STRONG_F, _SMALL_UPTAKE = 10, 0.05
-_BIASED = "Takers chose themselves, so this is biased. It is shown only to say by how much."
+_CAVEATS = {
+    "takers_vs_controls": "Takers chose themselves, so this is biased. It is shown only to say by how much.",
+    **dict.fromkeys((WITHIN_ARM, VS_CONTROL), "This is biased unless the covariates explain who takes it."),
+}
 
 _CHARTS = [
     Chart(title="Uptake", kind="lines", table="uptake", x="day", y="uptake", series="arm"),
@@ -156,7 +159,7 @@ def _row(answer: Answer, method: str, metric: str, trial: Trial) -> Effect:
         population="all" if method == "itt" else "compliers",
         method=method,
         recommended=method == "cace",
-        reason=_BIASED if method == "takers_vs_controls" else None,
+        reason=_CAVEATS.get(method),
     )
 
 
