@@ -62,6 +62,12 @@ def test_reach_reads_ids_and_attributes_of_any_spelling(bench):
     assert bench.answer(Question("reach", {"unit": "user_id", "targeting": targeting})).data["matching"] == 2
 
 
+def test_forms_are_offered_the_events_and_values_seen(bench):
+    seen = bench.answer(Question("seen")).data
+    assert seen["events"]["opened"] == 40
+    assert seen["attributes"]["platform"] == ["android", "ios"]
+
+
 def test_a_mistake_is_an_answer(bench):
     assert (
         "Did you mean 'checkout'" in bench.answer(Question("report", {"experiment": "chekout"})).answer.error

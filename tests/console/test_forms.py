@@ -36,7 +36,10 @@ experiments:
       any: [{plan: pro, age: ">30"}, {not: {country: US}}]
     overrides: {tester-1: b}
     variants:
-      - {key: a, description: Kept, weight: 0.1, parameters: {text: "x\\ny", ratio: 1.0, empty: "", nothing: null}}
+      - key: a
+        description: Kept
+        weight: 0.1
+        parameters: {text: "x\\ny", ratio: 1.0, empty: "", nothing: null}
       - {key: b, parameters: {text: "10", ratio: 2, layout: {columns: [1, 2.0]}}}
     metrics: {primary: [views, revenue], invariant: [basket]}
     analysis: {exclusions: [staff], horizon_days: 14, alpha: 0.01}

@@ -17,8 +17,7 @@ class Bar:
     estimate: float
     low: float
     high: float
-    cut_low: bool
-    cut_high: bool
+    is_cut: bool
 
 
 class Scale:
@@ -34,8 +33,8 @@ class Scale:
         if (lift := _lift(effect)) is None or self._least == self._most:
             return None
         estimate, low, high = lift
-        places = (self._place(value) for value in (0, estimate, low, high))
-        return Bar(*places, cut_low=low < self._least, cut_high=high > self._most)  # type: ignore[misc]
+        is_cut = low < self._least or high > self._most
+        return Bar(self._place(0), self._place(estimate), self._place(low), self._place(high), is_cut)
 
     def _place(self, value: float) -> float:
         along = (value - self._least) / (self._most - self._least)

@@ -1,7 +1,7 @@
 """Arranges effects into tables, with the estimates that answer one question side by side."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from tapsplit_analysis.results import Effect, Result, Row
@@ -46,6 +46,8 @@ class Comparison:
     lines: list[Line]
     # Detailed tables give absolute figures as well as relative ones.
     detailed: bool = False
+    # Whether its lines are also in a fuller table.
+    is_excerpt: bool = False
 
 
 def overall(result: Result) -> list[Comparison]:
@@ -70,6 +72,16 @@ def by_segment(result: Result) -> list[Comparison]:
         )
         for (names, variant), group in grouped(effects, lambda e: (segment_names(e), e.variant)).items()
     ]
+
+
+def disagreement(segments: Comparison) -> Comparison | None:
+    """The primary metrics that rise in one segment and fall in another, which the whole would hide."""
+    lines = []
+    for group in grouped(segments.lines, lambda line: line.labels[0]).values():
+        tones = {reading.tone for line in group for reading in line.readings.values()}
+        if group[0].role == "primary" and len(tones - {""}) > 1:
+            lines += group
+    return replace(segments, lines=lines, is_excerpt=True) if lines else None
 
 
 def by_method(result: Result, *, detailed: bool) -> list[Comparison]:

@@ -30,7 +30,7 @@ _RAW_COLOUR = "#8b93a1"
 _MARKERS = "osD^vPX*"
 _HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "++++", "oo")
 # About as wide as a phone, so that text keeps its size on any screen.
-_WIDTH, _HEIGHT = 4.9, 2.9
+_WIDTH, _HEIGHT = 4.6, 2.8
 _MOST_MARKERS = 45
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+Z?)?")
 _STYLE: Any = {
@@ -221,7 +221,7 @@ def _categories(axis: Axis, values: list[Any], percent: bool) -> dict[Any, int]:
 
 def _measure(axis: Axis, panel: Panel) -> None:
     counts = panel.kind != "heatmap" and all(isinstance(point.y, int) for point in _all_points(panel))
-    axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=counts))
+    axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=counts))
     axis.set_major_formatter(_formatter(panel.percent))
     axis.grid(True)
 
@@ -240,8 +240,9 @@ def _span(panel: Panel) -> tuple[float, float]:
         usual = np.median([high - low for low, high in intervals])
         ends += [end for low, high in intervals if high - low <= 3 * usual for end in (low, high)]
     ends = [end for end in ends if math.isfinite(end)]
-    margin = (max(ends) - min(ends)) * 0.07 or 1
-    return min(ends) - (margin if min(ends) < 0 else margin / 3), max(ends) + margin
+    least, most = min(ends), max(ends) if any(ends) else 1
+    margin = (most - least) * 0.07
+    return least - (margin if least < 0 else margin / 3), most + margin
 
 
 def _height(panel: Panel) -> float:

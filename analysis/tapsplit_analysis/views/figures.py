@@ -1,6 +1,7 @@
 """Writes numbers for people to read."""
 
 import math
+import re
 from collections.abc import Callable, Collection, Sequence
 from datetime import date, datetime
 
@@ -84,7 +85,7 @@ def column_writer(name: str, percent: Collection[str]) -> Callable[[float], str]
 
 
 def heading(name: str) -> str:
-    return name.replace("_", " ")
+    return re.sub(r"^ci\b", "CI", name.replace("_", " "))
 
 
 def _decimals(value: float, digits: int) -> int:

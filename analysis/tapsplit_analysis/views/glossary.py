@@ -31,6 +31,15 @@ GLOSSARY = {
     "measures the same effect with a narrower interval.",
     "itt": "Intention to treat: the effect of the offer, averaged over takers and the rest.",
     "cace": "The effect on those who took up the offer: the offer's effect over the uptake that it caused.",
+    "cace unadjusted": "The same as cace, without the covariates that narrow its interval.",
+    "strata within arm": "Takers against non-takers who looked as likely to take it. Biased if something "
+    "unrecorded drives both taking it and the metric.",
+    "strata vs control": "Takers against controls who looked as likely to take it. Biased if something "
+    "unrecorded drives both taking it and the metric.",
+    "takers vs controls": "Takers against the whole control group. Keen users take an offer, so it is biased.",
+    "placebo bias": "The lift that a method finds in past releases that changed nothing.",
+    "leave one out bias": "The error left on each placebo once the others have corrected it. Smaller is better.",
+    "power": "The chance of detecting the change, if it is real and of this size.",
     "ols": "A linear regression of the metric on the treatment and the covariates.",
     "ipw": "Weights each unit by how unlikely its own choice was, so that the groups look alike.",
     "aipw": "Combines a model of who is treated with a model of the metric, and is right if either one is.",

@@ -91,7 +91,7 @@ def outline(result: Result) -> list[Section]:
         Section("time", "Over time"),
         Section("adoption", "Adoption"),
         Section("details", "Diagnostics"),
-        Section("checks", "Checks and method"),
+        Section("checks", "Checks" if result.checks else "Method"),
     ]
     failed = [check for check in result.checks if not check.passed]
     passed = [check for check in result.checks if check.passed]
@@ -103,7 +103,9 @@ def outline(result: Result) -> list[Section]:
 
     overall = comparisons.overall(result)
     summary.blocks.extend(overall)
-    segments.blocks.extend(comparisons.by_segment(result))
+    by_segment = comparisons.by_segment(result)
+    segments.blocks.extend(by_segment)
+    summary.blocks.extend(filter(None, map(comparisons.disagreement, by_segment)))
     if overall:
         time.blocks.extend(_by_day(result, result.effects))
     else:
@@ -119,7 +121,8 @@ def outline(result: Result) -> list[Section]:
 
     named = {section.name: section for section in sections}
     for name, table in result.tables.items():
-        if table.rows:
+        # The dates of days are in the table of enrolment too.
+        if table.rows and name != "days":
             block = grid(table.rows, name, table.title, table.percent, table.note)
             drawn = [plots.declared(result, chart) for chart in result.charts if chart.table == name]
             drawn = [plot for plot in drawn if plot.panels]

@@ -32,8 +32,8 @@ _TONE_STYLES = {"better": "bold green", "worse": "bold red", "higher": "bold", "
 # What a summary gives of how it was computed.
 _FOOTING = ("intervals", "alpha", "basis", "revision", "data_cutoff", "last_date")
 _GAP = 3
-# Words wrap in a column that would be wider than this. Figures never do.
-_WIDEST_WORDS = 36
+# Words wrap at the first of these widths at which their table fits. Figures never wrap.
+_WRAP_WIDTHS = (60, 48, 40, 32, 24)
 
 
 def as_text(result: Result, width: int = 100, *, full: bool = False) -> str:
@@ -43,13 +43,17 @@ def as_text(result: Result, width: int = 100, *, full: bool = False) -> str:
 
 
 def print_result(console: Console, result: Result, *, full: bool = False) -> None:
-    sections = {section.name: section.blocks for section in outline(result)}
+    sections = {
+        section.name: [b for b in section.blocks if not (isinstance(b, Comparison) and b.is_excerpt)]
+        for section in outline(result)
+    }
     if full:
         blocks = [b for part in sections.values() for b in part if not (isinstance(b, Checks) and b.brief)]
     else:
         # Effects come together, and the tables that explain them after.
-        blocks = sections["summary"] + sections.get("segments", [])
-        blocks.sort(key=lambda block: not _gives_answer(block))
+        answers = [block for block in sections["summary"] if _gives_answer(block)]
+        support = [block for block in sections["summary"] if not _gives_answer(block)]
+        blocks = answers + sections.get("segments", []) + support
         if footing := {name: result.about[name] for name in _FOOTING if result.about.get(name) is not None}:
             blocks.append(facts(footing))
     _print(console, _text(result.title, "bold"))
@@ -120,7 +124,18 @@ def _checks(block: Checks) -> Iterator[RenderableType]:
 
 
 def _comparison(table: Comparison, width: int) -> Iterator[list[RenderableType]]:
-    reasons: dict[str, int] = {}
+    labels, reasons = len(table.label_names), dict[str, int]()
+    headings = [*table.label_names, *table.columns]
+    columns = [Column(_text(name), no_wrap=index >= labels) for index, name in enumerate(headings)]
+    rows = _comparison_rows(table, reasons, stacked=False)
+    # Intervals go under their estimates, if that is what keeps the first two columns side by side.
+    if _span(_widths(columns, rows, width)[: labels + 2]) > width:
+        rows = _comparison_rows(table, reasons, stacked=True)
+    notes = [f"({mark}) {reason}" for reason, mark in reasons.items()]
+    yield from _fitted(table.title, columns, rows, labels, notes, width, spaced=table.detailed)
+
+
+def _comparison_rows(table: Comparison, reasons: dict[str, int], *, stacked: bool) -> list[list[Text]]:
     rows, previous = [], None
     for line in table.lines:
         labels = [_text(label) for label in line.labels]
@@ -129,36 +144,30 @@ def _comparison(table: Comparison, width: int) -> Iterator[list[RenderableType]]
         elif line.role and table.detailed:
             labels[0].append(f"\n{line.role}", "dim")
         previous = line.labels[0]
-        rows.append(
-            labels + [_reading(line.readings.get(name), table.detailed, reasons) for name in table.columns]
-        )
-    headings = [*table.label_names, *table.columns]
-    columns = [
-        Column(_text(name), no_wrap=index >= len(table.label_names)) for index, name in enumerate(headings)
-    ]
-    notes = [f"({mark}) {reason}" for reason, mark in reasons.items()]
-    yield from _fitted(
-        table.title, columns, rows, len(table.label_names), notes, width, spaced=table.detailed
-    )
+        readings = (line.readings.get(name) for name in table.columns)
+        rows.append(labels + [_reading(reading, reasons, table.detailed, stacked) for reading in readings])
+    return rows
 
 
-def _reading(reading: Reading | None, detailed: bool, reasons: dict[str, int]) -> Text:
+def _reading(reading: Reading | None, reasons: dict[str, int], detailed: bool, stacked: bool) -> Text:
     if reading is None:
         return Text(figures.NOTHING)
-    estimate, interval = reading.headline
-    text = Text.assemble(
-        (estimate or figures.NOTHING, _TONE_STYLES[reading.tone]), interval and f" {interval}"
-    )
+    (estimate, interval), style = reading.headline, _TONE_STYLES[reading.tone]
+    text = Text.assemble((estimate or figures.NOTHING, style))
+    if interval and not stacked:
+        text.append(f" {interval}")
     if reading.tone:
-        text.append(f" {reading.tone}", _TONE_STYLES[reading.tone])
+        text.append(f" {reading.tone}", style)
     if reason := reading.effect.reason:
         text.append(f" ({reasons.setdefault(reason, len(reasons) + 1)})", "dim")
+    if interval and stacked:
+        text.append(f"\n{interval}")
     if detailed:
         if reading.relative[0] and reading.absolute[0]:
-            text.append("\n" + " ".join(filter(None, reading.absolute)))
+            text.append("\n" + ("\n" if stacked else " ").join(filter(None, reading.absolute)))
         p = reading.p_value and ("p" if reading.p_value.startswith("<") else "p=") + reading.p_value
-        if facts := ", ".join(filter(None, (reading.control and f"control {reading.control}", p))):
-            text.append(f"\n{facts}", "dim")
+        if small := ", ".join(filter(None, (reading.control and f"control {reading.control}", p))):
+            text.append(f"\n{small}", "dim")
     return text
 
 
@@ -214,10 +223,15 @@ def _widths(columns: list[Column], rows: list[list[Text]], screen: int) -> list[
     natural = [max(cell, cell_len(heading), 1) for cell, heading in zip(cells, headings, strict=True)]
     if _span(natural) <= screen:
         return natural
-    return [
-        max(cell if column.no_wrap else min(cell, _WIDEST_WORDS), *map(cell_len, heading.split()), 1)
-        for cell, heading, column in zip(cells, headings, columns, strict=True)
-    ]
+    longest_words = [max(map(cell_len, heading.split()), default=1) for heading in headings]
+    for most in _WRAP_WIDTHS:
+        widths = [
+            max(cell if column.no_wrap else min(cell, most), word)
+            for cell, word, column in zip(cells, longest_words, columns, strict=True)
+        ]
+        if _span(widths) <= screen:
+            break
+    return widths
 
 
 def _span(widths: Sequence[int]) -> int:

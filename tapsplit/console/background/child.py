@@ -1,6 +1,6 @@
 """The process that answers one lane's questions. It stays warm for a while, and never outlives its worker."""
 
-import logging
+import logging.config
 import os
 import signal
 import sys
@@ -12,6 +12,7 @@ from typing import cast
 from tapsplit.api.warehouse import up_to_date
 from tapsplit.console.background.shelf import Answer, Asked, Lane, Shelf, Step
 from tapsplit.console.background.topics import Job, work
+from tapsplit.server.monitoring.logs import log_config
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.warehouse.statistics import data_version
 from tapsplit_protocol.errors import TapsplitError
@@ -25,7 +26,7 @@ _PATIENCE_SECONDS: dict[Lane, float] = {"lookup": 30, "analysis": 120, "survey":
 _NICENESS: dict[Lane, int] = {"lookup": 2, "analysis": 5, "survey": 10}
 _MOST_ATTEMPTS = 2
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("tapsplit.console")
 
 
 def serve(shelf: Shelf, lane: Lane, lock: int) -> None:
@@ -76,6 +77,7 @@ def _end_with_worker() -> None:
 
 if __name__ == "__main__":
     root, name, descriptor = sys.argv[1:]
+    logging.config.dictConfig(log_config())
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.nice(_NICENESS[cast(Lane, name)])
     threading.Thread(target=_end_with_worker, daemon=True).start()

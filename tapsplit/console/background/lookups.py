@@ -22,6 +22,9 @@ _MOST_VALUES = 30
 _SAMPLED_EVENTS = 50_000
 _MOST_ROWS = 50
 _HOURS = 48
+# An event's attributes as JSON. Imported events may have them only in their own columns.
+_COLUMNS = ", ".join(f"'{name}', {name}" for name in CONTEXT_ATTRIBUTES)
+_ATTRIBUTES = f"json_merge_patch(json_object({_COLUMNS}), coalesce(attributes, '{{}}')) AS attributes"
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,7 @@ def seen(warehouse: Warehouse) -> Row:
     )
     attributes = warehouse.rows(
         f"""WITH sample AS (
-            SELECT attributes FROM events WHERE time >= $since AND attributes IS NOT NULL
-            LIMIT {_SAMPLED_EVENTS}
+            SELECT {_ATTRIBUTES} FROM events WHERE time >= $since LIMIT {_SAMPLED_EVENTS}
         ), pairs AS (
             SELECT entry.key AS name, entry.value AS value, count(*) AS count FROM (
                 SELECT unnest(map_entries(CAST(attributes AS MAP(VARCHAR, VARCHAR)))) AS entry FROM sample
@@ -101,9 +103,13 @@ def user(warehouse: Warehouse, unit: str, unit_id: str) -> Row:
         **values,
     )
     latest = warehouse.rows(
-        f"SELECT ids, attributes {mine} ORDER BY platform IS NOT NULL DESC, time DESC LIMIT 1", **values
+        f"SELECT ids, {_ATTRIBUTES} {mine} ORDER BY platform IS NOT NULL DESC, time DESC LIMIT 1", **values
     )
-    context = {name: msgspec.json.decode(text or "{}") for row in latest for name, text in row.items()}
+    context = {
+        part: {name: value for name, value in msgspec.json.decode(text or "{}").items() if value is not None}
+        for row in latest
+        for part, text in row.items()
+    }
     exposures = warehouse.rows(
         f"""SELECT time, experiment, variant, app_version FROM exposures WHERE list_contains($ids, unit_id)
         ORDER BY time DESC LIMIT {_MOST_ROWS}""",

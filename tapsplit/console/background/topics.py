@@ -26,7 +26,7 @@ class Job:
 
 
 def work(job: Job, question: Question) -> None:
-    store = {"data": job.folder.root, "clock": lambda: job.now}
+    store: dict[str, Any] = {"data": job.folder.root, "clock": lambda: job.now}
     watched = {**store, "progress": job.progress}
     arguments = question.arguments
     match question.topic:

@@ -4,7 +4,6 @@ import copy
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
 from typing import Any
 
 from tapsplit.console.forms.fields import Errors, Field, Rows, State
@@ -84,7 +83,10 @@ class Form:
 
 
 def _at(data: dict[str, Any], path: str) -> Any:
-    return reduce(lambda found, step: (found or {}).get(step), path.split("."), data)
+    *parents, last = path.split(".")
+    for step in parents:
+        data = data.get(step, {})
+    return data.get(last)
 
 
 def _put(data: dict[str, Any], path: str, value: Any) -> None:

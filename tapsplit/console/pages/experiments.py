@@ -16,10 +16,10 @@ from tapsplit_assignment.admin import stored_definition
 from tapsplit_assignment.export import to_yaml
 from tapsplit_pipeline.warehouse.statistics import statistics
 from tapsplit_protocol.definitions import Definitions, Kind
-from tapsplit_protocol.experiments import Experiment
+from tapsplit_protocol.experiments import Experiment, State
 
 _ON_A_PAGE = 40
-_STATES = ("running", "paused", "scheduled", "draft", "rolled_out", "finished")
+_STATES: tuple[State, ...] = ("running", "paused", "scheduled", "draft", "rolled_out", "finished")
 _NOT_BEGUN = ("draft", "scheduled")
 
 pages = Blueprint("experiments", __name__)

@@ -9,10 +9,11 @@ import pytest
 from tapsplit_analysis.views.bars import Scale
 from tapsplit_analysis.views.comparisons import overall
 from tapsplit_analysis.views.html import page
+from tapsplit_analysis.views.outline import outline
 from tapsplit_analysis.views.spreadsheet import as_csv
 from tapsplit_protocol.errors import UnknownName
 from tests.support.needs import ROOT
-from tests.support.results import HOSTILE, report
+from tests.support.results import HOSTILE, effect, report
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +42,18 @@ def test_bars_share_one_scale_on_which_zero_has_its_place():
     )
     assert diluted.zero == triggered.zero
     assert diluted.low < diluted.zero < triggered.low < triggered.estimate < triggered.high
+
+
+def test_the_summary_shows_segments_only_when_they_disagree_on_a_primary_metric():
+    result = report()
+
+    def excerpts():
+        return [b.title for b in outline(result)[0].blocks if getattr(b, "is_excerpt", False)]
+
+    assert excerpts() == []
+    result.effects.append(effect(segment={"platform": "android"}))
+    assert excerpts() == ["By platform"]
+    assert repr(result).count("By platform") == 1
 
 
 def test_a_notebook_gets_a_figure_of_the_same_numbers():

@@ -31,6 +31,15 @@ def test_no_figure_is_cut_at_any_width(width):
         assert interval in text
 
 
+def test_segments_stay_side_by_side_on_a_narrow_screen():
+    result = report()
+    result.effects += [
+        effect(population=name, segment={"app_version": "4.10.2"}, lift=1.5)
+        for name in ("diluted", "triggered")
+    ]
+    assert re.search(r"4\.10\.2 +\+150\.0% better +\+150\.0% better\n +\[\+147\.3%", as_text(result, 80))
+
+
 def test_a_null_figure_shows_its_reason():
     text = as_text(report())
     assert re.search(r"\(missing\) +- \(1\)", text)
