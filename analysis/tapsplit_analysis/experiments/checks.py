@@ -18,6 +18,7 @@ from tapsplit_analysis.stats.hypotheses import homogeneity, split_statistic, uni
 TRIGGER_CHECKS = ("sample_ratio_triggered", "trigger_rates", "untriggered")
 _DOMINANT_SHARE = 0.5
 _FAR_DEVIATIONS = 100
+_EARLY_UNITS = 1000
 _ROUNDING = 1e-14
 _UNITS_FOR_OUTLIERS = 30
 
@@ -206,7 +207,8 @@ def outliers(design: Design, whole: Breakdown) -> Iterator[Check]:
         extreme = high if high - mean >= mean - low else low
         own, total = (extreme - mean) ** 2 * pooled.n / (pooled.n - 1), pooled.squares[0, 0]
         # Early on, one of a few buyers can make most of the variance without being odd at all.
-        is_far = own > _FAR_DEVIATIONS**2 * (total - own) / pooled.n
+        far = _FAR_DEVIATIONS * (10 if design.is_open and pooled.n < _EARLY_UNITS else 1)
+        is_far = own > far**2 * (total - own) / pooled.n
         is_alone = abs(pooled.n * mean - extreme) <= _ROUNDING * abs(extreme)
         if low < high and own > _DOMINANT_SHARE * total and is_far and not is_alone:
             dominated.append(f"{measure.key} (its {extreme:,.6g} makes {own / total:.0%} of the variance)")

@@ -116,13 +116,20 @@ def _notes(
         and segments.is_significant(design, row)
     ]
     notes = [f"Across everyone assigned, that is {listed(spread)}."] if spread else []
-    notes += [
-        f"Segments disagree on {each.comparison.measure.key}: {each.finding}, so consider them apart."
-        for each in differences
-        if each.comparison.arm == arm
-        and each.has_opposite_signs
-        and each.comparison.measure.role in ("primary", "guardrail")
-    ][:2]
+    disagreements: dict[str, list[str]] = {}
+    for each in differences:
+        measure = each.comparison.measure
+        if (
+            each.comparison.arm == arm
+            and each.has_opposite_signs
+            and measure.role in ("primary", "guardrail")
+        ):
+            disagreements.setdefault(each.finding, []).append(measure.key)
+    notes += [f"Segments disagree on {listed(keys)}: {finding}." for finding, keys in disagreements.items()][
+        :2
+    ]
+    if disagreements:
+        notes.append("Decide for each segment apart, since the whole hides both.")
     return " ".join(notes)
 
 

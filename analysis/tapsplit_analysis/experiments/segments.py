@@ -58,7 +58,7 @@ def _describe(design: Design, difference: Difference) -> None:
     )
     difference.has_opposite_signs = bool(rises and falls)
     difference.finding = (
-        f"it rises for {listed(rises)} but falls for {listed(falls)}"
+        f"up for {listed(rises)}, but down for {listed(falls)}"
         if difference.has_opposite_signs
         else f"the effect is highest for {named(rows[-1].segment or {})} "
         f"and lowest for {named(rows[0].segment or {})}"

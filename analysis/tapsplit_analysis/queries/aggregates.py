@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from tapsplit_analysis.arrow import to_floats
 from tapsplit_analysis.experiments.design import Design, Measure
 from tapsplit_analysis.experiments.evidence import Cells, Dimension, cell_shape
 from tapsplit_analysis.queries import sql
@@ -106,7 +107,7 @@ def fetch_cells(scope: Scope, queries: Sequence[str], variables: Mapping[str, Se
 
 
 def floats(rows: pa.Table, column: str, missing: float = 0.0) -> Floats:
-    return np.asarray(rows[column].cast(pa.float64()).fill_null(missing).to_numpy())
+    return to_floats(rows[column], missing)
 
 
 def _aggregates(names: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -7,8 +7,8 @@ from typing import Literal, Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tapsplit_analysis.arrow import from_numpy, to_floats
 from tapsplit_analysis.experiments.evidence import MOST_LEVELS, Dimension, fold_tail
 from tapsplit_analysis.stats.arrays import Flags, Floats, Ints
 from tapsplit_protocol.errors import UnknownName
@@ -40,20 +40,21 @@ class Levels:
     @classmethod
     def of(cls, column: pa.ChunkedArray) -> "Levels":
         encoded = column.dictionary_encode(null_encoding="encode").combine_chunks()
-        return cls(encoded.dictionary, encoded.indices.to_numpy().astype(np.int64))
+        return cls(encoded.dictionary, np.from_dlpack(encoded.indices).astype(np.int64))
 
     def __getitem__(self, rows: Ints | slice) -> "Levels":
         return Levels(self.values, self.codes[rows])
 
     def present(self) -> list[str]:
         used = np.flatnonzero(np.bincount(self.codes))
-        return list(self.values.take(used).drop_null().to_pylist())
+        return list(self.values.take(from_numpy(used)).drop_null().to_pylist())
 
     def ranked(self, names: Sequence[object]) -> Ints:
         """Each row's index in `names`, or -1."""
-        found = pc.index_in(self.values, pa.array(names, self.values.type)).fill_null(-1)
-        ranks: Ints = found.to_numpy().astype(np.int64)[self.codes]
-        return ranks
+        rank = {name: index for index, name in enumerate(names)}
+        return np.array([rank.get(value, -1) for value in self.values.to_pylist()], dtype=np.int64)[
+            self.codes
+        ]
 
 
 class Columns:
@@ -90,14 +91,15 @@ class Columns:
         return f"{self.source.name}, {self.source.row_label(int(self._rows[row]))}"
 
     def is_missing(self, name: str, kind: Kind) -> Flags:
-        return np.asarray(self._read[name, kind].is_null())
+        column = self._read[name, kind]
+        return to_floats(column.is_null()) > 0 if column.null_count else np.zeros(len(column), dtype=bool)
 
     def is_numeric(self, name: str) -> bool:
         return bool(pa.types.is_floating(self._read[name, "auto"].type))
 
     def numbers(self, name: str, kind: Kind = "number") -> Floats:
         """NaN where a cell is missing."""
-        return np.asarray(self._read[name, kind].cast(pa.float64()).to_numpy(), dtype=float)
+        return to_floats(self._read[name, kind])
 
     def levels(self, name: str, kind: Kind = "text") -> Levels:
         return Levels.of(self._read[name, kind])

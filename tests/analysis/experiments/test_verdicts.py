@@ -132,7 +132,7 @@ def test_one_significant_segment_is_not_a_difference_between_segments():
 
 
 def test_opposite_signs_reach_the_verdict():
-    assert "rises for os ios but falls for os android" in platforms(104, 98).verdicts[0].message
+    assert "on y: up for os ios, but down for os android" in platforms(104, 98).verdicts[0].message
 
 
 def test_simpsons_paradox_is_named_and_strata_cure_it():
