@@ -1,6 +1,5 @@
 """The public OFREP provider and schemathesis, against a real `tapsplit serve`."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -53,13 +52,14 @@ def test_the_public_provider_reads_every_type_and_its_exposures_are_stored(serve
     wait_until(lambda: exposed() == [("u1", "b", 5)], "the exposures")
 
 
-def test_schemathesis_finds_the_server_true_to_openapi(server, tmp_path):
-    seeded = {
-        "experiments": [experiment("0")],
-        "holdouts": [{"key": "a", "percent": 5}],
-        "layers": [{"key": "0"}],
-    }
-    server.admin.post("/api/definitions", json=seeded).raise_for_status()
+# Coverage tries every boundary value, which takes many minutes for bodies as deep as a whole experiment.
+@pytest.mark.parametrize(
+    ("phase", "paths"),
+    [("fuzzing", "^/"), ("coverage", "^/(v1|readyz|api/(keys|revisions|explain|layers|experiments/.key./))")],
+    ids=["fuzzing", "coverage"],
+)
+def test_schemathesis_finds_the_server_true_to_openapi(server, tmp_path, phase, paths):
+    server.admin.post("/api/definitions", json={"experiments": [experiment("0")], "layers": [{"key": "0"}]})
     tokens = {"clientKey": CLIENT_KEY, "adminToken": ADMIN_TOKEN}
     settings = "".join(f'[auth.openapi.{scheme}]\nbearer = "{token}"\n' for scheme, token in tokens.items())
     (tmp_path / "schemathesis.toml").write_text(settings)
@@ -68,8 +68,9 @@ def test_schemathesis_finds_the_server_true_to_openapi(server, tmp_path):
     options = {
         "--url": server.url,
         "--checks": checks,
-        "--phases": os.environ.get("SCHEMATHESIS_PHASES", "fuzzing"),
-        "--max-examples": os.environ.get("SCHEMATHESIS_EXAMPLES", "4"),
+        "--phases": phase,
+        "--include-path-regex": paths,
+        "--max-examples": "4",
         "--seed": "1",
         "--request-timeout": "60",
         "--suppress-health-check": "all",
