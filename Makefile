@@ -25,6 +25,7 @@ format: | $(UV)
 
 docs: | $(UV)
 	$(RUN) python scripts/cli_reference.py > docs/cli.md
+	$(RUN) python -m scripts.write_specs
 
 # Builds the wheel, installs it outside the checkout and runs the demo from it.
 wheel: | $(UV)
