@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import tapsplit
 from tapsplit_assignment.store import DefinitionStore
-from tests.support.console import HOSTILE, fill
+from tests.support.console import HOSTILE, add_releases, fill
 from tests.support.needs import program
 from tests.support.results import report
 from tests.support.server import ADMIN_TOKEN, Server
@@ -42,7 +42,9 @@ def page(browser):
 
 @pytest.fixture(scope="module")
 def server(browser, tmp_path_factory):
-    with Server(fill(tmp_path_factory.mktemp("store")).root, "--workers", "1") as running:
+    folder = fill(tmp_path_factory.mktemp("store"))
+    add_releases(folder)
+    with Server(folder.root, "--workers", "1") as running:
         yield running
 
 
@@ -154,6 +156,19 @@ def test_results_give_the_verdict_and_the_numbers_of_the_report(page, server):
     assert pytest.approx(triggered.lift) in [float(row["lift"]) for row in rows if HOSTILE in row["segment"]]
 
 
+def test_a_release_shows_raw_beside_corrected_lift_and_how_it_was_adopted(page, server):
+    sign_in(page, server, "/releases")
+    follow(page, "4.0")
+    expect(page.get_by_role("img", name="Cumulative effect: pageviews")).to_contain_text("recommended")
+    page.get_by_text("Show the figures").first.click()
+    lifts = (page.locator(f"[data-column={name}] b").nth(6).inner_text() for name in ("raw", "recommended"))
+    raw, corrected = (float(lift.removesuffix("%")) for lift in lifts)
+    # The release changed nothing.
+    assert abs(corrected) < raw / 2
+    follow(page, "Adoption")
+    expect(page.get_by_role("img", name="Daily mean by day of adoption: pageviews")).to_be_visible()
+
+
 def test_pausing_takes_a_click_and_a_confirmation_and_history_restores(page, server):
     server.admin.post(
         "/api/experiments", json={"key": "brief", "status": "running", "variants": [{"key": "a"}]}
@@ -222,7 +237,7 @@ def test_every_page_has_its_answer_and_fits_a_phone(page, server):
         "/library/metrics": "card_saved",
         "/library/metrics/revenue": "week by week",
         "/library/holdouts": "No holdouts yet",
-        "/releases": "No launch seen yet",
+        "/releases": "3.2",
         "/releases?version=9.9": "9.9",
         "/planner?rate=10&lift=5&daily_units=5000": "days",
         "/pipeline": "Arrivals in each",

@@ -4,13 +4,14 @@ import random
 import re
 import time
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from html.parser import HTMLParser
 
 import pyarrow as pa
 from werkzeug.datastructures import MultiDict
 
 from tapsplit.console.context import console
+from tapsplit.simulation.releases import Planted, Population, Release, simulate
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.warehouse.loading import load
@@ -63,6 +64,27 @@ def fill(data, users=2000):
     for name, rows in tables.items():
         load(folder, name, pa.Table.from_pylist(rows))
     return folder
+
+
+def add_releases(folder):
+    """Other users, months ago, met three minor releases and then 4.0. None changed anything."""
+    metric = {"key": "pageviews", "type": "sum", "event": "read"}
+    Admin(DefinitionStore(folder.definitions), "tests").save("metrics", metric)
+    releases = [
+        Release(version, day) for version, day in (("3.1", 21), ("3.2", 35), ("3.3", 49), ("4.0", 63))
+    ]
+    start = date.today() - timedelta(days=200)
+    days = simulate(
+        Population(users=3000), releases, Planted("4.0"), days=71, start=start, first_version="3.0", seed=1
+    ).unit_days
+    events = {
+        "name": ["read"] * len(days),
+        "user_id": [f"past-{unit}" for unit in days["unit_id"].to_pylist()],
+        "time": days["date"].cast(pa.timestamp("us")),
+        "value": days["pageviews"].cast(pa.float64()),
+        "app_version": days["app_version"],
+    }
+    load(folder, "events", pa.table(events))
 
 
 class Visitor:

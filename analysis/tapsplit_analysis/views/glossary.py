@@ -36,9 +36,9 @@ GLOSSARY = {
     "unrecorded drives both taking it and the metric.",
     "strata vs control": "Takers against controls who looked as likely to take it. Biased if something "
     "unrecorded drives both taking it and the metric.",
-    "takers vs controls": "Takers against the whole control group. Keen users take an offer, so it is biased.",
+    "takers vs controls": "Takers against the whole control group. Biased, as keen users take offers.",
     "placebo bias": "The lift that a method finds in past releases that changed nothing.",
-    "leave one out bias": "The error left on each placebo once the others have corrected it. Smaller is better.",
+    "leave one out bias": "The error left on each placebo once the others have corrected it.",
     "power": "The chance of detecting the change, if it is real and of this size.",
     "ols": "A linear regression of the metric on the treatment and the covariates.",
     "ipw": "Weights each unit by how unlikely its own choice was, so that the groups look alike.",

@@ -67,7 +67,7 @@ def equip(environment: Environment) -> None:
 
 def _with_code(message: str) -> Markup:
     """Messages are written for every medium, with commands and names in backticks."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))
 
 
 @cache

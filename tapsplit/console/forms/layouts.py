@@ -34,7 +34,12 @@ _KEY = Input("key", "Key", "Its name everywhere. It cannot be changed later.")
 _DESCRIPTION = Input("description", "Description", kind="prose")
 _UNIT = Input("unit", "Randomise by", "Any id that the app sends.", offers="units", placeholder="user_id")
 _END = Input("end", "End (UTC)", "Empty means until it is finished by hand.", kind="time")
-_TARGETING = Rules("targeting", "Who is eligible", "With no conditions, everyone is.", counted=True)
+_TARGETING = Rules(
+    "targeting",
+    "Who is eligible",
+    "With no conditions, everyone is. “or” groups a condition with the one above.",
+    counted=True,
+)
 
 
 def layout(kind: Kind, definitions: Definitions) -> list[Group]:

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tapsplit_analysis.results import Check, Result
 from tapsplit_analysis.views.bars import Scale
 from tapsplit_analysis.views.comparisons import overall
 from tapsplit_analysis.views.html import page
@@ -54,6 +55,12 @@ def test_the_summary_shows_segments_only_when_they_disagree_on_a_primary_metric(
     result.effects.append(effect(segment={"platform": "android"}))
     assert excerpts() == ["By platform"]
     assert repr(result).count("By platform") == 1
+
+
+def test_backticks_in_a_message_become_code_and_nothing_else_becomes_markup():
+    check = Check(name="a", passed=False, message="Run `a <b>` & <i>.")
+    html = Result(kind="report", title="", checks=[check]).to_html()
+    assert "Run <code>a &lt;b&gt;</code> &amp; &lt;i&gt;." in html
 
 
 def test_a_notebook_gets_a_figure_of_the_same_numbers():
