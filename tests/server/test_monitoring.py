@@ -12,7 +12,8 @@ from tapsplit.server.monitoring.logs import Formatter
 from tapsplit.server.monitoring.roster import Roster
 from tapsplit_protocol.folder import DataFolder
 from tests.support.pipeline import batch, metric
-from tests.support.server import ADMIN_TOKEN, CLIENT_KEY, bearer, in_process, samples
+from tests.support.redis import redis_server  # noqa: F401
+from tests.support.server import ADMIN_TOKEN, CLIENT_KEY, bearer, define, in_process, samples
 from tests.support.waiting import free_port, wait_until
 
 
@@ -122,3 +123,16 @@ def test_counts_that_cannot_be_shared_are_a_named_problem(data):
         roster.path.rename(data / "elsewhere")
         [problem] = wait_until(lambda: app.test_client().get("/readyz").json["problems"])
         assert "metrics are out of date" in problem
+
+
+def test_a_second_control_plane_says_that_it_cannot_publish(tmp_path, redis_server):  # noqa: F811
+    first, second = tmp_path / "first", tmp_path / "second"
+    define(first)
+    define(second)
+    with (
+        in_process(first, redis=redis_server.url) as one,
+        in_process(second, redis=redis_server.url) as other,
+    ):
+        [problem] = wait_until(lambda: other.test_client().get("/readyz").json["problems"])
+        assert "through Redis keeps failing" in problem
+        assert one.test_client().get("/readyz").json["problems"] == []

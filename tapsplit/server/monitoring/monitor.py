@@ -48,7 +48,8 @@ class Monitor:
             ready=assignments.ready and can_write,
             takes_events=can_write and not kafka_down,
             revision=assignments.revision,
-            problems=[problem for problem, holds in problems.items() if holds],
+            problems=[problem for problem, holds in problems.items() if holds]
+            + [f"{task} keeps failing. The server's log says why." for task in assignments.failing],
         )
 
     def share(self) -> None:

@@ -1,0 +1,129 @@
+"""Events a second from HTTP to queryable, on each log, and how fast a consumer drains a backlog in Kafka.
+
+    python -m benchmarks.pipeline [--seconds 30] [--backlog 30]
+
+The load generator, the server, the consumer and the broker all share the machine.
+"""
+
+import argparse
+import os
+import random
+import secrets
+import time
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+from kafka import KafkaProducer
+
+from benchmarks import load
+from benchmarks.harness import duration, print_table
+from tapsplit_pipeline.log.kafka.settings import KafkaSettings
+from tapsplit_pipeline.log.kafka.topic import Topic
+from tapsplit_pipeline.log.notes import encode_record
+from tapsplit_pipeline.warehouse.statistics import statistics
+from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.records import BatchRecord
+from tapsplit_protocol.wire import EventBatch, Exposure, MetricEvent
+from tests.support.kafka import Broker
+from tests.support.pipeline import rows
+from tests.support.server import Command, Server, define, samples
+from tests.support.waiting import wait_until
+
+CONNECTIONS = 32
+
+
+def stored(data: Path) -> int:
+    added = statistics(DataFolder.open(data)).added
+    return added["events"] + added["exposures"]
+
+
+def check(data: Path, accepted: int) -> None:
+    every_id = "SELECT event_id FROM events UNION ALL SELECT event_id FROM exposures"
+    counts = rows(DataFolder.open(data), f"SELECT count(*), count(DISTINCT event_id) FROM ({every_id})")
+    assert counts == [(accepted, accepted)], (counts, accepted)
+
+
+def accepted_by(server: Server) -> int:
+    """Waits for the requests that wrk left in flight."""
+    seen = -1
+    while (now := samples(server.client.get("/metrics").text)["tapsplit_events_total", "accepted"]) != seen:
+        seen = now
+        time.sleep(0.2)
+    return int(seen)
+
+
+def end_to_end(name: str, data: Path, seconds: int, *options: str) -> list[str]:
+    define(data)
+    with Server(data, *options) as server:
+        server.wait_until_ready()
+        load.run(server.url, load.paced(load.EVENTS, 100), 1, 1)
+        before = accepted_by(server)
+        wait_until(lambda: stored(data) == before, "the consumer to start")
+        started = time.monotonic()
+        posted = load.run(server.url, load.EVENTS, seconds, CONNECTIONS)
+        accepted = accepted_by(server)
+        wait_until(lambda: stored(data) == accepted, "every event to be stored", seconds=50 * seconds)
+        rate = (accepted - before) / (time.monotonic() - started)
+    check(data, accepted)
+    return [name, f"{accepted - before:,}", f"{posted.rate * 100:,.0f}", f"{rate:,.0f}", duration(posted.p99)]
+
+
+def fill(settings: KafkaSettings, events: int) -> None:
+    """Writes batches like those that wrk posts, straight to the topic."""
+    with closing(Topic(settings)) as topic:
+        topic.ensure()
+    now, attributes = datetime.now(UTC), {"platform": "ios", "app_version": "4.10.2", "country": "DE"}
+    with KafkaProducer(bootstrap_servers=settings.servers, batch_size=500_000, linger_ms=50) as producer:
+        for number in range(events // 100):
+            user, (session, device) = f"u{random.randrange(10**6)}", (secrets.token_hex(16) for _ in range(2))
+            made = [
+                MetricEvent(id=secrets.token_hex(16), time=now, session_id=session, name="pageview", value=n)
+                if n % 10
+                else Exposure(id=secrets.token_hex(16), time=now, experiment="feed-0", variant="large")
+                for n in range(100)
+            ]
+            batch = EventBatch(ids={"user_id": user, "device_id": device}, attributes=attributes, events=made)
+            record = BatchRecord(time.time(), msgspec.json.encode(batch))
+            producer.send(settings.topic, encode_record(record), user.encode())
+            if number % 1000 == 0:
+                producer.flush()
+
+
+def drain(data: Path, settings: KafkaSettings, events: int) -> list[str]:
+    """The time includes starting the process, joining the group, and the compaction at the end."""
+    fill(settings, events)
+    kafka = ("--kafka", settings.servers, "--kafka-topic", settings.topic)
+    started = time.monotonic()
+    with Command("consume", "--drain", "--data", data, *kafka) as consumer:
+        _, status, usage = os.wait4(consumer.process.pid, 0)
+        elapsed = time.monotonic() - started
+        assert status == 0, consumer.output()
+    check(data, events)
+    each, memory = duration((usage.ru_utime + usage.ru_stime) / events), f"{usage.ru_maxrss / 1024:,.0f} MB"
+    return [f"{events:,}", duration(elapsed), f"{events / elapsed:,.0f}", each, memory]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=4, help="how long events are posted to each log")
+    parser.add_argument("--backlog", type=int, default=3, help="millions of events to drain from Kafka")
+    options = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        path = Path(scratch)
+        on_files = end_to_end("files", path / "files", options.seconds)
+        with Broker(path / "broker") as broker:
+            on_kafka = end_to_end("Kafka", path / "kafka", options.seconds, "--kafka", broker.servers)
+            rates = ["acknowledged a second", "queryable a second"]
+            print_table(["log", "events", *rates, "99th percentile of a batch"], [on_files, on_kafka])
+            drained = drain(
+                path / "backlog", KafkaSettings(broker.servers, "backlog"), options.backlog * 10**6
+            )
+    header = ["backlog in Kafka", "drained in", "events a second", "processor time an event", "peak memory"]
+    print_table(header, [drained])
+
+
+if __name__ == "__main__":
+    main()
