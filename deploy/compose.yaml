@@ -2,7 +2,6 @@
 #
 # Phones call the replicas, on ports 8001 and 8002. The console and /api are on port 8000.
 # All three listen on loopback only, so put a proxy that ends TLS in front of them.
-name: tapsplit
 
 x-tapsplit: &tapsplit
   build:
