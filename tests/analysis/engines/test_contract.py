@@ -1,6 +1,5 @@
 """What every engine must do. Spark runs with two executors in processes of their own."""
 
-
 import pyarrow as pa
 import pytest
 
@@ -33,6 +32,11 @@ def spark(shop):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in cluster_environment().items():
             patch.setenv(name, value)
+        # On so little data, optimising and planning cost far more than they save.
+        patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+        settings = ("shuffle.partitions=2", "adaptive.enabled=false", "codegen.wholeStage=false")
+        options = " ".join(f"--conf spark.sql.{setting}" for setting in settings)
+        patch.setenv("PYSPARK_SUBMIT_ARGS", f"{options} pyspark-shell")
         with open_engine(shop.store.folder, "spark", CLUSTER) as engine:
             yield engine
 
