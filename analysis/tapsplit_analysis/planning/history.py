@@ -77,9 +77,11 @@ class History:
             response = continued(days, np.abs(baseline - floor), *powers)
             baseline = floor + np.sign(baseline[-1]) * response
             variance = continued(days, variance, *((0, 2) if grows else (-1, 0)))
-        measured = so_far(exposed, DAYS - delay(recipe)) * np.interp(
-            DAYS, days, series("share_measured"), left=0
-        )
+        # A quantile counts only units that have had its event, and more have with each day.
+        shares = series("share_measured")
+        later = continued(days, shares, 0, recipe.form == "quantile" and not recipe.has_window).clip(max=1)
+        shares = np.where(days[-1] < DAYS, later, np.interp(DAYS, days, shares, left=0))
+        measured = so_far(exposed, DAYS - delay(recipe)) * shares
         nearest = np.abs(DAYS[:, None] - days).argmin(axis=1)
         return FromHistory(
             Looks(
@@ -90,7 +92,7 @@ class History:
                 variance=variance,
                 shape=Moments.joined([each.moments for each in self.snapshots])[nearest],
                 response=response,
-                information=continued(days, np.cumprod(series("correlation") ** -2), 0, 1),
+                information=continued(days, np.cumprod(series("correlation") ** -2, dtype=float), 0, 1),
                 spread=spread,
                 is_ratio=recipe.form == "ratio",
             )
