@@ -54,8 +54,10 @@ class Producer:
         return self._settings.connect(
             KafkaProducer,
             acks="all",
-            # The warehouse drops repeats anyway, and without this several requests can be in flight.
+            # The warehouse drops repeats anyway.
             enable_idempotence=False,
+            # Batches that arrive meanwhile then share the next request, which costs far less than one each.
+            max_in_flight_requests_per_connection=1,
             # The client's buffer has no bound on its size, so this is what empties it in an outage.
             delivery_timeout_ms=WAIT_SECONDS * 1000,
             max_block_ms=WAIT_SECONDS * 1000,
