@@ -16,4 +16,6 @@ def end_with_parent(grace_seconds: float) -> None:
         time.sleep(grace_seconds)
         os._exit(1)
 
+    # A terminal that closes signals the whole process group, and the parent then stops us in order.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     threading.Thread(target=watch, name="parent-watch", daemon=True).start()
