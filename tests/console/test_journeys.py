@@ -160,7 +160,6 @@ def test_a_release_shows_raw_beside_corrected_lift_and_how_it_was_adopted(page, 
     sign_in(page, server, "/releases")
     follow(page, "4.0")
     expect(page.get_by_role("img", name="Cumulative effect: pageviews")).to_contain_text("recommended")
-    page.get_by_text("Show the figures").first.click()
     lifts = (page.locator(f"[data-column={name}] b").nth(6).inner_text() for name in ("raw", "recommended"))
     raw, corrected = (float(lift.removesuffix("%")) for lift in lifts)
     # The release changed nothing.

@@ -95,7 +95,7 @@ def by_method(result: Result, *, detailed: bool) -> list[Comparison]:
 
     names, tables = ("metric", "method", "population"), []
     for variant, group in grouped(effects, lambda e: e.variant).items():
-        title = f"Every method: {against(result, variant)}"
+        title = f"{against(result, variant)}, by every method"
         tables.append(_compare(result, title, group, names, labels, lambda _: "estimate", detailed=detailed))
     return tables
 
@@ -122,7 +122,7 @@ def daily_groups(result: Result, window: str) -> list[tuple[str, list[Effect], C
 
 def against(result: Result, variant: str) -> str:
     control = result.about.get("control")
-    return variant if control is None else f"{variant} against {control}"
+    return f"Effect of {variant}" if control is None else f"{variant} against {control}"
 
 
 def subject(effect: Effect) -> str:
@@ -162,7 +162,7 @@ def read(result: Result, effect: Effect) -> Reading:
 
 def _absolute(e: Effect, effect: float, rate: bool) -> tuple[str, str]:
     """A change in a rate is in percentage points, so that it cannot be mistaken for a lift."""
-    estimate, interval = figures.change(effect, e.ci_low, e.ci_high, percent=rate)
+    estimate, interval = figures.change(effect, e.ci_low, e.ci_high, percent=rate, digits=3)
     return estimate.replace("%", " pt"), interval.replace("%", "")
 
 

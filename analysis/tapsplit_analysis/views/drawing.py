@@ -1,5 +1,6 @@
 """Draws plots with matplotlib. Importing it is slow, so only what draws imports this module."""
 
+import io
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -58,6 +59,16 @@ _STYLE: Any = {
 }
 
 
+class NotebookFigure(Figure):
+    """A notebook shows a plain figure only once pyplot has been loaded."""
+
+    def _repr_png_(self) -> bytes:
+        picture = io.BytesIO()
+        with house_style():
+            self.savefig(picture, format="png", dpi=120)
+        return picture.getvalue()
+
+
 def plot(result: Result, name: str | None = None) -> Figure:
     """One of the result's plots, by default its first."""
     plots = every_plot(result)
@@ -69,7 +80,7 @@ def plot(result: Result, name: str | None = None) -> Figure:
     down = math.ceil(len(panels) / across)
     with house_style():
         height = max(_height(panel) for _, panel in panels) + 0.3
-        figure = Figure(figsize=(_WIDTH * 1.2 * across, height * down), layout="constrained")
+        figure = NotebookFigure(figsize=(_WIDTH * 1.2 * across, height * down), layout="constrained")
         figure.suptitle(printable(chosen[0].title), x=0.01, ha="left", weight="bold")
         for index, (owner, panel) in enumerate(panels, 1):
             axes = figure.add_subplot(down, across, index)
@@ -239,7 +250,7 @@ def _span(panel: Panel) -> tuple[float, float]:
     if intervals:
         usual = np.median([high - low for low, high in intervals])
         ends += [end for low, high in intervals if high - low <= 3 * usual for end in (low, high)]
-    ends = [end for end in ends if math.isfinite(end)]
+    ends = list(filter(math.isfinite, ends))
     least, most = min(ends), max(ends) if any(ends) else 1
     margin = (most - least) * 0.07
     return least - (margin if least < 0 else margin / 3), most + margin

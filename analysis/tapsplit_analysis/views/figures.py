@@ -35,13 +35,15 @@ def p_value(value: float) -> str:
     return "<0.0001" if value < 0.0001 else f"{value:.{_decimals(value, 2)}f}"
 
 
-def change(value: float, low: float | None, high: float | None, *, percent: bool = False) -> tuple[str, str]:
-    """A signed estimate and its interval, rounded alike, to the digits that the interval supports."""
+def change(
+    value: float, low: float | None, high: float | None, *, percent: bool = False, digits: int = 2
+) -> tuple[str, str]:
+    """A signed estimate and its interval, rounded alike, to `digits` digits of the interval's width."""
     scale, unit = (100, "%") if percent else (1, "")
     if low is None or high is None or not math.isfinite(high - low) or high <= low:
         decimals = _decimals(value * scale, 3)
     else:
-        decimals = _decimals((high - low) * scale, 2 if percent else 3)
+        decimals = _decimals((high - low) * scale, digits)
     if percent:
         decimals = max(decimals, 1)
 

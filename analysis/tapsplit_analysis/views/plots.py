@@ -1,5 +1,6 @@
 """Defines each plot of a result, as data that `drawing` turns into a picture."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -72,7 +73,7 @@ def over_time(result: Result, window: str) -> Plot:
 def declared(result: Result, chart: Chart) -> Plot:
     table = result.tables[chart.table]
     x, y = chart.x, chart.y
-    rows = [row for row in table.rows if row.get(x) is not None and row.get(y) is not None]
+    rows = [row for row in table.rows if _is_drawable(row.get(x)) and _is_drawable(row.get(y))]
     if chart.kind == "points" and any(isinstance(row[y], str) for row in rows):
         x, y = y, x
     heat = chart.kind == "heatmap"
@@ -96,6 +97,10 @@ def declared(result: Result, chart: Chart) -> Plot:
         for title, group in _split(rows, chart.panel)
     ]
     return Plot(chart.table, chart.title, panels)
+
+
+def _is_drawable(value: object) -> bool:
+    return math.isfinite(value) if isinstance(value, float) else value is not None
 
 
 def _split(rows: list[Row], column: str | None) -> Iterable[tuple[str, list[Row]]]:
@@ -129,6 +134,6 @@ def _effects_panel(
         point = (
             Point(x, e.lift, e.lift_low, e.lift_high) if relative else Point(x, e.effect, e.ci_low, e.ci_high)
         )
-        if point.y is not None:
+        if _is_drawable(point.y):
             series.setdefault(name, []).append(point)
     return Panel(title, kind, x_label, "lift" if relative else "effect", series, percent=relative)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tapsplit_analysis.results import Check, Result
+from tapsplit_analysis.results import Chart, Check, Result, Table
 from tapsplit_analysis.views.bars import Scale
 from tapsplit_analysis.views.comparisons import overall
 from tapsplit_analysis.views.html import page
@@ -70,8 +70,21 @@ def test_a_notebook_gets_a_figure_of_the_same_numbers():
         "pageviews",
         "crashes",
     ]
+    assert report().plot()._repr_png_().startswith(b"\x89PNG")
     with pytest.raises(UnknownName, match="effects, segments, cumulative, rates"):
         report().plot("nothing")
+
+
+@pytest.mark.parametrize("kind", ["lines", "bars", "points", "heatmap"])
+@pytest.mark.parametrize("values", [[0], [None], [1e15, -1e-9], [float("nan"), 1.0, float("inf")]])
+def test_a_chart_of_odd_figures_does_not_cost_the_page(kind, values):
+    rows = [{"x": x, "y": 1 if kind == "heatmap" else value, "z": value} for x, value in enumerate(values)]
+    chart = Chart(title="Odd", kind=kind, table="t", x="x", y="y", series="z" if kind == "heatmap" else None)
+    html = Result(
+        kind="report", title="", tables={"t": Table(title="Odd", rows=rows)}, charts=[chart]
+    ).to_html()
+    assert "<h3>Odd</h3>" in html
+    assert not re.search(r'="[^"]*\b(nan|inf)\b', html)
 
 
 def test_csv_keeps_every_digit_and_runs_no_formula():

@@ -87,7 +87,7 @@ def test_a_change_in_a_rate_is_in_points():
     reading = read(
         result, effect("bought", control_mean=0.19, effect=-0.0082, ci_low=-0.0133, ci_high=-0.0031)
     )
-    assert (reading.control, reading.absolute) == ("19.0%", ("-0.8 pt", "[-1.3, -0.3]"))
+    assert (reading.control, reading.absolute) == ("19.0%", ("-0.82 pt", "[-1.33, -0.31]"))
 
 
 @pytest.mark.parametrize(
