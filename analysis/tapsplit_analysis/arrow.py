@@ -16,7 +16,7 @@ def to_floats(column: pa.ChunkedArray, missing: float = np.nan) -> Floats:
     if column.null_count:
         column = pc.coalesce(column, from_numpy(np.array([missing], dtype=float))[0])
     parts = [np.from_dlpack(chunk) for chunk in column.chunks if len(chunk)]
-    return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0), *parts])
+    return np.asarray(parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0), *parts]), dtype=float)
 
 
 def from_numpy(values: NDArray[Any]) -> pa.Array:

@@ -100,13 +100,14 @@ def contrast(arms: Moments, *, ratio: bool = False, untouched: Moments | None = 
 
     counted = (arms.n * (used | ~used.any(axis=-1, keepdims=True))[..., None]).sum(axis=-2)
     total_variance = np.where(has_interval, averaged(variance, 2), np.nan)
-    satterthwaite = averaged(divide(arm_variance**2, arms.n - 1, 0.0).sum(axis=-1), 4)
+    relative = divide(np.where(used[..., None], arm_variance, 0.0), total_variance[..., None, None], 0.0)
+    satterthwaite = averaged(divide(relative**2, arms.n - 1, 0.0).sum(axis=-1), 4)
     return Contrast(
         n=counted[..., 1],
         n_control=counted[..., 0],
         effect=averaged(value[..., 1] - value[..., 0]),
         variance=total_variance,
-        degrees_of_freedom=divide(total_variance**2, satterthwaite, np.inf),
+        degrees_of_freedom=divide(1.0, satterthwaite, np.inf),
         baseline=averaged(value[..., 0]),
         baseline_variance=averaged(_quadratic(baseline_gradient, noise).sum(axis=-1), 2),
         covariance=averaged(covariance, 2),

@@ -79,7 +79,7 @@ def _residual_sums(arms: Moments, ratio: bool) -> tuple[Floats, Floats]:
         slope = divide(totals[..., 0], totals[..., 1], 0.0)
     else:
         overall = within.sum(axis=(0, 1, 2))
-        other = 1 + int(np.argmax(divide(overall[0] ** 2, np.diagonal(overall), 0.0)[1:]))
+        other = 1 + int(np.argmax(divide(np.abs(overall[0]), np.sqrt(np.diagonal(overall)), 0.0)[1:]))
         slope = divide(within[..., 0, other], within[..., other, other], 0.0)
     pair = arms.of_variables([0, other])
     squares = pair.squares[..., 0, 0] - slope * (

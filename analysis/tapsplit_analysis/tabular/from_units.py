@@ -41,7 +41,8 @@ class _Owners:
         return self.total(np.isfinite(values).astype(float))
 
     def total(self, values: Floats) -> Floats:
-        return np.bincount(self.of_row, np.nan_to_num(values), len(self.first_rows))[: len(self.first_rows)]  # type: ignore[return-value]
+        units = len(self.first_rows)
+        return np.bincount(self.of_row, np.nan_to_num(values), units)[:units].astype(float)
 
 
 def read_units(source: Source, request: Request) -> tuple[Layout, UnitRows]:

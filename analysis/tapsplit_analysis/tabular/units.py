@@ -107,7 +107,9 @@ class UnitRows(Placed):
         is_below = values <= curves[:, len(grid) // 2][cell_of_value]
         counts = np.bincount(owners, minlength=len(ids)).astype(float)
         below = Moments.of_rows(
-            [np.bincount(owners, is_below, len(ids)), counts], np.where(counts, ids, size), size
+            [np.bincount(owners[is_below], minlength=len(ids)).astype(float), counts],
+            np.where(counts, ids, size),
+            size,
         )
         moments = quantiles.as_moments(measure.quantile, curves[:size], below)
         return Cells(np.arange(size), below.n, {measure.key: moments})

@@ -185,3 +185,12 @@ def test_a_quantile_has_no_interval_while_either_arm_has_too_few_values(table):
 def test_the_first_buyers_are_not_outliers(table):
     for orders in ([90], [90, 20, 35]):
         assert check(run(table.assign(y=[*orders, *[0] * (400 - len(orders))])), "outliers").passed
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_an_empty_column_and_an_absurd_value_break_nothing(table):
+    table.loc[0, "y"] = 1e100
+    result = run(table.assign(empty=np.nan), metric=["y", "empty", "median(empty)"], covariate="before")
+    assert all("has a value yet" in effect(result, key).reason for key in ("empty", "median(empty)"))
+    assert "1e+100" in check(result, "outliers").message
+    assert result.verdicts[0].decision == "withheld"
