@@ -20,6 +20,7 @@ _DOMINANT_SHARE = 0.5
 _FAR_DEVIATIONS = 100
 _EARLY_UNITS = 1000
 _ROUNDING = 1e-14
+_ABSURD = 1e12
 _UNITS_FOR_OUTLIERS = 30
 
 
@@ -209,7 +210,8 @@ def outliers(design: Design, whole: Breakdown) -> Iterator[Check]:
         # Early on, one of a few buyers can make most of the variance without being odd at all.
         far = _FAR_DEVIATIONS * (10 if design.is_open and pooled.n < _EARLY_UNITS else 1)
         is_far = own > far**2 * (total - own) / pooled.n
-        is_alone = abs(pooled.n * mean - extreme) <= _ROUNDING * abs(extreme)
+        # Beside an absurd value the others are lost in rounding, so it only seems to be alone.
+        is_alone = abs(pooled.n * mean - extreme) <= _ROUNDING * abs(extreme) and abs(extreme) < _ABSURD
         if low < high and own > _DOMINANT_SHARE * total and is_far and not is_alone:
             dominated.append(f"{measure.key} (its {extreme:,.6g} makes {own / total:.0%} of the variance)")
     if examined:
