@@ -12,7 +12,7 @@ from tapsplit.demo.world import LIVE_DAYS, NEW_VERSION, World, make_world
 from tapsplit.server import create_app, services
 from tapsplit_analysis.results import Progress, Result, Table
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.keys import KeyStore
+from tapsplit_assignment.keys import first_start
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.warehouse.loading import load
@@ -58,8 +58,8 @@ def run_demo(folder: DataFolder, users: int, seed: int, progress: Progress) -> R
 def _run_phones(folder: DataFolder, world: World, clock: Clock, progress: Progress) -> Fleet:
     store = DefinitionStore(folder.definitions, clock)
     Admin(store, "demo").apply_yaml((files("tapsplit.demo") / "definitions.yaml").read_bytes(), file="demo")
-    keys = KeyStore(store)
-    client_key = keys.create("demo-phones", "client").secret
+    client_key = first_start(folder, clock).client_key
+    assert client_key, "A new store always gets a key."
     # The demo can be run again, so it does not wait for the disk after each batch.
     with FileSink(folder.log, fsync=False) as sink:
         app = create_app(folder, sink, clock)
@@ -68,5 +68,4 @@ def _run_phones(folder: DataFolder, world: World, clock: Clock, progress: Progre
             fleet.play(world.live_visits, progress)
         finally:
             services(app).close()
-    keys.revoke("demo-phones")
     return fleet
