@@ -79,6 +79,7 @@ class Cohort:
             "unit_id": "unit_id",
             "t": "t",
             "is_exposure": "is_exposure",
+            "revision": "revision",
             "phase": sql.first_true(phases),
             "arm": sql.lookup("variant", {key: arm for arm, key in enumerate(self.variants)}),
             "context": self.context,
@@ -106,14 +107,26 @@ class Cohort:
             "entered": f"min(CASE WHEN {is_open} THEN t END)",
             "exposed": f"min({exposed})",
             # The lowest and the highest arm of the unit's first phase.
-            "entry": f"min(CASE WHEN {is_open} THEN phase * {arms} + arm END)",
-            "mirrored_entry": f"min(CASE WHEN {is_open} THEN phase * {arms} + {arms - 1} - arm END)",
+            "entry": self._least(f"phase * {arms} + arm", is_open),
+            "mirrored_entry": self._least(f"phase * {arms} + {arms - 1} - arm", is_open),
             "mark": f"arg_min(mark, {order})" if self.run.testers or self.exclusions else str(COUNTED),
             "entered_in": f"arg_min(context, {order})",
             "exposed_in": f"arg_min(context, {exposed})",
         }
         rows = f"({marked}) AS marked WHERE phase IS NOT NULL"
         return f"SELECT {sql.select_list(columns)}\nFROM {rows} GROUP BY unit"
+
+    def _least(self, entry: str, is_open: str) -> str:
+        """A row with no revision is in the first phase, but cannot take back a unit that entered later."""
+
+        def least(value: str, rows: str = is_open) -> str:
+            return f"min(CASE WHEN {rows} THEN {value} END)"
+
+        if len(self.run.phases) == 1:
+            return least(entry)
+        revised = f"{is_open} AND revision IS NOT NULL"
+        entered_later = f"{least('phase', revised)} > 0 AND {least('t', revised)} = {least('t')}"
+        return sql.first_true([(entered_later, least(entry, revised))], least(entry))
 
     def _judged(self, firsts: str) -> str:
         arms = len(self.variants)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from tapsplit_analysis.experiments.evidence import Breakdown
-from tapsplit_analysis.experiments.wording import listed
+from tapsplit_analysis.experiments.wording import counted, listed
 from tapsplit_analysis.queries import sql
 from tapsplit_analysis.reports.study import Study
 from tapsplit_analysis.results import Check
@@ -24,6 +24,24 @@ def data_checks(study: Study, whole: Breakdown) -> Iterator[Check]:
         yield _event_names(study, whole)
         yield _unit_ids(study, names)
     yield from _event_values(study)
+
+
+def future_events(study: Study) -> Iterator[Check]:
+    """Only an import can store them, and a report that stops at the present would pass them over unseen."""
+    scope = study.scope
+    if scope.until < study.request.now * 10**6:
+        return
+    found = scope.engine.fetch(
+        f"SELECT count(*) AS n FROM events WHERE NOT ({sql.during(None, scope.until)}) "
+        f"AND {sql.micros('received_at')} < {scope.until}"
+    )
+    if events := found["n"][0].as_py():
+        yield Check(
+            name="future_events",
+            passed=False,
+            message=f"Left out {counted(events, 'event')} dated in the future. Nothing counts before its "
+            "time comes. Check the time zone and the order of day and month in what was imported.",
+        )
 
 
 def _freshness(study: Study) -> Check:

@@ -9,7 +9,7 @@ from tapsplit_analysis.experiments.evidence import TRIGGER, Breakdown, Evidence,
 from tapsplit_analysis.experiments.left_out import left_out_table
 from tapsplit_analysis.queries import sql
 from tapsplit_analysis.reports import over_time
-from tapsplit_analysis.reports.data_checks import data_checks
+from tapsplit_analysis.reports.data_checks import data_checks, future_events
 from tapsplit_analysis.reports.export import check_units_file, export_units
 from tapsplit_analysis.reports.funnels import add_funnel_steps
 from tapsplit_analysis.reports.interactions import add_interactions
@@ -53,7 +53,7 @@ def report_run(engine: Engine, request: Request, progress: Progress | None = Non
         for done, (doing, add) in enumerate(extras.items(), 4):
             tell(doing, done, 4 + len(extras))
             add()
-    result.checks += study.census.checks()
+    result.checks += [*study.census.checks(), *future_events(study)]
     result.tables |= left_out_table(study.census.left_out())
     result.about = _about(study) | result.about | {"detail": detail}
     for key, recipe in study.recipes.items():

@@ -18,6 +18,7 @@ from tapsplit_analysis.queries.spans import Spans
 from tapsplit_analysis.reports.census import Census
 from tapsplit_analysis.reports.request import Request
 from tapsplit_analysis.stats.inference import Inference
+from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.runs import Run
 
 
@@ -51,10 +52,17 @@ class Study:
         if horizon is not None and horizon < scope.until and not request.until:
             census = _census(engine, request, horizon)
             scope = census.cohort.scope
-        has_ended = stop is not None and scope.until >= stop
+        # One that was never running here, and has only imported data, has no time at which it stopped.
+        is_stopped = experiment.status in ("paused", "finished") and not request.until
+        has_ended = is_stopped or (stop is not None and scope.until >= stop)
         days_left = 0 if horizon is None else max(math.ceil((horizon - scope.until) / sql.DAY), 0)
         is_final = has_ended or request.fixed or (horizon is not None and not days_left)
 
+        if request.since and calendar.start(day_number(request.since)) >= scope.until:
+            raise TapsplitError(
+                f"--since {request.since} is after the report's last day, "
+                f"{calendar.date(calendar.day(scope.until - 1))}. Give an earlier day."
+            )
         if census.sizes[0]:
             scope = replace(scope, first=calendar.start(int(census.days.min())))
             census = replace(census, cohort=replace(census.cohort, scope=scope))

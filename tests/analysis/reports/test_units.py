@@ -347,3 +347,43 @@ def test_exported_text_is_no_formula_and_columns_are_not_overwritten(tmp_path):
     assert (tmp_path / "units.csv").read_text().splitlines()[1] == """"'=u0","a",1,false,0,0,"'@home\""""
     with pytest.raises(TapsplitError, match="would be named 'variant'"):
         store.report(make_run([{**VIEWS, "key": "variant"}]), units_file=tmp_path / "units.csv")
+
+
+def test_an_exposure_with_no_revision_stays_in_the_phase_of_its_units_fetch(tmp_path):
+    late = users(40, "late", 5, revision=2)
+    imported = [seen(f"old{index}", "a", 1) for index in range(10)]
+    returned = [{**row, "variant": "b", "time": at(5), "revision": 2} for row in imported]
+    store = Store(
+        tmp_path,
+        assignments=late + imported + returned,
+        exposures=users(20, "late", 6),
+        events=views(late, 7),
+    )
+    result = store.report(
+        make_run(phases=[phase({"a": 1, "b": 0}, 1, (0, 2)), phase({"a": 0.5, "b": 0.5}, 2, (2, None))])
+    )
+    assert [row["units"] for row in result.rows("phases")] == [10, 0, 20, 20]
+    assert sizes(effect(result, population="triggered")) == (10, 10)
+
+
+@pytest.mark.parametrize("status", ["paused", "finished"])
+def test_history_imported_for_a_stopped_experiment_is_final(slow_gain, status):
+    run = make_run([{**VIEWS, "window_days": 4}], status=status)
+    assert slow_gain.report(run).verdicts[0].decision == "no_difference"
+    assert slow_gain.report(run, until=date(2026, 3, 5)).verdicts[0].decision == "keep_running"
+
+
+def test_events_dated_in_the_future_are_not_passed_over_in_silence(tmp_path):
+    once = views(users(6), 2, lambda _: 1)
+    store = Store(tmp_path, today=3, assignments=users(6), events=once + views(users(4), 4, lambda _: 1))
+    result = store.report()
+    assert effect(result).control_mean == 1
+    assert "Left out 4 events dated in the future" in check(result, "future_events").message
+    assert "future_events" in failed(store.report(make_run(start=aware(2))))
+    assert "future_events" not in failed(store.report(now=aware(5).timestamp()))
+    assert "future_events" not in failed(store.report(until=date(2026, 3, 2)))
+
+
+def test_a_range_that_starts_after_the_report_is_refused(slow_gain):
+    with pytest.raises(TapsplitError, match="after the report's last day, 2026-03-05"):
+        slow_gain.report(make_run(end=aware(5)), since=date(2026, 3, 6))
