@@ -1,11 +1,13 @@
 """A user's table, from which callers take the columns they need as the kinds they need."""
 
 import os
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from shutil import rmtree
+from tempfile import mkdtemp
 from typing import Any, NoReturn
 
 import duckdb
@@ -34,14 +36,15 @@ class InputTable:
         is_path = isinstance(source, str | os.PathLike)
         self.name = os.fspath(source) if is_path else "the table"
         self._options = options
-        self._scratch = TemporaryDirectory(prefix="tapsplit-")
+        self._scratch = mkdtemp(prefix="tapsplit-")
+        weakref.finalize(self, rmtree, self._scratch, ignore_errors=True)
         self._db = duckdb.connect(
-            config={"temp_directory": self._scratch.name, "autoinstall_known_extensions": False}
+            config={"temp_directory": self._scratch, "autoinstall_known_extensions": False}
         )
         self._db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         with self._explaining_faults():
             self._source = (
-                read_file(self._db, Path(source), options, Path(self._scratch.name))
+                read_file(self._db, Path(source), options, Path(self._scratch))
                 if is_path
                 else read_frame(self._db, source)
             )
@@ -166,5 +169,5 @@ class InputTable:
         try:
             yield
         except (duckdb.Error, pa.ArrowException) as error:
-            cause = str(error).strip().split("\n")[0].replace(f"{self._scratch.name}/text", self.name)
+            cause = str(error).strip().split("\n")[0].replace(f"{self._scratch}/text", self.name)
             raise TapsplitError(f"{self.name} cannot be read. {cause}") from error

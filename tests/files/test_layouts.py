@@ -1,8 +1,10 @@
 """However a table is saved, it reads as the clean file does."""
 
+import gc
 import gzip
 import json
 import os
+import tempfile
 import threading
 from datetime import date
 
@@ -195,3 +197,13 @@ def test_any_text_gives_rows_or_a_message(tmp_path_factory, text):
         assert table.read({"a": "auto", "b": "text"}).num_rows <= len(text)
     except TapsplitError as error:
         assert "table.csv" in str(error)
+
+
+def test_scratch_files_go_with_the_table_and_raise_no_warning(tmp_path, monkeypatch, recwarn):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    table = open_table(pa.table({"x": [1]}))
+    assert len(list(tmp_path.iterdir())) == 1
+    del table
+    gc.collect()
+    assert not list(tmp_path.iterdir())
+    assert not [each for each in recwarn if "tapsplit-" in str(each.message)]
