@@ -13,8 +13,14 @@ from tapsplit_analysis.experiments.evidence import MOST_LEVELS, Dimension, fold_
 from tapsplit_analysis.stats.arrays import Flags, Floats, Ints
 from tapsplit_protocol.errors import UnknownName
 
-Kind = Literal["text", "number", "flag", "auto"]
+Kind = Literal["text", "number", "flag", "date", "auto"]
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z.,]*"
+# Such as 25/03/2026 or 25 Mar 2026, but not "day 3" or "Sat, Oct 11".
+_WRITTEN_DATE = re.compile(
+    rf"\d+([-/.] ?\d+){{2}}|\d[- ]{_MONTH}[- ]\d|\b{_MONTH} \d.*\d{{4}}",
+    re.IGNORECASE,
+)
 
 
 class Source(Protocol):
@@ -105,11 +111,15 @@ class Columns:
         return Levels.of(self._read[name, kind])
 
     def days(self, name: str) -> tuple[list[str], Ints]:
-        """The days in order, and each row's index among them. Only numbers and ISO dates are sorted."""
+        """The days in order, and each row's index among them. Mere labels keep the table's order."""
         levels = self.levels(name, "auto")
         days = levels.present()
         if self.is_numeric(name) or all(map(_ISO_DATE.match, days)):
             days.sort()
+        elif all(map(_WRITTEN_DATE.search, days)):
+            dates = self.source.read({name: "date"})[name].take(from_numpy(self._rows))
+            levels = Levels.of(dates.cast(pa.string()))
+            days = sorted(levels.present())
         return [f"{day:.10g}" if isinstance(day, float) else day for day in days], levels.ranked(days)
 
 

@@ -89,7 +89,14 @@ def gather_summaries(source: Source, request: Request) -> Gathered:
         )
         latest = np.zeros(len(rows), dtype=np.int64)
         np.maximum.at(latest, series_of_row, day_of_row)
-        summaries = replace(summaries, members=day_of_row == latest[series_of_row])
+        is_latest = day_of_row == latest[series_of_row]
+        first_size = np.bincount(series_of_row, sizes * (day_of_row == 0))[series_of_row]
+        refuse(
+            is_latest & (sizes > 0) & (sizes < first_size),
+            f"{request.size} is smaller on the last day than on the first, so these are not running totals "
+            f"in order. Give {request.day} as full dates or numbers, or drop --cumulative.",
+        )
+        summaries = replace(summaries, members=is_latest)
     evidence = Evidence(
         assigned=summarise(summaries, design, segments), entries=None if request.cumulative else days
     )

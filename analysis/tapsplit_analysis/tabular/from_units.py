@@ -16,6 +16,10 @@ from tapsplit_analysis.tabular.gathered import Gathered
 from tapsplit_analysis.tabular.layout import Layout
 from tapsplit_analysis.tabular.request import Formula, Request
 from tapsplit_analysis.tabular.units import UnitRows
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.limits import MAX_VARIANTS
+
+_BEYOND_CHANCE = 10
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,7 @@ def _find_units(layout: Layout) -> tuple[_Owners | None, list[LeftOut], list[Che
 
 
 def _triggered(layout: Layout, owners: _Owners | None) -> Flags | None:
+    """An empty cell, as a join with exposures leaves, is no trigger. Its unit still counts in diluted."""
     if layout.request.triggered is None:
         return None
     flags = layout.columns.numbers(layout.request.triggered, "flag")
@@ -136,7 +141,19 @@ def _daily(
 
 def _unit_rows(layout: Layout, formulas: Mapping[str, Formula], owners: _Owners | None) -> UnitRows:
     request, columns = layout.request, layout.columns
-    covariate = cache(lambda name: _covariate(layout, name, owners))
+    rows = slice(None) if owners is None else owners.first_rows
+    arms = layout.arms[rows]
+
+    @cache
+    def covariate(name: str) -> dict[str, Floats]:
+        made = _covariate(layout, name, owners)
+        if any(_follows_arm(column, arms) for column in made.values()):
+            raise TapsplitError(
+                f"The covariate {name!r} tells which variant a unit is in, so adjusting for it would "
+                "take the effect away. Use only what was fixed before entry."
+            )
+        return made
+
     measures, values, observations = [], {}, {}
     for key, formula in formulas.items():
         variables = [columns.numbers(column) for column in formula.columns]
@@ -154,14 +171,15 @@ def _unit_rows(layout: Layout, formulas: Mapping[str, Formula], owners: _Owners 
         covariates = {
             name: column
             for given in request.covariates_of(key, columns.source.find)
+            # Adjusted for itself, a column would always show no effect.
+            if formula.denominator or columns.source.find(given) != columns.source.find(formula.column)
             for name, column in covariate(given).items()
         }
         values[key] = [*variables, *covariates.values()]
         measures.append(layout.measure(key, form, is_share, covariates=covariates))
-    rows = slice(None) if owners is None else owners.first_rows
     return UnitRows(
         design=layout.design(measures),
-        arms=layout.arms[rows],
+        arms=arms,
         strata=layout.stratum_of_row[rows] if request.stratum else 0,
         values=values,
         observations=observations,
@@ -196,6 +214,18 @@ def _capped(values: Floats, request: Request) -> Floats:
 def _is_binary(values: Floats) -> bool:
     # The first rows settle it for most columns.
     return not any((part * (1 - part))[np.isfinite(part)].any() for part in (values[:1000], values))
+
+
+def _follows_arm(values: Floats, arms: Ints) -> bool:
+    """Whether it is constant in each arm and differs between them, for more units than chance allows."""
+    of_arm = np.zeros(MAX_VARIANTS)
+    # The first rows settle it for most columns.
+    for part in (slice(1000), slice(None)):
+        of_arm[arms[part]] = values[part]
+        if not np.array_equal(of_arm[arms[part]], values[part]):
+            return False
+    alike = np.count_nonzero(values == values[:1])
+    return bool(min(alike, len(values) - alike) >= _BEYOND_CHANCE)
 
 
 def _covariate(layout: Layout, name: str, owners: _Owners | None) -> dict[str, Floats]:

@@ -39,22 +39,22 @@ class Layout:
             (request.variant, "text"),
             (request.unit, "text"),
             (request.stratum, "text"),
-            (request.triggered, "flag"),
             (request.day, "auto"),
         ]
         segments: list[tuple[str | None, Kind]] = [
             (part, "text") for segment in request.segments for part in segment_columns(segment, source)
         ]
-        columns = Columns(source, [*placing, *segments, *also], request.where or {})
+        columns = Columns(
+            source, [*placing, (request.triggered, "flag"), *segments, *also], request.where or {}
+        )
         rows_read, left_out = len(columns), []
         for name, kind in placing:
             if name is not None and (missing := columns.is_missing(name, kind)).any():
                 left_out.append(LeftOut(f"rows with no {name}", None, int(missing.sum()), rows_read))
                 columns.keep(~missing)
         if not len(columns):
-            raise TapsplitError(
-                f"{source.name} has no rows to analyse, once those with missing values are gone."
-            )
+            gone = "".join(f" Left out {each.units:,} {each.reason}." for each in left_out)
+            raise TapsplitError(f"{source.name} has no rows to analyse.{gone}")
 
         variants: tuple[str, ...] = ("a", "b")
         arms = np.zeros(len(columns), dtype=np.int64)

@@ -1,3 +1,5 @@
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -194,3 +196,51 @@ def test_an_empty_column_and_an_absurd_value_break_nothing(table):
     assert all("has a value yet" in effect(result, key).reason for key in ("empty", "median(empty)"))
     assert "1e+100" in check(result, "outliers").message
     assert result.verdicts[0].decision == "withheld"
+
+
+@pytest.mark.parametrize("values", [{"a": 10, "b": 25}, {"a": "old", "b": "new"}, {"a": np.nan, "b": 1}])
+def test_a_covariate_that_is_the_variant_by_another_name_is_refused(table, values):
+    with pytest.raises(TapsplitError, match="'page' tells which variant"):
+        run(table.assign(page=table.arm.map(values)), covariate=["before", "page"])
+
+
+def test_a_column_is_not_adjusted_for_itself(table):
+    result = run(table, invariant="before", covariate="Before")
+    assert effect(result, "y").method == "cuped"
+    means = table.groupby("arm").before.mean()
+    assert effect(result, "before").effect == pytest.approx(means["b"] - means["a"])
+
+
+@pytest.mark.parametrize("unit", [None, "id"])
+def test_an_empty_trigger_cell_is_a_unit_that_did_not_trigger(table, unit):
+    table = table.assign(id=table.index, saw=table.index < 100)
+    joined = run(table.assign(saw=np.where(table.saw, 1, np.nan)), triggered="saw", unit=unit)
+    assert joined.effects == run(table, triggered="saw", unit=unit).effects
+    assert (effect(joined, population="diluted").n, effect(joined, population="triggered").n) == (200, 50)
+
+
+def running_totals(form):
+    """With the newest first, as dashboards export them."""
+    rows = [
+        {"arm": arm, "day": f"{day:{form}}", "n": n, "y": y * n // 100}
+        for day, n in ((date(2026, 4, 2), 300), (date(2026, 4, 1), 200), (date(2026, 3, 31), 100))
+        for arm, y in (("a", 10), ("b", 10 + n // 100))
+    ]
+    return run(pd.DataFrame(rows), trials="n", day="day", cumulative=True)
+
+
+@pytest.mark.parametrize("form", ["%F", "%d/%m/%Y", "%m/%d/%y", "%Y/%m/%d", "%d-%b-%y", "%a, %B %d, %Y"])
+def test_days_are_put_in_order_however_they_are_written(form):
+    result = running_totals(form)
+    assert (effect(result).n, effect(result).effect) == (300, pytest.approx(0.03))
+    assert [row["date"] for row in result.rows("days")] == ["2026-03-31", "2026-04-01", "2026-04-02"]
+
+
+def test_running_totals_that_shrink_are_refused():
+    with pytest.raises(TapsplitError, match="smaller on the last day"):
+        running_totals("%a, %b %d")
+
+
+def test_an_empty_column_is_named(table):
+    with pytest.raises(TapsplitError, match="Left out 400 rows with no arm"):
+        run(table.assign(arm=None))
