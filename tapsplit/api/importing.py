@@ -25,6 +25,11 @@ _KINDS: dict[str, Kind] = {
     "DOUBLE": "number",
     "INTEGER": "number",
 }
+# How else a required column can be given.
+_OTHER_WAYS = {
+    **{name: f", or give all rows one with --set {name}=TEXT" for name in ("name", "experiment")},
+    "user_id": ", or with --map ids.NAME=COLUMN for another kind of id",
+}
 # Small numbers read as seconds since 1970, and exports spell "no date" as that year too.
 _EARLIEST = utc(365 * 86_400)
 
@@ -113,20 +118,15 @@ class _Reading:
         """Groups of columns. A row needs a value in at least one of each group."""
         given = [*self._theirs, *self._constants]
         if table == "events":
-            ids = [*KEY_COLUMNS, "ids", *(name for name in given if name.startswith("ids."))]
+            ids = [*KEY_COLUMNS, "session_id", "ids", *(name for name in given if name.startswith("ids."))]
             groups = [["name"], ["time"], ids]
         else:
             groups = [["experiment"], ["variant"], ["unit_id"], ["time"]]
         for group in groups:
             if not set(group) & set(given):
-                same = (
-                    f", or give all rows one with --set {group[0]}=TEXT"
-                    if group[0] in ("name", "experiment")
-                    else ""
-                )
                 raise TapsplitError(
                     f"{self._source.name} has no column {' or '.join(map(repr, group))}. "
-                    f"Say which it is with --map {group[0]}=COLUMN{same}. "
+                    f"Say which it is with --map {group[0]}=COLUMN{_OTHER_WAYS.get(group[0], '')}. "
                     f"Its columns are: {', '.join(self._source.columns)}."
                 )
         return [[name for name in group if name in given] for group in groups]

@@ -89,3 +89,10 @@ def test_a_run_is_a_whole_number(run_import, run):
             "exposures",
             f"experiment,variant,unit_id,time,run\nfeed,a,u1,2024-03-01,\nfeed,a,u1,2024-03-01,{run}\n",
         )
+
+
+def test_an_event_may_have_any_kind_of_id(pipeline, run_import):
+    run_import("events", "name,time,session_id\nview,2026-12-01,s1\nview,2026-12-01,\n")
+    assert pipeline.rows("SELECT session_id, user_id FROM events") == [("s1", None)]
+    with pytest.raises(TapsplitError, match=r"--map ids\.NAME=COLUMN"):
+        run_import("events", "name,time,account_id\nview,2026-12-01,a1\n")
