@@ -94,7 +94,10 @@ def import_(
     lines = [f"Added {done.added:,} of {done.rows:,} rows to {table}."]
     lines += [f"Left out {rows:,} {why}." for why, rows in left_out.items() if rows]
     if done.unused_columns:
-        lines.append(f"Columns not imported: {', '.join(done.unused_columns)}.")
+        lines.append(
+            f"Columns not imported: {', '.join(done.unused_columns)}. "
+            "To keep one, add --map attributes.NAME=COLUMN."
+        )
     _say(done, lines, as_json)
 
 

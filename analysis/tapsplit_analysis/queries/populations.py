@@ -39,7 +39,7 @@ class Group:
 
 def groups(cohort: Cohort, names: Sequence[str], sizes: tuple[int, int], since: int | None) -> list[Group]:
     """The assigned, and then the exposed if there are any. Segments are made of the cohort's attributes."""
-    texts = {f"text_{index}": text for index, text in enumerate(cohort.texts)}
+    texts = _texts(cohort)
     columns = sql.select_list({"context": cohort.context, **texts})
     cohort.scope.engine.keep(
         "contexts", f"SELECT {columns} FROM {cohort.sightings} GROUP BY {', '.join(texts.values())}"
@@ -58,13 +58,22 @@ def text_columns(cohort: Cohort, segment: str) -> dict[str, str]:
     return {part: f"text_{cohort.attributes.index(part)}" for part in crossed(segment)}
 
 
+def _texts(cohort: Cohort) -> dict[str, str]:
+    return {f"text_{index}": text for index, text in enumerate(cohort.texts)}
+
+
 def _group(cohort: Cohort, names: Sequence[str], anchor: str, size: int, since: int | None) -> Group:
     engine, is_member = cohort.scope.engine, f"fate = {COUNTED} AND {anchor} IS NOT NULL"
+    keys = list(dict.fromkeys([f"{anchor}_in", "entered_in"]))
+    # An attribute that the exposure lacks, as imported ones often do, is taken from the first fetch.
+    filled = {text: f"coalesce(nullif(at_anchor.{text}, ''), at_entry.{text})" for text in _texts(cohort)}
     engine.keep(
         "context_sizes",
-        f"""SELECT contexts.*, units FROM contexts JOIN (
-            SELECT {anchor}_in, count(*) AS units FROM {cohort.name} WHERE {is_member} GROUP BY {anchor}_in
-        ) AS sizes ON context = {anchor}_in""",
+        f"""SELECT sizes.*, {sql.select_list(filled)} FROM (
+            SELECT {", ".join(keys)}, count(*) AS units FROM {cohort.name} WHERE {is_member}
+            GROUP BY {", ".join(keys)}
+        ) AS sizes JOIN contexts AS at_anchor ON at_anchor.context = {anchor}_in
+        JOIN contexts AS at_entry ON at_entry.context = entered_in""",
     )
     dimensions, levels = [], {}
     for index, name in enumerate(names):
@@ -83,9 +92,11 @@ def _group(cohort: Cohort, names: Sequence[str], anchor: str, size: int, since: 
         levels[name] = (f"level_{index}", sql.lookup(f"hash({texts})", codes, last))
         if any(value for label in dimension.labels for value in label.values()):
             dimensions.append(dimension)
-    engine.keep(f"{anchor}_levels", f"SELECT context, {sql.select_list(dict(levels.values()))} FROM contexts")
+    columns = {f"{key}_context": key for key in keys} | dict(levels.values())
+    engine.keep(f"{anchor}_levels", f"SELECT {sql.select_list(columns)} FROM context_sizes")
+    is_its_context = " AND ".join(f"{key} = {key}_context" for key in keys)
     spans = Spans(
-        source=f"{cohort.name} LEFT JOIN {anchor}_levels ON {anchor}_in = context",
+        source=f"{cohort.name} LEFT JOIN {anchor}_levels ON {is_its_context}",
         condition=is_member if since is None else f"{is_member} AND ends > {since}",
         anchor=anchor,
         opens=anchor if since is None else f"greatest({anchor}, {since})",

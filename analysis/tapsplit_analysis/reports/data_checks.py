@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from difflib import get_close_matches
 
+import numpy as np
+
 from tapsplit_analysis.experiments.evidence import Breakdown
 from tapsplit_analysis.experiments.wording import counted, listed
 from tapsplit_analysis.queries import sql
@@ -14,6 +16,8 @@ _STALE_AFTER = 24 * sql.HOUR
 _TOLERATED_WITHOUT_ID = 0.1
 _TOLERATED_WITHOUT_VALUE = 0.01
 _MOST_NAMES_COMPARED = 1000
+# The first few units may have fetched and not yet uploaded.
+_FEWEST_UNITS_EXPECTING_EVENTS = 100
 
 
 def data_checks(study: Study, whole: Breakdown) -> Iterator[Check]:
@@ -22,7 +26,7 @@ def data_checks(study: Study, whole: Breakdown) -> Iterator[Check]:
         dict.fromkeys(name for recipe in study.recipes.values() for name in recipe.event_names())
     ):
         yield _event_names(study, whole)
-        yield _unit_ids(study, names)
+        yield _unmatched_ids(study, whole) or _unit_ids(study, names)
     yield from _event_values(study)
 
 
@@ -84,6 +88,29 @@ def _event_names(study: Study, whole: Breakdown) -> Check:
     )
     message = f"No event has ever been named {unseen}. Correct the metric, or check that the app sends it."
     return Check(name="event_names", passed=False, message=message)
+
+
+def _unmatched_ids(study: Study, whole: Breakdown) -> Check | None:
+    """Two exports that spell an id differently, as 7 and 7.0, would leave every metric at zero."""
+    scope, cohort = study.scope, study.census.cohort
+    if study.census.sizes[0] < _FEWEST_UNITS_EXPECTING_EVENTS or any(
+        np.nan_to_num(moments.mean[..., 0]).any() for moments in whole.moments.values()
+    ):
+        return None
+    is_a_units = f"{sql.event_key(scope.unit)} IN (SELECT unit FROM {cohort.name})"
+    if len(scope.engine.fetch(f"SELECT 1 AS found FROM {scope.events()} AND {is_a_units} LIMIT 1")):
+        return None
+    sent, assigned = (
+        scope.engine.fetch(f"SELECT min({column}) AS example FROM {rows}")["example"][0].as_py()
+        for column, rows in ((sql.event_unit(scope.unit), scope.events()), ("unit_id", cohort.sightings))
+    )
+    if sent is None:
+        return None
+    message = (
+        f"No event belongs to any unit. Units have ids such as {assigned!r}, and events have a "
+        f"{scope.unit} such as {sent!r}. Give both the same kind of id, spelled the same way."
+    )
+    return Check(name="unit_ids", passed=False, message=message)
 
 
 def _unit_ids(study: Study, names: list[str]) -> Check:

@@ -56,7 +56,7 @@ def test_the_command_prints_what_python_returns(data, tmp_path):
 def test_the_printed_queries_run_as_one_script(data):
     script = cli.output("report", "test", "--data", data, "--sql", "--no-detail")
     with tapsplit.connect(data) as connection:
-        connection.execute(script)
+        connection.execute(script).fetchall()
         assert connection.sql("SELECT count(*) FROM cohort").fetchall() == [(200,)]
 
 

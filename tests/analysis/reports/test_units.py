@@ -387,3 +387,30 @@ def test_events_dated_in_the_future_are_not_passed_over_in_silence(tmp_path):
 def test_a_range_that_starts_after_the_report_is_refused(slow_gain):
     with pytest.raises(TapsplitError, match="after the report's last day, 2026-03-05"):
         slow_gain.report(make_run(end=aware(5)), since=date(2026, 3, 6))
+
+
+def test_what_an_exposure_lacks_is_taken_from_the_first_fetch(tmp_path):
+    assigned = [{**row, "platform": "ios", "country": "DE"} for row in users(8)]
+    for row in assigned[4:]:
+        row["platform"] = "android"
+    exposed = users(6, days=2)
+    for row in exposed[:2]:
+        row["country"] = "SE"
+    store = Store(tmp_path, assignments=assigned, exposures=exposed, events=views(assigned, 3))
+    rows = effects(store.report(segments=["country"]), population="triggered", segment=...)
+    assert {(*row.segment.values(), *sizes(row)) for row in rows if row.segment} == {
+        ("ios", 2, 2),
+        ("android", 1, 1),
+        ("SE", 1, 1),
+        ("DE", 2, 2),
+    }
+
+
+def test_ids_that_are_spelled_differently_in_events_are_named(tmp_path):
+    people = users(100, prefix="")
+    floats = [{**row, "user_id": f"{row['user_id']}.0"} for row in views(people)]
+    found = check(Store(tmp_path / "unlike", assignments=people, events=floats).report(), "unit_ids")
+    assert not found.passed
+    assert "such as '0', and events have a user_id such as '0.0'" in found.message
+    idle = Store(tmp_path / "idle", assignments=people, events=[*floats, event("7", "session_start", 2)])
+    assert check(idle.report(), "unit_ids").passed
