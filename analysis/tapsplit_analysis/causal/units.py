@@ -41,9 +41,10 @@ class Units:
     def two_groups(self, name: str) -> Flags:
         values = self.flags(name)
         if min(yes := int(values.sum()), len(values) - yes) < _FEWEST_IN_GROUP:
+            gone = f" {' '.join(self.notes)} If an empty cell means no, write 0." if self.notes else ""
             raise TapsplitError(
                 f"{name!r} is true for {yes:,} of {len(values):,} units. "
-                f"A comparison needs at least {_FEWEST_IN_GROUP} units on each side."
+                f"A comparison needs at least {_FEWEST_IN_GROUP} units on each side.{gone}"
             )
         return values
 

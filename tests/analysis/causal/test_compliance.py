@@ -198,3 +198,16 @@ def test_command_line(tmp_path):
     (best,) = [row for row in printed["effects"] if row["recommended"]]
     assert best["effect"] == pytest.approx(effect(compliance(table, covariate=["keen"])).effect)
     assert "<svg" in (tmp_path / "page.html").read_text()
+
+
+def test_only_clearly_lower_uptake_suggests_swapped_arms():
+    table = trial(2000)
+    assert "which arm is the control" in check(compliance(table.assign(q=~table.q)), "uptake").message
+    slightly = table.index % 100 < np.where(table.q, 30, 31)
+    assert "barely differs" in check(compliance(table.assign(u=slightly)), "uptake").message
+
+
+def test_an_arm_emptied_by_empty_cells_says_so():
+    table = trial(200)
+    with pytest.raises(TapsplitError, match=r"left out for having no 'u'.*write 0"):
+        compliance(table.assign(u=np.where(table.q, table.u, np.nan)))

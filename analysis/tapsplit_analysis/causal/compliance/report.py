@@ -178,12 +178,12 @@ def _early_rows(metric: str, early: _Look, final: _Look) -> list[Row]:
 
 def _uptake_check(offer: Offer) -> Check:
     uptake = offer.uptake
-    is_strong = uptake.effect >= _SMALL_UPTAKE and uptake.effect**2 >= _STRONG_F * uptake.effect_variance
+    is_clear = abs(uptake.effect) >= _SMALL_UPTAKE and uptake.effect**2 >= _STRONG_F * uptake.effect_variance
     message = f"Uptake is {uptake.treated_mean:.1%} with the offer and {uptake.control_mean:.1%} without."
-    if uptake.effect < 0:
-        message += " It is lower with the offer: check which arm is the control."
-    elif not is_strong:
+    if not is_clear:
         message += (
             " It barely differs, so cace is fragile: any direct effect of the offer is greatly magnified."
         )
-    return Check(name="uptake", passed=bool(is_strong), message=message)
+    elif uptake.effect < 0:
+        message += " It is lower with the offer: check which arm is the control."
+    return Check(name="uptake", passed=bool(is_clear and uptake.effect > 0), message=message)
