@@ -1,5 +1,6 @@
 """Copies a store, even while it runs."""
 
+import os
 import shutil
 import sqlite3
 from collections.abc import Callable
@@ -25,7 +26,7 @@ def back_up(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> DataFolder:
     """The copy is a store that holds every event acknowledged before the call. It appears only when whole."""
-    target = target.expanduser().resolve()
+    target = Path(os.path.expanduser(target)).resolve()  # noqa: PTH111
     if target.is_relative_to(folder.root):
         raise TapsplitError(f"{target} is inside the store. Name a folder outside {folder.root}.")
     if target.exists() and (not target.is_dir() or any(target.iterdir())):

@@ -1,6 +1,7 @@
 """Opens a file or a data frame, whatever its format."""
 
 import gzip
+import os
 import shutil
 import zlib
 from functools import partial
@@ -24,7 +25,8 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 def read_file(db: DuckDBPyConnection, path: Path, options: ReadOptions, scratch: Path) -> Source:
     name = str(path)
-    path = path.expanduser().absolute()
+    # Path's own method raises for a name such as ~$book.xlsx.
+    path = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
     if not path.exists():
         raise TapsplitError(f"There is no file {name}.")
     if path.is_dir():

@@ -207,3 +207,9 @@ def test_scratch_files_go_with_the_table_and_raise_no_warning(tmp_path, monkeypa
     gc.collect()
     assert not list(tmp_path.iterdir())
     assert not [each for each in recwarn if "tapsplit-" in str(each.message)]
+
+
+def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~$rows.csv").write_text("x,y\n1,2\n")
+    assert open_table("~$rows.csv").columns == ["x", "y"]

@@ -2,6 +2,7 @@ import sqlite3
 import stat
 import threading
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -75,3 +76,9 @@ def test_a_backup_overwrites_nothing_and_stays_out_of_the_store(pipeline, tmp_pa
     ):
         with pytest.raises(TapsplitError, match=cause):
             back_up(pipeline.folder, target, pipeline.clock)
+
+
+def test_a_backup_may_have_a_name_that_starts_with_a_tilde(pipeline, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    back_up(pipeline.folder, Path("~$copy"), pipeline.clock)
+    assert (tmp_path / "~$copy" / "store.json").exists()
