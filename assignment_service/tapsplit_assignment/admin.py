@@ -71,8 +71,7 @@ class Admin:
                     if isinstance(former, Experiment) and "overrides" not in data[kind][index]:
                         definition = stale.with_stored_pins(definition, former)
                     if former and options.get("base_revision") is None:
-                        definition, impact = stale.against_other_edits(store, kind, definition)
-                        proposal.impacts += [impact] if impact else []
+                        proposal.impacts += stale.against_other_edits(store, kind, definition)
                     proposal.edits[kind, definition.key] = definition
             return proposal
 

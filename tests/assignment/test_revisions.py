@@ -53,7 +53,7 @@ def test_any_revision_can_be_restored(lab):
     first = lab.everyone(300)["feed"]
     lab.admin.restart("feed")
     lab.apply(experiment("later"))
-    with pytest.raises(NeedsForce):
+    with pytest.raises(NeedsForce, match="Run 1 is taken up again"):
         lab.admin.restore(1)
     assert lab.admin.restore(1, force=True).revision == 4
     assert lab.everyone(300) == {"feed": first, "later": {}}
@@ -93,6 +93,32 @@ def test_a_stale_file_does_not_undo_a_pause_or_a_pin(lab):
     assert lab.apply(experiment(hypothesis="Three.", status="paused")).applied
     assert lab.apply(experiment(overrides={})).applied
     assert lab.store.current().experiments[0].overrides == {}
+
+
+def test_a_file_that_caught_up_with_a_start_does_not_undo_a_later_pause(lab):
+    lab.apply(experiment(status="draft"))
+    lab.admin.set_status("feed", "running")
+    assert lab.apply(experiment()).changes == []
+    lab.admin.set_status("feed", "paused")
+    with pytest.raises(NeedsForce, match="undo a change to status"):
+        lab.apply(experiment())
+    assert lab.fetch()["killed"] == ["feed"]
+
+
+def test_a_file_that_caught_up_with_a_ramp_does_not_undo_a_later_one(lab):
+    lab.apply(experiment(traffic=10))
+    for traffic in (50, 5):
+        lab.admin.update("experiments", "feed", {"traffic": traffic})
+    with pytest.raises(NeedsForce, match="undo a change to traffic"):
+        lab.apply(experiment(traffic=50))
+    assert lab.apply(experiment(traffic=20)).applied
+
+
+def test_a_base_revision_that_the_store_never_reached_is_no_way_round_the_checks(lab):
+    lab.apply(experiment())
+    lab.admin.set_status("feed", "paused")
+    with pytest.raises(Conflict, match="You read revision 9, but this store is at 2"):
+        lab.admin.apply({"experiments": [experiment()]}, base_revision=9)
 
 
 def test_only_what_is_unused_and_never_ran_can_be_deleted(lab):

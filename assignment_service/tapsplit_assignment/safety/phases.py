@@ -40,21 +40,22 @@ class Transition:
             old = self.before.experiment
             current = stored[old.run_number].as_scheduled(old, self.revision, self.now)
             if old.run_number != new.run_number:
-                self._leave_run(current, self.before)
+                self._leave_run(current, self.before, returns=bool(history.phases))
             else:
                 history = self._change(current, self.before) if current.phases else current
         self.histories.append(self._enrol(history))
         return self
 
-    def _leave_run(self, history: History, before: Allocation) -> None:
+    def _leave_run(self, history: History, before: Allocation, *, returns: bool) -> None:
         self.histories.append(history.stopped(self.revision, utc(self.now)))
         if history.is_enrolling():
             moved, run = movement(before, self.after), self.after.experiment.run_number
+            begins = "is taken up again" if returns else "draws variants afresh"
             note = (
-                f"Run {run} draws variants afresh, so {_percent(moved.switch_share)} of the units that stay "
+                f"Run {run} {begins}, so {_percent(moved.switch_share)} of the units that stay "
                 f"enrolled would switch variant. The results of run {history.run} end here, and are kept."
             )
-            self._report(moved, [note], ends_measurement=True, needs_force=True)
+            self._report(moved, [note, *[_NEW_UNITS_ONLY] * returns], ends_measurement=True, needs_force=True)
 
     def _change(self, history: History, before: Allocation) -> History:
         old, new = before.experiment, self.after.experiment

@@ -15,6 +15,11 @@ _KEPT_BY_THE_STORE = ("slots", "run")
 
 
 def refuse_if_changed_since(store: Reading, names: Iterable[tuple[Kind, str]], base_revision: int) -> None:
+    if base_revision > (newest := store.revision()):
+        raise Conflict(
+            f"You read revision {base_revision}, but this store is at {newest}. It is another store, or was "
+            "restored from a backup. Read it again and repeat your edit."
+        )
     for kind, key in names:
         latest = next(store.versions(kind, key), None)
         if latest and latest.revision > base_revision:
@@ -38,27 +43,25 @@ def with_kept_fields(given: Any, stored: Any) -> Any:
     return given
 
 
-def against_other_edits(store: Reading, kind: Kind, given: Any) -> tuple[Any, Impact | None]:
+def against_other_edits(store: Reading, kind: Kind, given: Any) -> list[Impact]:
     """A file may predate a change that was made elsewhere, such as a pause. Undoing that needs force."""
     versions = store.versions(kind, given.key)
     latest = next(versions)
-    origin = None if latest.from_file else _origin(versions)
-    if origin is None:
-        return given, None
+    origins = [] if latest.from_file else list(_origins(versions))
     undone = [
         name
         for name in given.__struct_fields__
         if name not in _KEPT_BY_THE_STORE
-        and is_same(getattr(given, name), getattr(origin, name))
+        and any(is_same(getattr(given, name), getattr(origin, name)) for origin in origins)
         and not is_same(getattr(given, name), getattr(latest.definition, name))
     ]
     if not undone:
-        return given, None
+        return []
     note = (
         f"This would undo a change to {', '.join(undone)} that was not made from a file (last edit: revision "
         f"{latest.revision}, by {latest.author}). `tapsplit export` gives the definitions as they are now."
     )
-    return given, Impact(experiment=given.key, needs_force=True, notes=[note])
+    return [Impact(experiment=given.key, needs_force=True, notes=[note])]
 
 
 def with_stored_pins(given: Experiment, stored: Experiment) -> Experiment:
@@ -68,9 +71,11 @@ def with_stored_pins(given: Experiment, stored: Experiment) -> Experiment:
     )
 
 
-def _origin(earlier: Iterator[Version]) -> Any:
-    """What a file is taken to come from: the last one applied, or else the state before the last edit."""
-    previous = next(earlier, None)
-    if previous is None or previous.from_file:
-        return previous and previous.definition
-    return next((version for version in earlier if version.from_file), previous).definition
+def _origins(earlier: Iterator[Version]) -> Iterator[Any]:
+    """What a file may come from: the last one applied, or an edit since then that was copied into it."""
+    for version in earlier:
+        if version.definition is None:
+            return
+        yield version.definition
+        if version.from_file:
+            return
