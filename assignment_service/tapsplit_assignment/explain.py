@@ -13,7 +13,7 @@ from tapsplit_assignment.evaluation.lottery import id_text
 from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.sticky import StickyAssignments
 from tapsplit_assignment.store import DefinitionStore
-from tapsplit_protocol.experiments import HELD_OUT, OTHER_PLATFORMS
+from tapsplit_protocol.experiments import HELD_OUT, INCLUDED, OTHER_PLATFORMS
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.mistakes import quoted
 from tapsplit_protocol.rules import (
@@ -54,6 +54,10 @@ _WAYS = {
     "override": "Pinned to this variant as a tester, and left out of the results.",
     "rollout": "The winner is rolled out to everyone targeted.",
 }
+_HOLDOUT_ARMS = {
+    HELD_OUT: "Kept out of every experiment and rollout that this holdout does not exempt.",
+    INCLUDED: "Not held out, so experiments apply as usual.",
+}
 _STATES: dict[Reason, str] = {
     "draft": "It is a draft, which only pinned testers get.",
     "scheduled": "It has not reached its start.",
@@ -93,7 +97,8 @@ def explain(
     for key, found in evaluator.allocations.items():
         if placement := placed.get(key):
             variant, parameters = evaluator.variant_key(placement), evaluator.parameters_of(placement, served)
-            explanations.append(Explanation(key, variant, placement.way, _WAYS[placement.way], parameters))
+            detail = _HOLDOUT_ARMS[variant] if found.is_holdout else _WAYS[placement.way]
+            explanations.append(Explanation(key, variant, placement.way, detail, parameters))
         else:
             explanations.append(Explanation(key, None, *_left_out(found, evaluator.now, ids, values, claims)))
     return explanations

@@ -160,3 +160,12 @@ def test_a_holdout_that_would_take_enrolled_units_needs_force(lab):
     when = lab.clock.advance()
     lab.apply(holdouts=[holdout], force=True)
     assert [phase.measured_until for phase in lab.store.run("feed").phases] == [when, None]
+
+
+def test_explain_says_what_each_side_of_a_holdout_means(lab):
+    lab.apply(holdouts=[{"key": "spring", "status": "running", "percent": 50}])
+    found = [lab.explain(f"u{number}", key="spring") for number in range(20)]
+    assert {(one.variant, one.detail[:12]) for one in found} == {
+        ("held_out", "Kept out of "),
+        ("included", "Not held out"),
+    }
