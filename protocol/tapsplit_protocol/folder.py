@@ -3,11 +3,11 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Annotated
 
 import msgspec
 
+from tapsplit_protocol.drafts import write_durably
 from tapsplit_protocol.errors import TapsplitError
 
 FORMAT = 1
@@ -34,7 +34,9 @@ class DataFolder:
     @classmethod
     def open(cls, path: str | os.PathLike[str] | None = None, *, create: bool = False) -> "DataFolder":
         """Open the store at `path`, or else at `TAPSPLIT_DATA` or the default."""
-        folder = cls(Path(path or os.environ.get(FOLDER_VARIABLE) or DEFAULT_FOLDER).expanduser().resolve())
+        given = path or os.environ.get(FOLDER_VARIABLE) or DEFAULT_FOLDER
+        # Path's own methods raise for an unknown ~user, and for a loop of links.
+        folder = cls(Path(os.path.realpath(os.path.expanduser(given))))  # noqa: PTH111
         if not folder.settings_file.exists():
             if not create:
                 raise TapsplitError(
@@ -46,6 +48,8 @@ class DataFolder:
         return folder
 
     def _create(self) -> None:
+        if self.root.is_file():
+            raise TapsplitError(f"{self.root} is a file, and a store is a folder. Name one with --data.")
         # Tapsplit deletes files in these, so it must not adopt someone else's.
         taken = [path for path in (self.log, self.parquet, self.cache) if any(path.glob("*"))]
         # Another process may have made the store meanwhile.
@@ -97,8 +101,4 @@ class DataFolder:
             raise TapsplitError(f"{self.settings_file} is not valid: {error}.") from None
 
     def save_settings(self, settings: Settings) -> None:
-        with NamedTemporaryFile(dir=self.root, prefix=".store-", delete=False) as draft:
-            draft.write(msgspec.json.format(msgspec.json.encode(settings)) + b"\n")
-            draft.flush()
-            os.fsync(draft.fileno())
-        Path(draft.name).replace(self.settings_file)
+        write_durably(self.settings_file, msgspec.json.format(msgspec.json.encode(settings)) + b"\n")

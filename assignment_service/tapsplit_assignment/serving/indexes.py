@@ -9,7 +9,7 @@ import time
 
 import msgspec
 
-from tapsplit_assignment.serving.snapshot import write_durably
+from tapsplit_protocol.drafts import write_durably
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import EventSink, IndexRecord
 

@@ -5,8 +5,9 @@ import logging
 import msgspec
 
 from tapsplit_assignment.serving.relay import Posted, Relay
-from tapsplit_assignment.serving.snapshot import Snapshot, write_durably
+from tapsplit_assignment.serving.snapshot import Snapshot
 from tapsplit_assignment.store import DefinitionStore
+from tapsplit_protocol.drafts import write_durably
 from tapsplit_protocol.errors import TapsplitError
 
 log = logging.getLogger(__name__)

@@ -1,9 +1,5 @@
 """All that a server needs in order to serve, as one value that can be sent to replicas."""
 
-import os
-from pathlib import Path
-from tempfile import NamedTemporaryFile
-
 import msgspec
 
 from tapsplit_assignment.keys import Grant, stored_grants
@@ -76,14 +72,3 @@ def stored_snapshot(store: DefinitionStore) -> Snapshot:
         return decode_snapshot(store.replica_file.read_bytes(), store.replica_file)
     with store.reading() as reading:
         return take_snapshot(reading)
-
-
-def write_durably(path: Path, content: bytes) -> None:
-    with NamedTemporaryFile(dir=path.parent, prefix=".draft-", delete=False) as draft:
-        try:
-            draft.write(content)
-            draft.flush()
-            os.fsync(draft.fileno())
-            Path(draft.name).replace(path)
-        finally:
-            Path(draft.name).unlink(missing_ok=True)

@@ -12,13 +12,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any, Literal, TypeVar
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import msgspec
 from msgspec import Struct
 
+from tapsplit_protocol.drafts import replacing
 from tapsplit_protocol.folder import DataFolder
 
 # Each lane has one child process, so a quick look-up never waits behind an analysis.
@@ -127,7 +127,7 @@ class Shelf:
         nothing read before the erasure is kept.
         """
         parts: dict[str, str] = {}
-        with self._draft(self.root / f"{key}.answer") as draft:
+        with replacing(self.root / f"{key}.answer") as draft:
             yield parts
             with ZipFile(draft, "w", ZIP_DEFLATED, compresslevel=1) as archive:
                 archive.writestr(_HEAD, msgspec.json.encode(answer))
@@ -141,7 +141,7 @@ class Shelf:
             if count and (count >= MOST_ANSWERS or held > MOST_BYTES or status.st_mtime < oldest):
                 path.unlink(missing_ok=True)
         # A child that was killed leaves its draft behind.
-        for path, status in self._newest_first("*.draft"):
+        for path, status in self._newest_first("**/*.draft"):
             if status.st_mtime < oldest:
                 path.unlink(missing_ok=True)
 
@@ -162,15 +162,5 @@ class Shelf:
             return None
 
     def _write(self, path: Path, value: Struct) -> None:
-        with self._draft(path) as draft:
+        with replacing(path) as draft:
             draft.write(msgspec.json.encode(value))
-
-    @contextmanager
-    def _draft(self, path: Path) -> Iterator[Any]:
-        with NamedTemporaryFile(dir=self.root, suffix=".draft", delete=False) as draft:
-            try:
-                yield draft
-                draft.flush()
-                Path(draft.name).replace(path)
-            finally:
-                Path(draft.name).unlink(missing_ok=True)
