@@ -13,6 +13,7 @@ from msgspec import Raw, Struct
 
 from tapsplit_protocol import limits
 from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.undecodable import UNDECODABLE, explain, explain_request
 from tapsplit_protocol.wire import (
     Attributes,
     EventBatch,
@@ -29,13 +30,11 @@ from tapsplit_protocol.wire import (
 # A smaller difference between two clocks is more likely the network's delay.
 CLOCK_TOLERANCE_SECONDS = 60
 _MAX_DISTANCE_SECONDS = limits.MAX_EVENT_DISTANCE_DAYS * 86_400
-_MAX_REASON_LENGTH = 300
 # Each first matches what must be stepped over: a string, or a sound escape.
 _NOT_A_NUMBER = re.compile(rb'"(?:[^"\\]|\\.)*+"?|(NaN|Infinity)')
 _LONE_SURROGATE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
 
 Event = Exposure | MetricEvent
-UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class InvalidBatch(TapsplitError):
@@ -171,7 +170,7 @@ def _decode_singly(body: bytes) -> tuple[_Envelope, list[Event | Rejection]]:
     try:
         envelope = _envelope(body)
     except UNDECODABLE as error:
-        raise InvalidBatch(f"The batch is not valid: {explain(error)}") from None
+        raise InvalidBatch(f"The batch is not valid: {explain_request(error, body)}") from None
     if len(envelope.events) > limits.MAX_EVENTS_PER_BATCH:
         raise InvalidBatch(
             f"`events` has more than {limits.MAX_EVENTS_PER_BATCH} items. Split it.", too_large=True
@@ -188,12 +187,3 @@ def _event_or_rejection(index: int, raw: Raw) -> Event | Rejection:
         except UNDECODABLE:
             return Rejection(index, explain(error))
     return event
-
-
-def explain(error: Exception) -> str:
-    """Why decoding failed. msgspec may quote the input, so the length is bounded."""
-    if isinstance(error, RecursionError):
-        return f"It is nested more than {limits.MAX_NESTING} deep."
-    if isinstance(error, UnicodeDecodeError):
-        return "It holds text that is not whole UTF-8."
-    return f"{str(error)[:_MAX_REASON_LENGTH]}."

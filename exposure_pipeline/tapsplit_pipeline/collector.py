@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 from tapsplit_pipeline.batches import check_batch
 from tapsplit_protocol.records import BatchRecord, EventSink
-from tapsplit_protocol.tables import KEY_COLUMNS
-from tapsplit_protocol.wire import BatchReceipt
+from tapsplit_protocol.wire import BatchReceipt, main_id
 
 
 class Collector:
@@ -20,7 +19,7 @@ class Collector:
         """
         received_at = self._clock()
         batch = check_batch(body, received_at)
-        unit_id = next((batch.ids[name] for name in (*KEY_COLUMNS, *batch.ids) if name in batch.ids), "")
+        unit_id = main_id(batch.ids)
         count = len(batch.events) + len(batch.rejected)
         if admit:
             admit(unit_id, count)

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from tapsplit_pipeline.batches import UNDECODABLE, InvalidBatch, check_batch, explain, raw_events
+from tapsplit_pipeline.batches import InvalidBatch, check_batch, raw_events
 from tapsplit_pipeline.delivery import Delivery, Records, Reject
 from tapsplit_pipeline.log.source import Entry
 from tapsplit_protocol import limits
 from tapsplit_protocol.records import BatchRecord, FetchRecord, IndexRecord, LogRecord, Record, RecordGroup
+from tapsplit_protocol.undecodable import UNDECODABLE, explain
 
 # A batch's context is repeated for each event, so rows can outweigh the log's bytes many times over.
 _DELIVERY_WEIGHT = 48 << 20

@@ -1,5 +1,6 @@
 """What clients and the server say to each other. Unknown fields are ignored in both directions."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -11,6 +12,8 @@ DEFAULT_UNIT = "user_id"
 SESSION_START = "session_start"
 # The metric event in which an SDK counts the events that it gave up. Its properties are `type` and `reason`.
 EVENTS_DROPPED = "sdk_events_dropped"
+# A shorter reply fits in one packet as it is.
+GZIP_FROM_BYTES = 1200
 
 Name = Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
 Text = Annotated[str, Meta(max_length=limits.MAX_TEXT_LENGTH)]
@@ -77,6 +80,11 @@ class Rejection(Struct):
 class BatchReceipt(Struct):
     accepted: int
     rejected: list[Rejection]
+
+
+def main_id(ids: Mapping[str, Id]) -> str:
+    """The id that rate limits and Kafka's partitions go by. Empty if there is none."""
+    return str(ids.get(DEFAULT_UNIT) or ids.get("device_id") or next(filter(None, ids.values()), ""))
 
 
 def property_fault(value: object, depth: int = 1) -> str | None:

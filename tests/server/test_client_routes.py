@@ -13,7 +13,7 @@ from tapsplit.server.http.threads import THREADS_FOR_EVENTS
 from tapsplit_protocol import limits
 from tapsplit_protocol.records import BatchRecord, LogUnavailable
 from tests.support.pipeline import batch, metric
-from tests.support.server import CLIENT_KEY, bearer, define, in_process
+from tests.support.server import ADMIN_TOKEN, CLIENT_KEY, bearer, define, in_process
 from tests.support.waiting import wait_until
 
 FETCH, EVENTS = "/v1/assignments", "/v1/events"
@@ -220,3 +220,19 @@ def test_a_log_that_hangs_takes_only_its_share_of_the_threads(data):
             mended.set()
         assert {answer.result().status_code for answer in held} == {202}
         assert post(app, EVENTS).status_code == 202
+
+
+@pytest.mark.parametrize("route", [FETCH, "/v1/events", "/api/explain", "/ofrep/v1/evaluate/flags"])
+def test_every_route_names_a_bad_attribute_and_its_own_limit(phone, route):
+    headers = bearer(ADMIN_TOKEN if route.startswith("/api/") else CLIENT_KEY)
+
+    def ask(length):
+        attributes = {"bio": "x" * length}
+        body = {"ids": {}, "attributes": attributes, "events": []}
+        context = {"context": {"targetingKey": "u1", **attributes}}
+        return phone.post(route, json=context if "ofrep" in route else body, headers=headers)
+
+    bad, large = ask(3000), ask(1_000_000)
+    assert (bad.status_code, large.status_code) == (400, 413)
+    assert "`attributes.bio`" in bad.text
+    assert f"limit of {'921,600' if 'events' in route else '65,536'} bytes" in large.text

@@ -21,6 +21,7 @@ from tapsplit_protocol import limits
 from tapsplit_protocol.definitions import KINDS, Kind
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.mistakes import quoted
+from tapsplit_protocol.undecodable import UNDECODABLE, explain_request
 from tapsplit_protocol.wire import AssignmentRequest
 
 B = TypeVar("B", bound=msgspec.Struct)
@@ -65,10 +66,11 @@ def admin_blueprint(service: AssignmentService) -> Blueprint:
     @api.post("/explain")
     def explain() -> Response:
         request.max_content_length = limits.MAX_FETCH_BYTES
+        body = _body("application/json")
         try:
-            asked = msgspec.json.decode(_body("application/json"), type=AssignmentRequest)
-        except (ValueError, RecursionError) as error:
-            abort(400, f"{error}.")
+            asked = msgspec.json.decode(body, type=AssignmentRequest)
+        except UNDECODABLE as error:
+            abort(400, explain_request(error, body))
         return json_reply(
             {"revision": service.revision, "explanations": service.explain(asked.ids, asked.attributes)}
         )

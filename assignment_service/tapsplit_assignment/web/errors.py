@@ -2,13 +2,13 @@
 
 import msgspec
 from flask import Response, request
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import HTTPException, NotFound, RequestEntityTooLarge
 
 from tapsplit_assignment.changes import Conflict, NeedsForce
 from tapsplit_assignment.database import StoreUnavailable
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.mistakes import InvalidDefinitions
-from tapsplit_protocol.problems import PROBLEM_TYPE, problem_body
+from tapsplit_protocol.problems import PROBLEM_TYPE, body_too_large, problem_body
 
 _STATUSES = ((UnknownName, 404), (Conflict, 409), (StoreUnavailable, 503), (TapsplitError, 400))
 
@@ -23,7 +23,7 @@ def problem(status: int, detail: str, **extra: object) -> Response:
 
 
 def http_error(error: HTTPException) -> Response:
-    status, detail = error.code or 500, error.description or error.name
+    status, detail = error.code or 500, _detail(error)
     if request.path.startswith("/ofrep/"):
         reply = json_reply({"errorCode": "GENERAL", "errorDetails": detail}, status)
     else:
@@ -32,6 +32,15 @@ def http_error(error: HTTPException) -> Response:
     if status == 401:
         reply.headers["WWW-Authenticate"] = "Bearer"
     return reply
+
+
+def _detail(error: HTTPException) -> str:
+    """Werkzeug's stock wording names neither the limit nor a remedy."""
+    if error.description == RequestEntityTooLarge.description:
+        return body_too_large(request.max_content_length or 0)
+    if error.description == NotFound.description:
+        return "There is no such route. Check the URL: routes start with /v1/, /ofrep/ or /api/."
+    return error.description or error.name
 
 
 def refusal(error: TapsplitError) -> Response:

@@ -16,7 +16,8 @@ from tapsplit_assignment.service import AssignmentService, Live, etag
 from tapsplit_assignment.web.errors import http_error, json_reply
 from tapsplit_protocol import limits
 from tapsplit_protocol.records import BatchRecord
-from tapsplit_protocol.wire import DEFAULT_UNIT, AssignmentRequest, EventBatch, Exposure
+from tapsplit_protocol.undecodable import UNDECODABLE, explain, explain_request
+from tapsplit_protocol.wire import DEFAULT_UNIT, GZIP_FROM_BYTES, AssignmentRequest, EventBatch, Exposure
 
 _REASONS = {
     "assigned": "SPLIT",
@@ -25,7 +26,6 @@ _REASONS = {
     "rollout": "TARGETING_MATCH",
 }
 _TARGETING_KEY = "targetingKey"
-_GZIP_FROM_BYTES = 1400
 
 Flag = dict[str, Any]
 
@@ -86,9 +86,9 @@ def _read_context(evaluator: Evaluator) -> tuple[str, AssignmentRequest]:
     try:
         context = msgspec.json.decode(request.get_data(), type=_Request).context
     except msgspec.ValidationError as error:
-        _fail("INVALID_CONTEXT", f"{error}.")
-    except (ValueError, RecursionError) as error:
-        _fail("PARSE_ERROR", f"{error}.")
+        _fail("INVALID_CONTEXT", explain(error))
+    except UNDECODABLE as error:
+        _fail("PARSE_ERROR", explain(error))
     targeting_key = context.pop(_TARGETING_KEY, None)
     if targeting_key in (None, ""):
         _fail("TARGETING_KEY_MISSING", "Set the context's targetingKey to the unit's id.")
@@ -97,11 +97,12 @@ def _read_context(evaluator: Evaluator) -> tuple[str, AssignmentRequest]:
     ids = {unit: context.pop(unit, targeting_key) for unit in dict.fromkeys([DEFAULT_UNIT, *evaluator.units])}
     # Rules read single values only.
     attributes = {name: value for name, value in context.items() if not isinstance(value, dict | list)}
+    body = msgspec.json.encode({"ids": ids, "attributes": attributes})
     try:
-        asked = msgspec.convert({"ids": ids, "attributes": attributes}, AssignmentRequest)
-    except msgspec.ValidationError as error:
-        _fail("INVALID_CONTEXT", f"{error}.")
-    if len(msgspec.json.encode(asked)) > limits.MAX_CONTEXT_BYTES:
+        asked = msgspec.json.decode(body, type=AssignmentRequest)
+    except UNDECODABLE as error:
+        _fail("INVALID_CONTEXT", explain_request(error, body))
+    if len(body) > limits.MAX_CONTEXT_BYTES:
         _fail(
             "INVALID_CONTEXT", f"The context is over {limits.MAX_CONTEXT_BYTES} bytes. Send fewer attributes."
         )
@@ -156,7 +157,7 @@ def _cacheable(reply: Response) -> Response:
     tag = etag(body)
     if request.if_none_match.contains_weak(tag.strip('"')):
         reply = Response(status=304)
-    elif len(body) >= _GZIP_FROM_BYTES and request.accept_encodings["gzip"]:
+    elif len(body) >= GZIP_FROM_BYTES and request.accept_encodings["gzip"]:
         reply.set_data(gzip.compress(body, compresslevel=1))
         reply.content_encoding = "gzip"
     reply.headers["ETag"] = tag

@@ -8,8 +8,8 @@ import msgspec
 
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.records import KAFKA_TOPIC, BatchRecord
-from tapsplit_protocol.wire import DEFAULT_UNIT
-from tapsplit_sdk.context import DEVICE_ID, Context
+from tapsplit_protocol.wire import main_id
+from tapsplit_sdk.context import Context
 from tapsplit_sdk.events.batches import Batch
 from tapsplit_sdk.timing import Clock, Deadline
 from tapsplit_sdk.transports.interfaces import Accepted, Outcome, TooLarge, Unavailable
@@ -60,9 +60,8 @@ class KafkaTransport:
 
     def _produce(self, producer: Any, batch: Batch) -> Any:
         ids, now = _context.decode(batch.context).ids, self._clock()
-        unit_id = ids.get(DEFAULT_UNIT) or ids.get(DEVICE_ID) or next(iter(ids.values()))
         record = msgspec.msgpack.encode(BatchRecord(now, batch.body(now)))
-        future = producer.send(self._topic, value=record, key=unit_id.encode())
+        future = producer.send(self._topic, value=record, key=main_id(ids).encode())
         # With the topic missing or forbidden, every further batch would wait for its metadata in turn.
         if future.failed():
             raise future.exception

@@ -4,6 +4,7 @@ import zlib
 from wsgiref.types import WSGIEnvironment
 
 from tapsplit.server.http.refusals import Refusal
+from tapsplit_protocol.problems import body_too_large
 
 GZIP = 16 + zlib.MAX_WBITS
 
@@ -44,4 +45,4 @@ def _decoded(body: bytes, encoding: str, limit: int) -> bytes:
 
 
 def _too_large(limit: int, when: str = "") -> Refusal:
-    return Refusal(413, f"The body is over the limit of {limit:,} bytes{when}. Send less in each request.")
+    return Refusal(413, body_too_large(limit, when))

@@ -9,7 +9,6 @@ from isal import isal_zlib
 from werkzeug.http import parse_accept_header
 
 from tapsplit.server.http.bodies import GZIP, read_body
-from tapsplit.server.http.fetch_requests import decode_fetch
 from tapsplit.server.http.rate_limits import RateLimits
 from tapsplit.server.http.refusals import Refusal, Reply, log_unavailable, too_fast
 from tapsplit.server.http.threads import THREADS_FOR_EVENTS
@@ -17,11 +16,12 @@ from tapsplit.server.parts import Services
 from tapsplit_pipeline.batches import InvalidBatch
 from tapsplit_protocol.limits import MAX_BATCH_BYTES, MAX_FETCH_BYTES
 from tapsplit_protocol.records import LogUnavailable
+from tapsplit_protocol.undecodable import UNDECODABLE, explain_request
+from tapsplit_protocol.wire import GZIP_FROM_BYTES, AssignmentRequest, main_id
 
 _JSON = ("Content-Type", "application/json")
 _VARY = ("Vary", "Accept-Encoding")
-# Anything shorter fits in one packet as it is.
-_GZIP_FROM_BYTES = 1200
+_decode_fetch = msgspec.json.Decoder(AssignmentRequest).decode
 
 
 class ClientRoutes:
@@ -33,10 +33,12 @@ class ClientRoutes:
         self._event_threads = BoundedSemaphore(THREADS_FOR_EVENTS)
 
     def assignments(self, environ: WSGIEnvironment) -> Reply:
-        request = decode_fetch(read_body(environ, MAX_FETCH_BYTES))
-        ids = request.ids
-        unit = ids.get("user_id") or ids.get("device_id") or next(filter(None, ids.values()), None)
-        if wait := self._wait_for_fetch(unit):
+        body = read_body(environ, MAX_FETCH_BYTES)
+        try:
+            request = _decode_fetch(body)
+        except UNDECODABLE as error:
+            raise Refusal(400, f"The request is not valid: {explain_request(error, body)}") from None
+        if wait := self._wait_for_fetch(main_id(request.ids)):
             raise too_fast(wait)
         if not self._assignments.ready:
             # An empty answer would take the phone out of every experiment.
@@ -46,7 +48,7 @@ class ClientRoutes:
         if etag in environ.get("HTTP_IF_NONE_MATCH", ""):
             return 304, [("ETag", etag), _VARY], b""
         headers = [_JSON, ("ETag", etag), _VARY]
-        if len(body) >= _GZIP_FROM_BYTES and takes_gzip(environ.get("HTTP_ACCEPT_ENCODING", "")):
+        if len(body) >= GZIP_FROM_BYTES and takes_gzip(environ.get("HTTP_ACCEPT_ENCODING", "")):
             headers.append(("Content-Encoding", "gzip"))
             # zlib takes twice as long, and longer than the assignment itself.
             body = isal_zlib.compress(body, 1, GZIP)
