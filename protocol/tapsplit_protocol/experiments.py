@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from tapsplit_protocol import limits
 from tapsplit_protocol.errors import UnknownName
+from tapsplit_protocol.keys import Key
 from tapsplit_protocol.metrics import AnalysisPlan, MetricRoles
 from tapsplit_protocol.mistakes import FieldError, FieldPath
 from tapsplit_protocol.rules import RuleSource
@@ -17,14 +18,6 @@ Status = Literal["draft", "running", "paused", "finished"]
 # What a status comes to at a given time.
 State = Literal["draft", "scheduled", "running", "paused", "finished", "rolled_out"]
 
-# No colon, which would let one key take another's salt, and no slash, as keys appear in URLs.
-Key = Annotated[
-    str,
-    Meta(
-        pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$(?!\n)",
-        extra={"expected": "a key of up to 100 letters, digits, '-', '_' and '.', such as feed-page-size"},
-    ),
-]
 Prose = Annotated[str, Meta(max_length=10_000)]
 Percent = Annotated[float, Meta(ge=0, le=100)]
 RunNumber = Annotated[int, Meta(ge=1, le=1_000_000)]

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from tapsplit_protocol.errors import TapsplitError, UnknownName
+from tapsplit_protocol.keys import Key
 from tapsplit_protocol.rules import RuleSource
 
 MetricType = Literal[
@@ -55,7 +56,7 @@ class Step(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown
 
 
 class Metric(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    key: str
+    key: Key
     type: MetricType
     event: str | None = None
     description: str = ""
@@ -117,7 +118,7 @@ class Metric(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unkno
 class Exclusion(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Units that results leave out, such as bots and staff. Meeting any one field is enough."""
 
-    key: str
+    key: Key
     description: str = ""
     # Rules, written as in targeting, on the attributes of a unit's first fetch.
     where: RuleSource = {}

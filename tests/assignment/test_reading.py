@@ -246,3 +246,12 @@ def test_the_json_schema_takes_good_files_and_points_at_mistakes(lab):
         validator.validate(data)
     for right, wrong in [("traffic", "trafic"), ("running", "live"), ('">=4.10"', "{gte: 4}"), ("50", "150")]:
         assert not validator.is_valid(yaml.safe_load(GOOD.replace(right, wrong)))
+
+
+@pytest.mark.parametrize("key", ["orders/view", "..", "two words", ""])
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [("metrics", {"type": "active_days"}), ("exclusions", {"ids": ["u1"]}), ("layers", {})],
+)
+def test_a_key_of_any_kind_must_fit_in_a_url(lab, kind, fields, key):
+    assert f"{kind}[0].key: Expected a key of up to 100" in lab.refusal(**{kind: [{"key": key, **fields}]})
