@@ -1725,7 +1725,10 @@ components:
       required: [index, reason]
     Problem:
       title: Problem
-      description: RFC 9457 problem details. A 422 has `errors`, and a 409 that force would overcome has `outcome`.
+      description: 'RFC 9457 problem details. A 422 has `errors`, and a 409 that force would overcome has `outcome`.
+
+
+        A 429 has the `scope` "unit": other units may carry on.'
       type: object
       properties:
         type: {type: string}
@@ -1739,6 +1742,11 @@ components:
         outcome:
           anyOf:
           - {$ref: '#/components/schemas/Outcome'}
+          - {type: 'null'}
+          default: null
+        scope:
+          anyOf:
+          - {type: string}
           - {type: 'null'}
           default: null
       required: [type, title, status, detail]
@@ -1851,7 +1859,7 @@ components:
       title: Metric
       type: object
       properties:
-        key: {type: string}
+        key: {type: string, pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$(?!\n)'}
         type:
           enum: [active_days, combination, conversion, count, funnel, mean, quantile, ratio, retention, sum]
         event:
@@ -1943,7 +1951,7 @@ components:
       description: Units that results leave out, such as bots and staff. Meeting any one field is enough.
       type: object
       properties:
-        key: {type: string}
+        key: {type: string, pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$(?!\n)'}
         description: {type: string, default: ''}
         where: {$ref: '#/components/schemas/Rule'}
         ids:

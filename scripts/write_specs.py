@@ -38,7 +38,10 @@ class FieldProblem(Struct):
 
 
 class Problem(Struct):
-    """RFC 9457 problem details. A 422 has `errors`, and a 409 that force would overcome has `outcome`."""
+    """RFC 9457 problem details. A 422 has `errors`, and a 409 that force would overcome has `outcome`.
+
+    A 429 has the `scope` "unit": other units may carry on.
+    """
 
     type: str
     title: str
@@ -46,6 +49,7 @@ class Problem(Struct):
     detail: str
     errors: list[FieldProblem] = []
     outcome: Outcome | None = None
+    scope: str | None = None
 
 
 class RunSummary(Struct):

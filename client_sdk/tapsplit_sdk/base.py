@@ -154,7 +154,7 @@ class BaseClient(ABC):
     def _finish(self, deadline: Deadline, delivered: list[bool]) -> None:
         try:
             done = self._upload(deadline)
-            while not done and 0 < (asked := self._uploader.backoff.asked.remaining()) < deadline.remaining():
+            while not done and 0 < (asked := self._uploader.asked_wait()) < deadline.remaining():
                 time.sleep(asked)
                 done = self._upload(deadline)
             delivered.append(done)

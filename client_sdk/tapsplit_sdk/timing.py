@@ -9,7 +9,7 @@ Clock = Callable[[], float]
 
 _FIRST_BACKOFF = 2.0
 _LONGEST_BACKOFF = 300.0
-_LONGEST_RETRY_AFTER = 3600.0
+LONGEST_RETRY_AFTER = 3600.0
 # The host may have seeded the global generator, and then all its copies would retry together.
 _jitter = random.SystemRandom()
 
@@ -63,4 +63,4 @@ class Backoff:
         self._step = min(self._step * 2 or _FIRST_BACKOFF, self._longest)
         self.own.start(self._step * _jitter.uniform(0.5, 1))
         if retry_after:
-            self.asked.start(min(retry_after, _LONGEST_RETRY_AFTER))
+            self.asked.start(min(retry_after, LONGEST_RETRY_AFTER))

@@ -1,5 +1,8 @@
 import threading
 
+import pytest
+
+from tapsplit.server.http.refusals import too_fast
 from tapsplit_protocol.wire import EVENTS_DROPPED
 from tapsplit_sdk import Backend, MemoryStorage, Reason
 from tests.support.sdk import EVENTS, FEED, FETCH, KEY, URL
@@ -91,3 +94,30 @@ def test_one_users_rate_limit_is_no_outage(server, clock):
         server.answer_next(FETCH, 429, headers={"retry-after": "60"})
         assert backend.assign(U9).get("size", 10) == 10
     assert backend.assign(U1).get("size", 10) == 25
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_one_users_backlog_over_the_rate_holds_up_nobody_else(server, clock, tmp_path, on_disk):
+    backend = backend_of(server, clock=clock, storage=tmp_path if on_disk else None)
+    for _ in range(3500):
+        backend.track("runaway", ids=U9)
+    backend.track("purchase", 1, ids=U1)
+    status, headers, body = too_fast(60).reply
+    server.answer_next(EVENTS, status, body, {name.lower(): value for name, value in headers})
+    assert not backend.flush()
+    clock.now += 59
+    backend.track("purchase", 2, ids=U1)
+    assert not backend.flush()
+    assert [event["value"] for event in server.events.values()] == [1, 2]
+    clock.now += 1
+    assert backend.flush()
+    assert len(server.named("runaway")) == 3500
+
+
+def test_a_proxys_rate_limit_holds_up_everyone(server, clock):
+    backend = backend_of(server, clock=clock)
+    for ids in (U9, U1):
+        backend.track("purchase", ids=ids)
+    server.answer_next(EVENTS, 429, b'{"detail": "Slow down."}', {"retry-after": "60"})
+    assert [backend.flush(), backend.flush()] == [False, False]
+    assert server.statuses[EVENTS] == [429]

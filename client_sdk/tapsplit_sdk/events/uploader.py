@@ -8,13 +8,14 @@ from tapsplit_sdk.events.batches import Batch, batches
 from tapsplit_sdk.events.queue import EventQueue
 from tapsplit_sdk.events.rows import DropReport, Row
 from tapsplit_sdk.runtime import Runtime
-from tapsplit_sdk.timing import Backoff, Deadline
+from tapsplit_sdk.timing import LONGEST_RETRY_AFTER, Backoff, Deadline, Timer
 from tapsplit_sdk.transports.interfaces import (
     Accepted,
     Doubted,
     EventTransport,
     Outcome,
     Refused,
+    Throttled,
     TooLarge,
     Unavailable,
 )
@@ -30,12 +31,19 @@ class Uploader:
         self._most_events = limits.MAX_EVENTS_PER_BATCH
         # Events that something other than our server turned away. They go last, so they block nothing.
         self._doubted: set[bytes] = set()
+        # By context, the waits of units that are over their rate. Their events are stepped over meanwhile.
+        self._throttled: dict[bytes, Timer] = {}
         self._any_accepted = self._withdrawn = False
         self._reset_turn()
         runtime.in_child.append(self._reset_turn)
 
     def _reset_turn(self) -> None:
         self._turn = threading.Lock()
+
+    def asked_wait(self) -> float:
+        """The seconds until the server will take more of what it has put off."""
+        waits = [wait.remaining() for wait in list(self._throttled.values())]
+        return self.backoff.asked.remaining() or min(waits, default=0.0)
 
     def withdraw(self) -> None:
         """Erase the queue, and end an upload in progress after the batch that is on its way."""
@@ -51,6 +59,7 @@ class Uploader:
         try:
             self._any_accepted = self._withdrawn = False
             self._most_events = limits.MAX_EVENTS_PER_BATCH
+            self._throttled = {context: wait for context, wait in self._throttled.items() if wait.remaining()}
             self._queue.trim()
             if self.backoff.asked.remaining():
                 return not len(self._queue)
@@ -58,7 +67,7 @@ class Uploader:
                 return False
             # Only now, or a phone that is offline would add a report at each attempt.
             self._queue.report_drops(self._drop_report)
-            return self._drain(deadline)
+            return self._drain(deadline) and not self._throttled
         except Unavailable as fault:
             self.backoff.failed(fault.retry_after)
             self._runtime.diagnostics.report("upload", f"Events stay queued: {fault}", routine=fault.routine)
@@ -71,15 +80,21 @@ class Uploader:
         owed = len(self._queue)
         earlier_doubts, self._doubted = self._doubted, set()
         waiting: list[Row] = []
+        throttled = 0
         while owed > 0:
-            found = self._queue.oldest(limits.MAX_EVENTS_PER_BATCH + len(earlier_doubts) + len(self._doubted))
+            # Doubling gets past a long run of throttled rows in a few reads.
+            limit = limits.MAX_EVENTS_PER_BATCH + len(earlier_doubts) + len(self._doubted) + 2 * throttled
+            read = self._queue.oldest(limit)
+            found = [row for row in read if row.context not in self._throttled]
+            throttled = len(read) - len(found)
             waiting = [row for row in found if row.event in earlier_doubts]
             fresh = [
                 row for row in found if row.event not in earlier_doubts and row.event not in self._doubted
             ]
-            if not fresh:
+            if fresh:
+                owed -= self._send(fresh, deadline, second_chance=False)
+            elif len(read) < limit or not throttled:
                 break
-            owed -= self._send(fresh, deadline, second_chance=False)
         handled = self._send(waiting, deadline, second_chance=True) if waiting else 0
         if self._doubted and not self._any_accepted:
             raise Unavailable("something between here and the server turns them away.")
@@ -104,6 +119,10 @@ class Uploader:
                 for rejection in rejected:
                     self._runtime.diagnostics.report("dropped", f"An event was rejected: {rejection.reason}")
                 self._queue.remove(rows)
+            case Throttled(reason, retry_after):
+                self._throttled[batch.context] = wait = Timer(self._runtime.clock)
+                wait.start(min(retry_after, LONGEST_RETRY_AFTER))
+                self._runtime.diagnostics.report("upload", f"One unit's events wait: {reason}", routine=True)
             case TooLarge() if len(rows) > 1:
                 self._most_events = min(self._most_events, len(rows) // 2)
                 return 0

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.problems import UNIT_SCOPE
 from tapsplit_protocol.wire import AssignmentReply, BatchReceipt
 from tapsplit_sdk.context import JSON_FAULTS, Context, encode
 from tapsplit_sdk.events.batches import Batch
@@ -21,6 +22,7 @@ from tapsplit_sdk.transports.interfaces import (
     Outcome,
     Refused,
     Response,
+    Throttled,
     TooLarge,
     Unavailable,
 )
@@ -44,6 +46,7 @@ class NotServed(Unavailable):
 
 class _Problem(msgspec.Struct):
     detail: str = ""
+    scope: object = None
 
 
 class HttpTransport:
@@ -100,6 +103,8 @@ def _outcome(response: Response) -> Outcome:
         return Refused(_describe(response))
     if response.status in (400, 403, 415, 422):
         return Doubted(_describe(response))
+    if response.status == 429 and (problem := _problem(response)) and problem.scope == UNIT_SCOPE:
+        return Throttled(_describe(response), _retry_after(response) or 0)
     raise _fault(response, Unavailable)
 
 

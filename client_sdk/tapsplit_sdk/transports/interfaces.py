@@ -53,7 +53,14 @@ class Doubted(NamedTuple):
     reason: str
 
 
-Outcome = Accepted | Refused | TooLarge | Doubted
+class Throttled(NamedTuple):
+    """This batch's unit is over its rate. Other units' batches are welcome."""
+
+    reason: str
+    retry_after: float
+
+
+Outcome = Accepted | Refused | TooLarge | Doubted | Throttled
 
 
 class EventTransport(Protocol):

@@ -2,7 +2,7 @@
 
 import math
 
-from tapsplit_protocol.problems import PROBLEM_TYPE, problem_body
+from tapsplit_protocol.problems import PROBLEM_TYPE, UNIT_SCOPE, problem_body
 
 Headers = list[tuple[str, str]]
 Reply = tuple[int, Headers, bytes]
@@ -11,9 +11,10 @@ RETRY_SECONDS = 5
 
 
 class Refusal(Exception):
-    def __init__(self, status: int, detail: str, *headers: tuple[str, str]) -> None:
+    def __init__(self, status: int, detail: str, *headers: tuple[str, str], **extra: object) -> None:
         super().__init__(detail)
-        self.reply: Reply = status, [("Content-Type", PROBLEM_TYPE), *headers], problem_body(status, detail)
+        body = problem_body(status, detail, **extra)
+        self.reply: Reply = status, [("Content-Type", PROBLEM_TYPE), *headers], body
 
 
 def too_fast(seconds: float) -> Refusal:
@@ -21,6 +22,7 @@ def too_fast(seconds: float) -> Refusal:
         429,
         "This unit has sent too much too fast. Try again later.",
         ("Retry-After", str(math.ceil(seconds))),
+        scope=UNIT_SCOPE,
     )
 
 
