@@ -23,6 +23,8 @@ _TIMEOUT = httpx.Timeout(120, connect=10)
 
 class RemoteControl:
     def __init__(self, url: str) -> None:
+        if not url.lower().startswith(("http://", "https://")):
+            raise TapsplitError(f"--url takes a server's URL, such as http://127.0.0.1:8000, not {url!r}.")
         tokens = environment_secrets(ADMIN_TOKEN_VARIABLE)
         if not (tokens and tokens[0].isascii() and tokens[0].isprintable()):
             raise TapsplitError(f"--url needs an admin token. Set {ADMIN_TOKEN_VARIABLE} to one.")
@@ -100,10 +102,12 @@ class RemoteControl:
             reply = httpx.request(
                 method, f"{self._url}/api/{'/'.join(steps)}", headers=headers, timeout=_TIMEOUT, **more
             )
-        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise TapsplitError(
                 f"The request to {self._url} failed: {error}. Check --url, as in http://127.0.0.1:8000."
             ) from None
+        except ValueError as error:
+            raise TapsplitError(f"An argument cannot be sent: {error}. Correct it.") from None
         if reply.headers.get("Content-Type") != PROBLEM_TYPE:
             return reply
         problem = reply.json()

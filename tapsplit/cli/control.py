@@ -32,7 +32,8 @@ _MOST_FIELDS_SHOWN = 40
 
 
 def reach(data: Path | None, url: str | None, *, create: bool = False) -> "LocalControl | RemoteControl":
-    if url:
+    # An empty URL, as from an unset variable, must not send a change to a local store instead.
+    if url is not None:
         from tapsplit.api.remote import RemoteControl
 
         return RemoteControl(url)

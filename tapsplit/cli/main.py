@@ -1,5 +1,6 @@
 """Assembles the commands, and turns a user's mistake into a message."""
 
+import errno
 import os
 import sys
 from typing import Annotated
@@ -9,6 +10,14 @@ import typer
 from tapsplit.cli import causal, definitions, demo, experiments, keys, life_cycle, planning, server, warehouse
 from tapsplit.cli.options import Data
 from tapsplit_protocol.errors import TapsplitError
+
+_REMEDIES = {
+    **dict.fromkeys((errno.ENOENT, errno.ENOTDIR, errno.ELOOP), "Check the path."),
+    **dict.fromkeys((errno.EACCES, errno.EPERM), "Run as its owner, or change its permissions."),
+    errno.EISDIR: "Name a file.",
+    errno.EROFS: "Use a place that can be written to.",
+    errno.ENOSPC: "Free some space, and try again.",
+}
 
 app = typer.Typer(
     name="tapsplit",
@@ -48,4 +57,10 @@ def main() -> None:
     except (TapsplitError, OSError) as error:
         from tapsplit_protocol.text import printable
 
-        sys.exit("\n".join(map(printable, f"Error: {error}".split("\n"))))
+        sys.exit("\n".join(map(printable, f"Error: {_message(error)}".split("\n"))))
+
+
+def _message(error: Exception) -> str:
+    if not (isinstance(error, OSError) and error.filename and error.errno in _REMEDIES):
+        return str(error)
+    return f"{error.filename}: {error.strerror}. {_REMEDIES[error.errno]}"

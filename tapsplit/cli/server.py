@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from tapsplit.cli.control import print_json
 from tapsplit.cli.options import Data, Json, name_value_pairs
 from tapsplit_protocol.errors import TapsplitError
 
@@ -93,14 +94,15 @@ def status(
     data: Data = None,
 ) -> None:
     """Show a store's servers, lag, rows and rejects."""
-    import msgspec
-
     from tapsplit.server.monitoring.status import store_status
     from tapsplit.server.monitoring.summary import summary
     from tapsplit_protocol.folder import DataFolder
 
     found = store_status(DataFolder.open(data), _kafka_settings(kafka, kafka_topic, kafka_options))
-    print(msgspec.json.format(msgspec.json.encode(found).decode()) if as_json else summary(found))
+    if as_json:
+        print_json(found)
+    else:
+        print(summary(found))
 
 
 def _kafka_settings(

@@ -96,9 +96,26 @@ def test_keys(tapsplit):
     old, new = json.loads(tapsplit("keys", "list", "--json"))
     assert (old["hint"], bool(old["expires_at"]), bool(new["revoked_at"])) == (secret[-4:], True, True)
     assert secret not in tapsplit("keys", "list")
+    tapsplit("keys", "rotate", "ios", "--overlap-days", "nan", refused=True)
 
 
 def test_a_missing_file_or_token_is_a_message(tmp_path):
-    assert "absent.yaml" in cli.error("apply", "absent.yaml", cwd=tmp_path)
+    assert "absent.yaml: No such file or directory. Check the path." in cli.error(
+        "apply", "absent.yaml", cwd=tmp_path
+    )
     assert "Set TAPSPLIT_ADMIN_TOKEN" in cli.error("export", "--url", "http://127.0.0.1:8000", cwd=tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["apply", "feed.yaml", "--url", ""], "--url takes a server's URL"),
+        (["apply", "feed.yaml", "--data", "feed.yaml"], "is a file, and a store is a folder"),
+        (["experiments", "--data", "~no-such-user/store"], "There is no Tapsplit store"),
+    ],
+)
+def test_a_wrong_place_is_a_message_and_makes_no_store(tmp_path, arguments, message):
+    (tmp_path / "feed.yaml").write_text(FILE)
+    assert message in cli.error(*arguments, cwd=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["feed.yaml"]

@@ -24,8 +24,11 @@ def _lines(status: Status) -> _Lines:
     for server in status.servers:
         yield from _server_lines(server)
     yield "Lag", _lag(status)
-    rows = ", ".join(f"{table} {count:,}" for table, count in stored.rows.items() if table != "rejects")
-    yield "Stored", f"{rows} ({decimal(stored.bytes)})"
+    rows = [f"{table} {stored.rows[table]:,}" for table in ("fetches", "exposures", "events")]
+    # All other rows of `assignments` are derived from fetches and exposures.
+    if imported := stored.rows["assignments"]:
+        rows.append(f"imported assignments {imported:,}")
+    yield "Stored", f"{', '.join(rows)} ({decimal(stored.bytes)})"
     if stored.last_received_at is not None:
         yield "Newest", f"arrived {_since(stored.last_received_at)} ago"
     rejects = stored.rows["rejects"]
