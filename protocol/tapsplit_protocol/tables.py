@@ -90,10 +90,3 @@ TABLES: dict[str, Columns] = {
     "experiments": EXPERIMENTS,
     "rejects": REJECTS,
 }
-
-
-def canonical(attribute: str, value: str) -> str:
-    """A value of an attribute, spelled as its column holds it."""
-    if attribute not in LETTER_CASE:
-        return value
-    return value.upper() if LETTER_CASE[attribute] == "upper" else value.lower()

@@ -4,13 +4,14 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
-import msgspec
 from flask import request, url_for
 from jinja2 import Environment
+from rich.filesize import decimal
 from werkzeug.datastructures import MultiDict
 
 from tapsplit.console.context import home_of, now
 from tapsplit.console.forms.rules import OPERATORS, rule_rows
+from tapsplit.console.forms.variants import as_json
 from tapsplit_analysis.views.outline import grid
 from tapsplit_protocol.definitions import singular
 
@@ -19,7 +20,7 @@ _SPANS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 def equip(environment: Environment) -> None:
     environment.filters.update(
-        ago=ago, size=size, value=value, singular=singular, rule_rows=rule_rows, grid=grid, python=repr
+        ago=ago, size=decimal, value=as_json, singular=singular, rule_rows=rule_rows, grid=grid, python=repr
     )
     environment.globals.update(link=link, here=here, home_of=home_of, OPERATORS=OPERATORS)
 
@@ -30,16 +31,6 @@ def ago(moment: float | datetime) -> str:
         return "just now"
     name, count = next((name, int(seconds // span)) for name, span in _SPANS if seconds >= span)
     return f"{count} {name}{'s' if count > 1 else ''} ago"
-
-
-def size(count: int) -> str:
-    power = min((len(str(count)) - 1) // 3, 4)
-    return f"{count / 1000**power:.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
-
-
-def value(data: object) -> str:
-    """As JSON, so that the text "10" and the number 10 can be told apart."""
-    return msgspec.json.format(msgspec.json.encode(data), indent=0).decode()
 
 
 def link(page: str, **values: Any) -> str:

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.sdk import FEED, Clock, ScriptedServer
+from tests.support.clock import Clock
+from tests.support.sdk import FEED, ScriptedServer
 
 
 @pytest.fixture

@@ -7,8 +7,9 @@ from datetime import datetime
 import pytest
 
 from tapsplit_sdk import MemoryStorage
+from tests.support.clock import Clock
 from tests.support.needs import ROOT
-from tests.support.sdk import FETCH, Clock, ScriptedServer, client_of
+from tests.support.sdk import FETCH, ScriptedServer, client_of
 
 VECTORS = json.loads((ROOT / "protocol" / "vectors" / "sdk-scenarios.json").read_text())
 

@@ -13,8 +13,9 @@ from tapsplit_assignment.admin import Admin
 from tapsplit_pipeline.consumer import Consumer
 from tapsplit_pipeline.log.file_source import FileSource
 from tapsplit_sdk import Client, Response, WsgiConnection
+from tests.support.clock import Clock
 from tests.support.pipeline import rows
-from tests.support.sdk import EVENTS, FETCH, URL, Clock
+from tests.support.sdk import EVENTS, FETCH, URL
 from tests.support.server import CLIENT_KEY, in_process
 
 STEPS = 1500

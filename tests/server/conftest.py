@@ -1,19 +1,13 @@
 import pytest
 
+from tests.support.clock import Clock
 from tests.support.pipeline import NOW, seconds
 from tests.support.server import CLIENT_KEY, define, in_process
 
 
-class Clock:
-    now = seconds(NOW)
-
-    def __call__(self):
-        return self.now
-
-
 @pytest.fixture
 def clock():
-    return Clock()
+    return Clock(seconds(NOW))
 
 
 @pytest.fixture

@@ -12,20 +12,9 @@ from tapsplit_assignment.service import AssignmentService
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.mistakes import InvalidDefinitions
 from tapsplit_protocol.wire import AssignmentRequest
+from tests.support.clock import Clock
 
 START = datetime(2027, 3, 1, tzinfo=UTC)
-
-
-class Clock:
-    def __init__(self):
-        self.now = START.timestamp()
-
-    def __call__(self):
-        return self.now
-
-    def advance(self, hours=1):
-        self.now += hours * 3600
-        return datetime.fromtimestamp(self.now, UTC)
 
 
 class ListSink:
@@ -41,7 +30,8 @@ class ListSink:
 
 class Lab:
     def __init__(self, root, **options):
-        self.folder, self.clock, self.sink = DataFolder.open(root, create=True), Clock(), ListSink()
+        self.folder, self.sink = DataFolder.open(root, create=True), ListSink()
+        self.clock = Clock(START.timestamp())
         self.service = AssignmentService(self.folder, self.sink, self.clock, **options)
         self.store = self.service.store
         self.admin = Admin(self.store, "tester-1")

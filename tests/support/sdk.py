@@ -1,4 +1,4 @@
-"""A clock and a far end that SDK tests can script."""
+"""A far end that SDK tests can script."""
 
 import gzip
 import hashlib
@@ -19,14 +19,6 @@ from tapsplit_sdk import Client, Response
 FETCH, EVENTS = "/v1/assignments", "/v1/events"
 URL, KEY = "http://localhost", "test-key"
 FEED = {"feed": {"variant": "large", "unit": "user_id", "parameters": {"size": 25}}}
-
-
-class Clock:
-    def __init__(self, now=1_798_884_000.0):
-        self.now = now
-
-    def __call__(self):
-        return self.now
 
 
 class ScriptedServer:

@@ -126,6 +126,11 @@ def _type_of(values: list[Any]) -> str:
 def _cell(value: Any) -> str:
     if value is None or isinstance(value, str):
         return _EMPTY_TEXT if value == "" else one_line(value)
+    return as_json(value)
+
+
+def as_json(value: object) -> str:
+    """On one line. The text "10" and the number 10 can be told apart."""
     return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
 
 
