@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -159,3 +160,19 @@ def test_a_host_name_and_port_zero_are_resolved():
     assert (host, port > 0) == ("127.0.0.1", True)
     with pytest.raises(TapsplitError, match="not an address"):
         claimable("a..b", 0)
+
+
+def test_a_burst_of_signals_does_not_hang_a_worker(data):
+    with Server(data, "--no-consumer") as server:
+        for _ in range(5):
+            server.fetch()
+            children = set(map(int, group_members(server))) - {server.process.pid}
+            server.process.terminate()
+            until = time.monotonic() + 0.05
+            while time.monotonic() < until:
+                for child in children:
+                    with suppress(ProcessLookupError):
+                        os.kill(child, signal.SIGINT)
+            # A worker that hangs is killed only after 20 seconds.
+            server.process.wait(15)
+            server.start()

@@ -2,8 +2,11 @@
 
 import gc
 import logging
+import os
+import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from wsgiref.types import WSGIApplication
 
@@ -24,6 +27,8 @@ def load_app(options: ServeOptions, roster: Roster) -> WSGIApplication:
     from tapsplit.server.app import create_app, services
 
     end_with_parent(grace_seconds=5)
+    _wake_main_on_signal()
+    _heed_only_the_first_signal()
     opened = ExitStack()
     _close_at_exit(opened)
     try:
@@ -39,6 +44,39 @@ def load_app(options: ServeOptions, roster: Roster) -> WSGIApplication:
     # Otherwise each full collection would walk all imported modules, while fetches wait.
     gc.freeze()
     return app.wsgi_app
+
+
+def _wake_main_on_signal() -> None:
+    """Python runs signal handlers in the main thread, which granian puts to sleep with no time limit.
+
+    Ctrl-C brings two signals at once, the terminal's and the parent's, and another thread may take both.
+    """
+    heard, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    main = threading.get_ident()
+
+    def pass_on() -> None:
+        [number] = os.read(heard, 1)
+        signal.pthread_kill(main, number)
+
+    threading.Thread(target=pass_on, name="signal-watch", daemon=True).start()
+
+
+def _heed_only_the_first_signal() -> None:
+    """granian's worker deadlocks if a second signal interrupts its handler, and it has no hook for this.
+
+    Ctrl-C and systemd signal the whole group, and the main process then passes the signal on as well.
+    """
+    from granian import _signals
+
+    install = _signals.set_main_signals
+
+    def install_once_only(handler: Callable[..., None]) -> None:
+        unused = iter([handler])
+        install(lambda *caught: next(unused, lambda *_: None)(*caught))  # type: ignore[no-untyped-call]
+
+    _signals.set_main_signals = install_once_only  # type: ignore[assignment]
 
 
 def _open_sink(options: ServeOptions, opened: ExitStack) -> EventSink:
