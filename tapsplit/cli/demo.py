@@ -36,7 +36,7 @@ def demo(
     from tapsplit.demo.run import run_demo
     from tapsplit.demo.store import fresh_store, mark_finished
 
-    folder, moved_to = fresh_store(data.expanduser())
+    folder, moved_to = fresh_store(data)
     if moved_to:
         typer.echo(f"The earlier demo's store has been used, so it is kept in {moved_to}.", err=True)
     with progress_bar() as progress:
