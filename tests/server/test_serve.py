@@ -94,10 +94,16 @@ def test_two_workers_act_as_one_server(data):
     assert "none is running" in cli.output("status", "--data", data)
 
 
+def press_ctrl_c(pid, times=1):
+    for _ in range(times):
+        os.killpg(pid, signal.SIGINT)
+        time.sleep(0.2)
+
+
 @pytest.mark.parametrize(
     "stop",
-    [lambda pid: os.kill(pid, signal.SIGTERM), lambda pid: os.killpg(pid, signal.SIGINT)],
-    ids=["SIGTERM", "Ctrl-C"],
+    [lambda pid: os.kill(pid, signal.SIGTERM), press_ctrl_c, lambda pid: press_ctrl_c(pid, 4)],
+    ids=["SIGTERM", "Ctrl-C", "impatient Ctrl-C"],
 )
 def test_stopping_answers_the_request_in_hand_and_stores_everything(data, stop):
     define(data)
@@ -115,6 +121,17 @@ def test_stopping_answers_the_request_in_hand_and_stores_everything(data, stop):
         assert "Traceback" not in server.output()
     counts = "SELECT count(*), (SELECT count(*) FROM assignments) FROM events"
     assert rows(DataFolder.open(data), counts) == [(1, 1)]
+
+
+def test_a_worker_stops_whichever_of_its_threads_takes_the_signal(data):
+    with Server(data) as server:
+        [note] = data.glob("run/*/worker-*.json")
+        worker = Path("/proc", note.stem.removeprefix("worker-"))
+        other = next(task.name for task in (worker / "task").iterdir() if task.name != worker.name)
+        # Given a thread's id, Linux signals the process and prefers that thread.
+        os.kill(int(other), signal.SIGTERM)
+        wait_until(lambda: not worker.exists(), "the worker to stop")
+        assert "Traceback" not in server.output()
 
 
 def test_children_are_replaced_when_they_die_and_never_outlive_the_server(data):
