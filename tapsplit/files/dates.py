@@ -15,7 +15,9 @@ DAY_AND_MONTH = "^(\\d{1,2})([-/.]) ?(\\d{1,2})[-/.] ?(\\d{4}|\\d{2})\\b"
 
 
 def plausible(moment: str) -> str:
-    return f"CASE WHEN {moment} BETWEEN DATE '1900-01-01' AND DATE '2200-01-01' THEN {moment} END"
+    """A lambda names the value. Were it written twice, DuckDB would work it out ahead for every row."""
+    in_range = "CASE WHEN t BETWEEN DATE '1900-01-01' AND DATE '2200-01-01' THEN t END"
+    return f"list_transform([{moment}], lambda t: {in_range})[1]"
 
 
 def parse_date(raw: str, text: str, order: str | None) -> str:
@@ -39,7 +41,7 @@ def _in_utc(iso: str) -> str:
     # Abbreviations such as IST and CST name several zones, so they are not accepted.
     is_clear = f"NOT regexp_matches({iso}, '\\d ([A-Za-z]{{2,5}})\\s*$') OR ends_with({iso}, ' UTC')"
     moment = f"CASE WHEN {is_clear} THEN make_timestamp(epoch_us(TRY_CAST({iso} AS TIMESTAMPTZ))) END"
-    return f"list_transform([TRY({moment})], lambda t: {plausible('t')})[1]"
+    return plausible(f"TRY({moment})")
 
 
 def _counted(raw: str) -> str:
