@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -65,13 +66,13 @@ class InputTable:
         return self._source.row_label(index)
 
     def read(self, columns: Mapping[str, Kind]) -> pa.Table:
-        found = {}
-        with self._explaining_faults():
+        checks = {}
+        with self._explaining_faults(), ThreadPoolExecutor(os.cpu_count()) as pool:
             for name, kind in columns.items():
-                stored = self._source.column(self._position(name))
-                plain_kind = "number" if kind == "auto" and not names_a_version(name) else kind
-                if stored is not None and (clean := already_clean(stored, plain_kind)) is not None:
-                    found[name] = clean
+                if (stored := self._source.column(self._position(name))) is not None:
+                    plain_kind = "number" if kind == "auto" and not names_a_version(name) else kind
+                    checks[name] = pool.submit(already_clean, stored, plain_kind)
+            found = {name: clean for name, check in checks.items() if (clean := check.result()) is not None}
         if rest := {name: kind for name, kind in columns.items() if name not in found}:
             with self._converting(rest) as rows:
                 found.update(zip(rest, rows.to_arrow_table().columns, strict=True))
