@@ -32,11 +32,15 @@ class DataFolder:
     root: Path
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str] | None = None, *, create: bool = False) -> "DataFolder":
-        """Open the store at `path`, or else at `TAPSPLIT_DATA` or the default."""
+    def at(cls, path: str | os.PathLike[str] | None = None) -> "DataFolder":
+        """The folder at `path`, or else at `TAPSPLIT_DATA` or the default. It may hold no store."""
         given = path or os.environ.get(FOLDER_VARIABLE) or DEFAULT_FOLDER
         # Path's own methods raise for an unknown ~user, and for a loop of links.
-        folder = cls(Path(os.path.realpath(os.path.expanduser(given))))  # noqa: PTH111
+        return cls(Path(os.path.realpath(os.path.expanduser(given))))  # noqa: PTH111
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str] | None = None, *, create: bool = False) -> "DataFolder":
+        folder = cls.at(path)
         if not folder.settings_file.exists():
             if not create:
                 raise TapsplitError(

@@ -13,7 +13,7 @@ MAX_NAME_LENGTH = 256
 # Values of attributes and properties.
 MAX_TEXT_LENGTH = 2048
 MAX_NESTING = 16
-# As JSON: a batch's ids and attributes together, which are stored with each event, and one event's properties.
+# As JSON: the ids and attributes that are stored with each event of a batch, and one event's properties.
 MAX_CONTEXT_BYTES = 32 * 1024
 MAX_PROPERTIES_BYTES = 32 * 1024
 # How far an event's corrected time may lie from its arrival.

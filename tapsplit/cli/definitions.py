@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,13 +28,27 @@ def apply(
     Shows what changes, and refuses a change that would switch enrolled units' variants unless --force is
     given. What the file leaves out is never deleted.
     """
+    from tempfile import TemporaryDirectory
+
+    from tapsplit_protocol.folder import DataFolder
     from tapsplit_protocol.limits import MAX_DEFINITION_BYTES
 
     with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
         source = stream.read(MAX_DEFINITION_BYTES + 1)
-    with change(data, url, as_json, create=True) as (admin, show):
-        options = {"dry_run": dry_run, "force": force, "base_revision": base_revision, "message": message}
-        show(admin.apply_yaml(source, str(file), **options))
+    options: dict[str, Any] = {
+        "dry_run": dry_run,
+        "force": force,
+        "base_revision": base_revision,
+        "message": message,
+    }
+    with TemporaryDirectory() as scratch:
+        if url is None and not DataFolder.at(data).settings_file.exists():
+            # Neither a mistake nor a dry run may leave a new store behind.
+            rehearsal = reach(Path(scratch), None, create=True).admin
+            rehearsal.apply_yaml(source, str(file), dry_run=True)
+            data = Path(scratch) if dry_run else data
+        with change(data, url, as_json, create=True) as (admin, show):
+            show(admin.apply_yaml(source, str(file), **options))
 
 
 @commands.command()

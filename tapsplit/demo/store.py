@@ -1,6 +1,5 @@
 """Makes room for the demo's store without ever costing a user their data."""
 
-import os
 import shutil
 from itertools import count
 from pathlib import Path
@@ -17,7 +16,7 @@ _MARKER = "made-by-demo"
 
 def fresh_store(path: Path) -> tuple[DataFolder, Path | None]:
     """An empty store at `path`, and where an earlier demo's went if it had been used."""
-    path, moved_to = Path(os.path.expanduser(path)), None  # noqa: PTH111
+    path, moved_to = DataFolder.at(path).root, None
     if path.exists() and any(path.iterdir()):
         if not (path / _MARKER).exists():
             raise TapsplitError(

@@ -119,3 +119,12 @@ def test_a_wrong_place_is_a_message_and_makes_no_store(tmp_path, arguments, mess
     (tmp_path / "feed.yaml").write_text(FILE)
     assert message in cli.error(*arguments, cwd=tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["feed.yaml"]
+
+
+def test_a_dry_run_or_a_mistake_makes_no_store(tmp_path):
+    file, store = tmp_path / "metrics.yaml", tmp_path / "store"
+    file.write_text("metrics: [{key: views, type: count, event: view}]")
+    assert "Added metric views" in cli.output("apply", file, "--dry-run", "--data", store)
+    file.write_text("metrics: [{key: views, type: cuont, event: view}]")
+    assert "cuont" in cli.error("apply", file, "--data", store)
+    assert not store.exists()
