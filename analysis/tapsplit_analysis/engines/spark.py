@@ -20,6 +20,7 @@ _SEMANTICS = {
     "spark.sql.timestampType": "TIMESTAMP_LTZ",
     "spark.sql.variable.substitute": "false",
 }
+_LOOPBACK = "127.0.0.1"
 
 
 class SparkEngine:
@@ -47,22 +48,19 @@ def open_spark(
     """Uses the running Spark application, if there is one, and leaves its settings and views alone."""
     try:
         from pyspark.errors import PySparkException
-        from pyspark.sql import SparkSession
     except ImportError:
         raise TapsplitError(
             "--engine spark needs pyspark. Install it with `pip install 'tapsplit[spark]'`."
         ) from None
     from py4j.protocol import Py4JError  # type: ignore[import-untyped]
 
-    running = SparkSession.getActiveSession()
+    running = _running_session()
     if running and master and master != running.sparkContext.master:
         raise TapsplitError(
             f"This process already runs Spark on {running.sparkContext.master}. Stop that, or name no master."
         )
-    builder = SparkSession.builder.appName("tapsplit").config("spark.ui.showConsoleProgress", "false")
-    builder = builder.config("spark.log.level", "ERROR").config("spark.ui.enabled", "false")
     try:
-        application = running or (builder.master(master) if master else builder).getOrCreate()
+        application = running or _start(master)
     except (PySparkException, Py4JError) as error:
         raise TapsplitError(
             f"Spark did not start. Check Java 17 or later, and --master. {_cause(error)}"
@@ -83,6 +81,33 @@ def open_spark(
     finally:
         if running is None:
             application.stop()
+
+
+def _running_session() -> "SparkSession | None":
+    from pyspark import SparkContext
+    from pyspark.sql import SparkSession
+
+    session = SparkSession.getActiveSession()
+    # A session is active only in the thread that made it, and an application need not have one.
+    if session is None and SparkContext._active_spark_context:
+        return SparkSession.builder.getOrCreate()
+    return session
+
+
+def _start(master: str | None) -> "SparkSession":
+    from pyspark import SparkConf, SparkContext
+    from pyspark.sql import SparkSession
+
+    builder = SparkSession.builder.appName("tapsplit").config("spark.ui.showConsoleProgress", "false")
+    builder = builder.config("spark.log.level", "ERROR").config("spark.ui.enabled", "false")
+    if not master:
+        # Only the JVM knows whether spark-submit or spark-defaults.conf names a cluster.
+        SparkContext._ensure_initialized()
+        master = SparkConf().get("spark.master", "local[*]")
+    if master.partition("[")[0] == "local":
+        # Even with no cluster, Spark would listen on the network, and ask for no password.
+        builder = builder.config("spark.driver.host", _LOOPBACK).config("spark.driver.bindAddress", _LOOPBACK)
+    return builder.master(master).getOrCreate()
 
 
 def to_spark(query: str) -> str:
