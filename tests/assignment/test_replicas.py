@@ -5,9 +5,11 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from tapsplit.server.http.threads import THREADS
 from tapsplit_assignment.changes import Conflict
 from tapsplit_assignment.keys import KeyStore
 from tapsplit_assignment.service import AssignmentService
+from tapsplit_assignment.serving.relay import Relay
 from tapsplit_assignment.sticky import forget_units
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.records import LogUnavailable
@@ -131,9 +133,26 @@ def test_a_control_plane_restored_from_a_backup_is_followed(serve, tmp_path):
     reaches(1, replica)
 
 
-def test_a_bad_redis_url_is_refused_in_words(tmp_path):
-    with pytest.raises(TapsplitError, match="--redis takes a URL"):
-        Lab(tmp_path, redis_url="localhost")
+@pytest.mark.parametrize(
+    "url", ["localhost", "redis://127.0.0.1?ssl=true", "redis://:hidden/too@127.0.0.1:6379"]
+)
+def test_a_bad_redis_url_is_refused_in_words_without_its_password(tmp_path, url):
+    with pytest.raises(TapsplitError, match="--redis takes a URL") as refusal:
+        Lab(tmp_path, redis_url=url)
+    assert "hidden" not in str(refusal.value)
+
+
+def test_a_url_shared_with_an_app_that_decodes_responses_works(redis_server):
+    with closing(Relay(f"{redis_server.url}?decode_responses=True")) as relay:
+        assert relay.generation() == redis_server.client.get("tapsplit:generation").decode()
+
+
+def test_a_sticky_variant_is_recalled_while_every_other_thread_waits_on_redis(redis_server):
+    with closing(Relay(f"{redis_server.url}?socket_timeout=60&socket_connect_timeout=60")) as relay:
+        relay.refill("kept", [(1, "first")])
+        for _ in range(THREADS - 1):
+            relay._fetcher.connection_pool.get_connection()
+        assert relay.settle(1, {"kept": "second"}) == {"kept": "first"}
 
 
 def test_an_index_that_the_log_never_took_is_sent_after_a_crash(lab):

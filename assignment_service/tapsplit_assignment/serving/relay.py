@@ -20,6 +20,8 @@ from tapsplit_protocol.errors import TapsplitError
 _SNAPSHOT, _GENERATION, _STICKY = "tapsplit:snapshot", "tapsplit:generation", "tapsplit:sticky:"
 _WATCHER_TIMEOUT, _FETCH_TIMEOUT = 2.0, 0.25
 _REST_AFTER_FAILURE = 1.0
+# A thread holds one at most. Past redis-py's default of 100, a burst of fetches would look like an outage.
+_MOST_CONNECTIONS = 2**31
 
 
 class Posted(NamedTuple):
@@ -112,6 +114,21 @@ def _client(url: str, timeout: float) -> Any:
     # One immediate retry mends a connection that Redis has closed. A timeout is not tried again.
     retry = Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,))
     try:
-        return redis.Redis.from_url(url, socket_timeout=timeout, socket_connect_timeout=timeout, retry=retry)
-    except ValueError as error:
-        raise TapsplitError(f"--redis takes a URL such as redis://127.0.0.1:6379/0. {error}.") from None
+        client: Any = redis.Redis.from_url(
+            url,
+            socket_timeout=timeout,
+            socket_connect_timeout=timeout,
+            retry=retry,
+            max_connections=_MOST_CONNECTIONS,
+        )
+        pool = client.connection_pool
+        # The URL's options win over ours, and an unknown one fails only when a connection is made.
+        pool.connection_kwargs["decode_responses"] = False
+        pool.connection_class(**pool.connection_kwargs)
+    except (ValueError, TypeError, redis.RedisError):
+        # redis-py's own message may quote part of the password.
+        raise TapsplitError(
+            "--redis takes a URL such as redis://:PASSWORD@127.0.0.1:6379/0, or rediss:// for TLS. "
+            "Percent-encode any / ? or # in the password, and give only options that redis-py knows."
+        ) from None
+    return client
