@@ -27,6 +27,8 @@ from tests.support.waiting import free_port
         ("kafka", None, {"security_protocol": "TLS"}, "PLAINTEXT, SSL"),
         ("kafka", None, {"security_protocol": "SSL", "ssl_cafile": "absent.pem"}, "absent.pem, which is not"),
         ("kafka", None, {"security_protocol": "SSL", "ssl_check_hostname": "perhaps"}, "cannot be 'perhaps'"),
+        ("kafka", None, {"security_protocol": "SSL", "ssl_ciphers": "HIGH"}, "no Kafka setting"),
+        ("kafka", None, {"security_protocol": "SSL", "ssl_crlfile": __file__}, "no Kafka setting"),
         ("kafka", None, {"ssl_password": "x"}, "does nothing while security_protocol is PLAINTEXT"),
         ("kafka", None, {"security_protocol": "SASL_SSL"}, "needs the setting sasl_mechanism"),
         ("kafka", None, {"security_protocol": "SASL_SSL", "sasl_mechanism": "PLAIN"}, "sasl_plain_username"),

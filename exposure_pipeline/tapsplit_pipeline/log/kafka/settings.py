@@ -18,7 +18,8 @@ from tapsplit_protocol.records import KAFKA_TOPIC, LogUnavailable
 
 _VARIABLE_PREFIX = "TAPSPLIT_KAFKA_"
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
-_FILES = ("ssl_cafile", "ssl_certfile", "ssl_keyfile", "ssl_crlfile")
+# kafka-python documents two more for TLS, but it ignores ssl_ciphers and fails on ssl_crlfile.
+_FILES = ("ssl_cafile", "ssl_certfile", "ssl_keyfile")
 _CHOICES = {
     "security_protocol": ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
     "sasl_mechanism": ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "GSSAPI"),
@@ -26,7 +27,6 @@ _CHOICES = {
 }
 _TEXTS = (
     "ssl_password",
-    "ssl_ciphers",
     "sasl_plain_username",
     "sasl_plain_password",
     "sasl_kerberos_service_name",
