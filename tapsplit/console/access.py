@@ -52,8 +52,7 @@ def guard() -> ResponseReturnValue | None:
     g.caller = None
     if request.endpoint in _ASSETS:
         return None
-    # The cookie names a token, which is looked up each time, so that revoking it ends its sessions.
-    g.caller = console().services.assignments.admin_by_fingerprint(session.get("token", ""))
+    identify()
     is_signing_in, is_reading = request.endpoint == "console.access.sign_in", request.method != "POST"
     if g.caller is None and not is_signing_in:
         if is_reading:
@@ -72,6 +71,11 @@ def guard() -> ResponseReturnValue | None:
     if not (is_signing_in or request.endpoint == "console.access.sign_out"):
         require_writer()
     return None
+
+
+def identify() -> None:
+    # The cookie names a token, which is looked up each time, so that revoking it ends its sessions.
+    g.caller = console().services.assignments.admin_by_fingerprint(session.get("token", ""))
 
 
 def require_writer() -> None:

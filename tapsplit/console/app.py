@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from flask import Blueprint, Flask, Response, render_template, send_file
+from flask import Blueprint, Flask, Response, make_response, render_template, request, send_file
 from flask.typing import ResponseReturnValue
 from jinja2 import ChoiceLoader, FileSystemLoader
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
 from tapsplit.console import access, wording
 from tapsplit.console.background.desk import Desk
@@ -45,6 +45,8 @@ _AREAS = (
     releases,
     start,
 )
+# The first parts of addresses that answer programs, whatever those say they accept.
+_FOR_PROGRAMS = ("api", "v1", "ofrep")
 
 
 def register_console(app: Flask, services: "Services") -> Console:
@@ -53,6 +55,7 @@ def register_console(app: Flask, services: "Services") -> Console:
     access.configure_sessions(app, services.folder.root)
 
     blueprint = Blueprint("console", __name__, template_folder="templates", static_folder="static")
+    blueprint.before_app_request(_astray)
     blueprint.before_request(access.guard)
     blueprint.after_request(access.harden)
     blueprint.register_error_handler(HTTPException, _refused)
@@ -72,6 +75,20 @@ def register_console(app: Flask, services: "Services") -> Console:
 
 def _stylesheet() -> Response:
     return send_file(html.STYLESHEET)
+
+
+def _astray() -> Response | None:
+    """A page for a browser whose address matches no route, which no blueprint's error handler sees."""
+    error = request.routing_exception
+    if (
+        not isinstance(error, NotFound | MethodNotAllowed)
+        or request.path.split("/")[1] in _FOR_PROGRAMS
+        or request.accept_mimetypes.best_match(("application/json", "text/html")) != "text/html"
+    ):
+        return None
+    access.identify()
+    page = render_template("error.html", title="Not found", message="There is no page at this address.")
+    return access.harden(make_response(page, error.code, error.get_headers()))
 
 
 def _refused(error: HTTPException) -> ResponseReturnValue:

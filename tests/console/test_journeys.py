@@ -202,6 +202,13 @@ def test_debug_explains_a_user_and_pins_a_tester(page, server):
     assert server.fetch("u8").json()["assignments"]["dark-mode"]["variant"] == "on"
 
 
+def test_debug_offers_to_pin_the_variant_that_a_user_has(page, server):
+    users = (f"new-{number}" for number in range(100))
+    user = next(u for u in users if server.fetch(u).json()["assignments"]["checkout"]["variant"] == "one_tap")
+    sign_in(page, server, f"/debug?id={user}")
+    expect(page.get_by_label("Variant to pin in checkout")).to_have_value("one_tap")
+
+
 def test_a_key_is_shown_once_and_stops_working_when_revoked(page, server):
     sign_in(page, server, "/keys")
     page.get_by_label("Name").fill("ios-app")
@@ -250,6 +257,15 @@ def test_every_page_has_its_answer_and_fits_a_phone(page, server):
     press(page, "Menu")
     follow(page, "Layers")
     expect(page.get_by_role("heading", name="Layers", exact=True)).to_be_visible()
+
+
+def test_a_wide_screen_hides_no_column_beside_a_plot(page, server):
+    sign_in(page, server, "/experiments/checkout?view=details")
+    expect(page.get_by_role("columnheader", name="median hours")).to_be_visible()
+    hidden = page.locator(".beside .scroll").evaluate_all(
+        "all => all.map(t => t.scrollWidth - t.clientWidth)"
+    )
+    assert set(hidden) == {0}
 
 
 def test_a_saved_page_stands_alone(page, tmp_path):

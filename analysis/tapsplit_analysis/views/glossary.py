@@ -15,6 +15,8 @@ GLOSSARY = {
     "still plausible. A live report's intervals stay valid however often you look.",
     "p value": "How often chance alone would show a difference this large. Where several metrics or segments "
     "are tested, it is adjusted for their number.",
+    "p adjusted": "The p-value, raised to allow for how many were tested, since one of many is often small "
+    "by chance.",
     "primary": "A metric that the experiment is meant to move. The verdict rests on it.",
     "secondary": "A metric that helps to explain the result, and does not decide it.",
     "guardrail": "A metric that must not get worse. Harm here blocks shipping.",

@@ -11,7 +11,7 @@ from tapsplit_analysis.results import Result, Row
 from tapsplit_analysis.views.spreadsheet import as_csv
 
 _KEY = re.compile("[0-9a-f]{32}")
-_TYPES = {"html": "text/html", "json": "application/json", "csv": "text/csv"}
+_TYPES = {"html": "text/html", "json": "application/json", "csv": "text/csv", "yaml": "application/yaml"}
 
 pages = Blueprint("downloads", __name__)
 
@@ -33,6 +33,10 @@ def download(key: str, name: str, form: str) -> Response:
 def csv_file(name: str, rows: Sequence[Row]) -> Response:
     # Excel needs the byte-order mark to read UTF-8.
     return _attachment(as_csv(rows).encode("utf-8-sig"), name, "csv")
+
+
+def yaml_file(name: str, text: str) -> Response:
+    return _attachment(text.encode(), name, "yaml")
 
 
 def _attachment(body: bytes, name: str, form: str) -> Response:

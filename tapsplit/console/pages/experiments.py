@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
@@ -11,7 +12,7 @@ from tapsplit.console.background.desk import Stamp
 from tapsplit.console.background.shelf import Answer
 from tapsplit.console.context import ask, console, given, now, question, store, whole_number
 from tapsplit.console.pages.changes import revisions
-from tapsplit.console.pages.downloads import csv_file
+from tapsplit.console.pages.downloads import csv_file, yaml_file
 from tapsplit_assignment.admin import stored_definition
 from tapsplit_assignment.export import to_yaml
 from tapsplit_pipeline.warehouse.statistics import statistics
@@ -19,6 +20,8 @@ from tapsplit_protocol.definitions import Definitions, Kind
 from tapsplit_protocol.experiments import Experiment, State
 
 _ON_A_PAGE = 40
+# A longer definition, such as one with a long list of ids, is written as YAML only when downloaded.
+_MOST_SHOWN_BYTES = 50_000
 _STATES: tuple[State, ...] = ("running", "paused", "scheduled", "draft", "rolled_out", "finished")
 _NOT_BEGUN = ("draft", "scheduled")
 
@@ -94,15 +97,17 @@ def compliance(key: str) -> str:
 
 
 @pages.get("/experiments/<key>/setup")
-def setup(key: str) -> str:
+def setup(key: str) -> ResponseReturnValue:
     subject = _subject(key)
-    experiment = subject["experiment"]
+    experiment, alone = subject["experiment"], Definitions(**{subject["kind"]: (subject["definition"],)})
+    if request.args.get("format") == "yaml":
+        return yaml_file(key, to_yaml(alone))
     return render_template(
         "setup.html",
         **subject,
         reach=ask("lookup", "reach", targeting=experiment.targeting, unit=experiment.unit),
         has_exposures=_has_exposures(),
-        yaml=to_yaml(Definitions(**{subject["kind"]: (subject["definition"],)})),
+        yaml=to_yaml(alone) if len(msgspec.json.encode(alone)) <= _MOST_SHOWN_BYTES else None,
     )
 
 

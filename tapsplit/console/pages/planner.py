@@ -20,6 +20,7 @@ def index() -> str:
         options |= {name: given_number(name) for name in _FIGURES}
         options |= {name: whole_number(request.args.get(name), None) for name in _COUNTS}
         if any(value is not None for value in options.values()):
+            _require_fields(options)
             reply = ask("analysis", "plan", **options, fixed="fixed" in request.args or None)
     except TapsplitError as error:
         mistake = str(error)
@@ -30,3 +31,16 @@ def index() -> str:
         definitions=store().current(),
         seen=ask("lookup", "seen"),
     )
+
+
+def _require_fields(options: dict[str, object]) -> None:
+    """The planner would answer an unfinished form with a guide to its command."""
+    filled = {name for name, value in options.items() if value is not None}
+    if filled & {"metric", "experiment"}:
+        return
+    if not filled & {"rate", "mean", "sd"}:
+        raise TapsplitError(
+            "Choose a metric or an experiment. Or give a conversion rate, or a mean and standard deviation."
+        )
+    if not filled & {"lift", "days"}:
+        raise TapsplitError("Give the lift to detect, the days that you have, or both.")

@@ -1,0 +1,90 @@
+import re
+from html import unescape
+
+import pytest
+import yaml
+
+from tapsplit.console.background import child
+from tapsplit.console.context import console
+from tapsplit.console.flags import LABELS, as_fields
+
+BROWSER = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
+
+
+@pytest.mark.parametrize(("path", "status"), [("/nowhere", 404), ("/apiary", 404), ("/pin", 405)])
+def test_a_browser_gets_a_page_for_an_address_that_has_none(visitor, path, status):
+    reply = visitor.client.get(path, headers=BROWSER)
+    assert (reply.status_code, reply.mimetype) == (status, "text/html")
+    assert "no page at this address" in reply.text
+    assert "Content-Security-Policy" in reply.headers
+    assert "Sign out" in reply.text
+    assert "Sign out" not in visitor.app.test_client().get(path, headers=BROWSER).text
+
+
+@pytest.mark.parametrize(
+    ("path", "headers", "field"),
+    [
+        ("/nowhere", {}, "detail"),
+        ("/nowhere", {"Accept": "*/*"}, "detail"),
+        ("/api/no/such/route/here", BROWSER, "detail"),
+        ("/v1/nowhere", BROWSER, "detail"),
+        ("/ofrep/v1/nowhere", BROWSER, "errorDetails"),
+    ],
+)
+def test_a_program_still_gets_json(visitor, path, headers, field):
+    reply = visitor.client.get(path, headers=headers)
+    assert (reply.status_code, field in reply.json) == (404, True)
+
+
+@pytest.mark.parametrize(
+    ("path", "words"),
+    [
+        ("/planner?lift=5", "Choose a metric or an experiment."),
+        ("/planner?rate=10", "Give the lift to detect, the days"),
+        ("/planner?rate=10&days=7", "“Days” needs “New users a day”"),
+        ("/planner?rate=200&lift=5", "“Conversion rate, %” takes a percentage"),
+        ("/releases?version=5.0&days=9999", "“Days from launch” takes 1 to"),
+    ],
+)
+def test_a_mistake_names_the_field_and_not_the_flag(visitor, path, words):
+    visitor.get(path)
+    shelf = console(visitor.app).desk.shelf
+    if asked := shelf.waiting("analysis", 600):
+        child.settle(shelf, "analysis", asked)
+    assert words in visitor.get(path).text
+
+
+def test_quoted_text_is_kept_and_a_flag_with_no_field_is_explained(visitor):
+    with visitor.app.test_request_context("/planner"):
+        assert as_fields("A metric's --days got 'a --days'.") == "A metric's “Days” got 'a --days'."
+        assert as_fields("Give --effect.").endswith("are for the command line.")
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "path"),
+    [
+        ("editing.estimate", "/new/experiments"),
+        ("planner.index", "/planner"),
+        ("experiments.results", "/experiments/three"),
+        ("experiments.compliance", "/experiments/three/compliance"),
+        ("releases.index", "/releases?version=5.0"),
+    ],
+)
+def test_each_field_that_a_message_names_is_on_its_page(visitor, admin, endpoint, path):
+    variants = [{"key": key} for key in "abc"]
+    admin.save("experiments", {"key": "three", "status": "running", "variants": variants})
+    texts = {unescape(text).strip() for text in re.findall(">([^<]+)<", visitor.get(path).text)}
+    assert f"console.{endpoint}" in visitor.app.view_functions
+    assert set(LABELS[f"console.{endpoint}"].values()) <= texts
+
+
+def test_a_long_definition_is_downloaded_and_not_shown(visitor, admin):
+    ids = [f"u{number}" for number in range(10_000)]
+    admin.save("experiments", {"key": "listed", "variants": [{"key": "a"}], "targeting": {"user_id": ids}})
+    assert "key: checkout" in visitor.get("/experiments/checkout/setup").text
+    page = visitor.get("/experiments/listed/setup").text
+    assert "u9999" not in page
+    assert "too long to show" in page
+    assert "/experiments/listed/setup?format=yaml" in page
+    downloaded = yaml.safe_load(visitor.get("/experiments/listed/setup?format=yaml").text)
+    assert downloaded["experiments"][0]["targeting"] == {"user_id": ids}
