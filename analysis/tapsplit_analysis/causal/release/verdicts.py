@@ -62,6 +62,7 @@ def _verdict(scope: str, days: dict[int, list[Effect]], request: Request) -> Ver
     figures = "; ".join(
         f"{row.metric} {row.lift:+.1%} ({row.lift_low:+.1%} to {row.lift_high:+.1%})" for row in rows
     )
-    return Verdict(
-        variant=scope, decision=decision, message=f"{scope} {finding} for adopters by day {day}: {figures}."
-    )
+    message = f"{scope} {finding} for adopters by day {day}: {figures}."
+    if not clear and any(row.p_value is not None and row.p_value < _ALPHA for row in rows):
+        message += f" Among {len(rows)} metrics, an interval that just clears zero may be chance."
+    return Verdict(variant=scope, decision=decision, message=message)
