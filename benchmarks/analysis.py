@@ -246,11 +246,11 @@ def main():
             print_table(["work", "time", "memory"], rows)
             return
         rows = [
-            race(names[key], partial(our_report, path, key), partial(peer_report, path, key), 2, memory=True)
+            race(names[key], partial(our_report, path, key), partial(peer_report, path, key), 3, memory=True)
             for key in EXPERIMENTS
         ]
         table = unit_table(path, "unexposed", "assignment_log")
-        rows.append(race("From a table of units", partial(our_table, table), partial(peer_table, table), 3))
+        rows.append(race("From a table of units", partial(our_table, table), partial(peer_table, table), 9))
         rows.append(race_median(options.units))
         print_table(["work", "Tapsplit", "tea-tasting", "speed-up", "our memory", "its memory"], rows)
         print(median_coverage())

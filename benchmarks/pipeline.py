@@ -93,17 +93,20 @@ def fill(settings: KafkaSettings, events: int) -> None:
 
 
 def drain(data: Path, settings: KafkaSettings, events: int) -> list[str]:
-    """The time includes starting the process, joining the group, and the compaction at the end."""
+    """Both times include starting the process and joining the group. Compaction comes after the last event."""
     fill(settings, events)
     kafka = ("--kafka", settings.servers, "--kafka-topic", settings.topic)
+    DataFolder.open(data, create=True)
     started = time.monotonic()
     with Command("consume", "--drain", "--data", data, *kafka) as consumer:
+        wait_until(lambda: stored(data) == events, "the backlog to be stored", seconds=60 + events // 10_000)
+        queryable = time.monotonic() - started
         _, status, usage = os.wait4(consumer.process.pid, 0)
         elapsed = time.monotonic() - started
         assert status == 0, consumer.output()
     check(data, events)
     each, memory = duration((usage.ru_utime + usage.ru_stime) / events), f"{usage.ru_maxrss / 1024:,.0f} MB"
-    return [f"{events:,}", duration(elapsed), f"{events / elapsed:,.0f}", each, memory]
+    return [f"{events:,}", f"{events / queryable:,.0f}", f"{events / elapsed:,.0f}", each, memory]
 
 
 def main() -> None:
@@ -121,7 +124,7 @@ def main() -> None:
             drained = drain(
                 path / "backlog", KafkaSettings(broker.servers, "backlog"), options.backlog * 10**6
             )
-    header = ["backlog in Kafka", "drained in", "events a second", "processor time an event", "peak memory"]
+    header = ["backlog in Kafka", "queryable a second", "compacted a second", "CPU an event", "peak memory"]
     print_table(header, [drained])
 
 
