@@ -93,7 +93,7 @@ def fill(settings: KafkaSettings, events: int) -> None:
 
 
 def drain(data: Path, settings: KafkaSettings, events: int) -> list[str]:
-    """Both times include starting the process and joining the group. Compaction comes after the last event."""
+    """Both times include starting the process and joining the group. Compaction comes last."""
     fill(settings, events)
     kafka = ("--kafka", settings.servers, "--kafka-topic", settings.topic)
     DataFolder.open(data, create=True)

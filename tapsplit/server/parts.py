@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tapsplit_assignment.service import AssignmentService
-
 from tapsplit.server.monitoring.monitor import Monitor
 from tapsplit.server.monitoring.status import Status, store_status
+from tapsplit_assignment.service import AssignmentService
 from tapsplit_pipeline.collector import Collector
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import EventSink

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
-from tapsplit_assignment.store import DefinitionStore
 
 from tapsplit.server.monitoring.roster import Roster, ServerNote, route_totals
+from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.log.file_source import backlog_bytes
 from tapsplit_pipeline.warehouse.statistics import Statistics, statistics
 from tapsplit_protocol.errors import TapsplitError

@@ -10,11 +10,11 @@ from multiprocessing.process import BaseProcess
 from typing import Self
 
 from msgspec import structs
-from tapsplit_assignment.store import DefinitionStore
 
 from tapsplit.server.monitoring.roster import Roster, ServerNote
 from tapsplit.server.processes.consuming import consume_for_server
 from tapsplit.server.processes.options import ServeOptions
+from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.records import LogUnavailable
 
 log = logging.getLogger(__name__)
