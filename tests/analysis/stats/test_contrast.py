@@ -17,7 +17,7 @@ def assert_calibrated(estimates, standard_errors, truth):
     assert np.sqrt((standard_errors**2).mean()) == pytest.approx(estimates.std(), rel=0.05)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def world():
     random = np.random.default_rng(3)
     keenness = random.gamma(4, 0.25, RUN.size)
