@@ -14,6 +14,8 @@ _SPACES = "[\\s\\x{a0}\\x{202f}\\x{200b}\\x{feff}]+"
 # "NA" is Namibia and "None" a fair category, so text is missing in fewer ways than a number is.
 _NO_TEXT = "('', 'NULL', '\\N', '#N/A')"
 _NO_VALUE = "('na', 'n/a', 'nan', 'nat', 'null', 'none', '<na>', '-', '–', '—', '.')"
+# Matches all text that conversion would change or refuse.
+UNTIDY_TEXT = f"^{_SPACES}|{_SPACES}$|^(|NULL|\\\\N|#N/A)$|\\dE\\+\\d"
 
 _EXPECTED = {
     "number": "a number",

@@ -1,5 +1,9 @@
 """Dates and times as people write them, in SQL. A time with no offset is in UTC."""
 
+from datetime import date
+
+EARLIEST, LATEST = date(1900, 1, 1), date(2200, 1, 1)
+
 _WEEKDAY = "(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* +"
 _CLOCK = "(?i)[T ,]+(at )?(\\d{1,2}:\\d\\d[\\d:.,]*[\\s\\x{202f}]*([ap]m)?) *(.*)$"
 _CLOCK_FORMATS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%n", "%I:%M:%S%p", "%I:%M%p", "%I:%M:%S.%n%p"]
@@ -16,7 +20,7 @@ DAY_AND_MONTH = "^(\\d{1,2})([-/.]) ?(\\d{1,2})[-/.] ?(\\d{4}|\\d{2})\\b"
 
 def plausible(moment: str) -> str:
     """A lambda names the value. Were it written twice, DuckDB would work it out ahead for every row."""
-    in_range = "CASE WHEN t BETWEEN DATE '1900-01-01' AND DATE '2200-01-01' THEN t END"
+    in_range = f"CASE WHEN t BETWEEN DATE '{EARLIEST}' AND DATE '{LATEST}' THEN t END"
     return f"list_transform([{moment}], lambda t: {in_range})[1]"
 
 

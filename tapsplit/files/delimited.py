@@ -22,8 +22,8 @@ _DELIMITERS = "\t;|,"
 _EXCEL_DELIMITER_LINE = re.compile(r"sep=(.)\s*", re.IGNORECASE)
 
 
-def read_delimited(db: DuckDBPyConnection, path: Path, name: str) -> Source:
-    """`path` holds UTF-8 and is in a scratch folder. `name` is the file that the user gave."""
+def read_delimited(db: DuckDBPyConnection, path: Path, name: str, scratch: Path) -> Source:
+    """`path` holds UTF-8. `name` is the file that the user gave."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
     top = list(islice(_lines(path, name), 20 * ROWS_SEARCHED))
     delimiter = _delimiter(top, name)
@@ -37,11 +37,12 @@ def read_delimited(db: DuckDBPyConnection, path: Path, name: str) -> Source:
     layout = _Layout(db, path, name, delimiter, header, skipped=position + 1)
     return Source(
         header,
-        layout.scan(path),
+        partial(layout.scan, path),
         row_label=layout.row_label,
         is_text=True,
+        is_delimited=True,
         point_may_group=delimiter == ";",
-        mended=layout.mended,
+        mended=partial(layout.mended, scratch / "tidy"),
     )
 
 
@@ -99,6 +100,7 @@ class _Layout:
     def scan(self, path: Path) -> DuckDBPyRelation:
         cells = self.db.read_csv(
             escape(str(path)),
+            compression="none",
             auto_detect=False,
             header=False,
             skiprows=self.skipped if path == self.path else 0,
@@ -120,11 +122,10 @@ class _Layout:
     def row_label(self, index: int) -> str:
         return f"line {next(islice(self._rows(), index, None))[0]}"
 
-    def mended(self) -> DuckDBPyRelation:
+    def mended(self, tidy: Path) -> DuckDBPyRelation:
         """DuckDB wants every row as wide as the header. Only empty cells may be taken off to suit it."""
         width = len(self.header)
         named_width = max(index for index, label in enumerate(self.header, 1) if label.strip())
-        tidy = self.path.with_name("tidy")
         with tidy.open("w", encoding="utf-8", newline="") as out:
             writer = csv.writer(out, delimiter=self.delimiter, lineterminator="\n")
             for line, row in self._rows():

@@ -2,20 +2,21 @@
 
 import os
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from shutil import rmtree
 from tempfile import mkdtemp
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import duckdb
 import pyarrow as pa
 
 from tapsplit.files.cells import Cells, Conversion
-from tapsplit.files.clean import already_clean
+from tapsplit.files.clean import already_clean, has_comma, is_text
 from tapsplit.files.conventions import Survey
 from tapsplit.files.formats import read_file, read_frame
 from tapsplit.files.header import name_key, names_a_version
@@ -26,10 +27,17 @@ _BATCH_ROWS = 250_000
 _BAD_CELL = "bad cell"
 _LONGEST_CELL_SHOWN = 60
 
+Copy = TypeVar("Copy")
+
 
 def open_table(source: Any, options: ReadOptions | None = None) -> "InputTable":
     """Open a path, or a pandas, Polars or Arrow table."""
     return InputTable(source, options or ReadOptions())
+
+
+def _connect(scratch: str) -> duckdb.DuckDBPyConnection:
+    db = duckdb.connect(config={"temp_directory": scratch, "autoinstall_known_extensions": False})
+    return db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
 
 class InputTable:
@@ -39,18 +47,20 @@ class InputTable:
         self._options = options
         self._scratch = mkdtemp(prefix="tapsplit-")
         weakref.finalize(self, rmtree, self._scratch, ignore_errors=True)
-        self._db = duckdb.connect(
-            config={"temp_directory": self._scratch, "autoinstall_known_extensions": False}
-        )
-        self._db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        # Not a method: held by the source, that would keep the table and its scratch files alive.
+        self._connect = cache(partial(_connect, self._scratch))
         with self._explaining_faults():
             self._source = (
                 read_file(self._db, Path(source), options, Path(self._scratch))
                 if is_path
-                else read_frame(self._db, source)
+                else read_frame(self._connect, source)
             )
         self._names = [name.strip() for name in self._source.names]
         self.columns = [name for name in self._names if name]
+
+    @property
+    def _db(self) -> duckdb.DuckDBPyConnection:
+        return self._connect()
 
     def find(self, name: str) -> str | None:
         """The column's own spelling, ignoring letter case and spacing unless that leaves a choice."""
@@ -66,15 +76,15 @@ class InputTable:
         return self._source.row_label(index)
 
     def read(self, columns: Mapping[str, Kind]) -> pa.Table:
-        checks = {}
-        with self._explaining_faults(), ThreadPoolExecutor(os.cpu_count()) as pool:
-            for name, kind in columns.items():
-                if (stored := self._source.column(self._position(name))) is not None:
-                    plain_kind = "number" if kind == "auto" and not names_a_version(name) else kind
-                    checks[name] = pool.submit(already_clean, stored, plain_kind)
-            found = {name: clean for name, check in checks.items() if (clean := check.result()) is not None}
+        """Text may come dictionary-encoded, with its values in order of first appearance."""
+        with self._explaining_faults():
+            written = None
+            if self._source.is_delimited:
+                written = self._copy(list(columns), duckdb.DuckDBPyRelation.to_arrow_table)
+                written = written.rename_columns(list(columns))
+            found = self._clean_columns(columns, written)
         if rest := {name: kind for name, kind in columns.items() if name not in found}:
-            with self._converting(rest) as rows:
+            with self._converting(rest, None if written is None else written.select(list(rest))) as rows:
                 found.update(zip(rest, rows.to_arrow_table().columns, strict=True))
         return pa.table({name: found[name] for name in columns})
 
@@ -86,11 +96,34 @@ class InputTable:
         for batch in self._db.cursor().table("converted").to_arrow_reader(_BATCH_ROWS):
             yield batch.rename_columns(list(columns))
 
+    def _clean_columns(
+        self, columns: Mapping[str, Kind], written: pa.Table | None
+    ) -> dict[str, pa.ChunkedArray]:
+        checks, spelled = {}, {}
+        decimal = self._options.decimal
+        point_is_decimal = decimal == "." or not (decimal or self._source.point_may_group)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            for name, kind in columns.items():
+                stored = self._source.column(self._position(name)) if written is None else written[name]
+                kind = "number" if kind == "auto" and not names_a_version(name) else kind
+                if kind in ("number", "flag") and (stored is None or is_text(stored)):
+                    spelled[name] = stored
+                if stored is not None and (point_is_decimal or name not in spelled):
+                    checks[name] = pool.submit(already_clean, stored, kind)
+        found = {name: clean for name, check in checks.items() if (clean := check.result()) is not None}
+        # With a comma in one column of numbers, all of them are needed to settle the decimal mark.
+        unread = (stored for name, stored in spelled.items() if name not in found)
+        if not decimal and spelled.keys() & found and any(each is None or has_comma(each) for each in unread):
+            return {name: column for name, column in found.items() if name not in spelled}
+        return found
+
     @contextmanager
-    def _converting(self, columns: Mapping[str, Kind]) -> Iterator[duckdb.DuckDBPyRelation]:
+    def _converting(
+        self, columns: Mapping[str, Kind], written: pa.Table | None = None
+    ) -> Iterator[duckdb.DuckDBPyRelation]:
         """Yields the converted rows. If running them meets a bad cell, finds it and names it."""
         with self._explaining_faults():
-            cells = self._select(list(columns))
+            cells = self._select(list(columns), written)
             conversions = self._plan(dict(zip(cells, columns.values(), strict=True)))
             values = (
                 f"coalesce({way.value}, if({way.missing}, NULL, error('{_BAD_CELL}'))) AS v{index}"
@@ -113,26 +146,29 @@ class InputTable:
             raise UnknownName("column", name, self.columns, self.name)
         return self._names.index(spelled)
 
-    def _select(self, names: list[str]) -> list[Cells]:
-        source = self._source.cells
-        selected, cells = [], []
-        for index, name in enumerate(names):
-            position = self._position(name)
-            spelled = self._names[position]
-            stored = source.types[position]
-            selected.append(f"#{position + 1} AS w{index}")
-            cells.append(Cells(spelled, f"w{index}", "json" if str(stored) == "JSON" else stored.id))
-        self._rows = source.project(", ".join(selected))
-        if self._source.is_text:
-            try:
-                self._rows.create("wanted")
-            except duckdb.InvalidInputException:
-                if self._source.mended is None:
-                    raise
-                self._source = replace(self._source, cells=self._source.mended(), mended=None)
-                return self._select(names)
+    def _select(self, names: list[str], written: pa.Table | None) -> list[Cells]:
+        if written is not None:
+            self._rows = self._db.from_arrow(written.rename_columns([f"w{at}" for at in range(len(names))]))
+        elif self._source.is_text:
+            self._copy(names, lambda rows: rows.create("wanted"))
             self._rows = self._db.table("wanted")
-        return cells
+        else:
+            self._rows = self._copy(names, lambda rows: rows)
+        return [
+            Cells(self._names[self._position(name)], sql, "json" if str(stored) == "JSON" else stored.id)
+            for name, sql, stored in zip(names, self._rows.columns, self._rows.types, strict=True)
+        ]
+
+    def _copy(self, names: list[str], how: Callable[[duckdb.DuckDBPyRelation], Copy]) -> Copy:
+        selected = (f"#{self._position(name) + 1} AS w{index}" for index, name in enumerate(names))
+        try:
+            return how(self._source.cells().project(", ".join(selected)))
+        except duckdb.InvalidInputException:
+            if self._source.mended is None:
+                raise
+            mended = self._source.mended()
+            self._source = replace(self._source, cells=lambda: mended, mended=None)
+            return self._copy(names, how)
 
     def _plan(self, kinds: dict[Cells, Kind]) -> dict[Cells, Conversion]:
         survey = Survey(self._rows, self._refuse)

@@ -27,7 +27,7 @@ def read_workbook(db: DuckDBPyConnection, path: Path, name: str, sheet: str | No
         for column in range(len(top[position]))
     }
     cells = db.from_arrow(pa.table(columns)).project("COLUMNS(*)::JSON")
-    return Source(top[position], cells, row_label=lambda index: f"row {kept[index] + 1}")
+    return Source(top[position], lambda: cells, row_label=lambda index: f"row {kept[index] + 1}")
 
 
 def _label(cell: object) -> str:

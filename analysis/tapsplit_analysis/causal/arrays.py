@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tapsplit_analysis.arrow import encoded, from_numpy, to_floats
 from tapsplit_analysis.stats.arrays import Flags, Floats
 
 Integers = NDArray[np.integer]
@@ -28,27 +29,29 @@ Covariate = Floats | Categories
 
 
 def numbers(column: pa.ChunkedArray) -> Floats:
-    values: Floats = column.cast(pa.float64(), safe=False).to_numpy()
-    return values
+    return to_floats(column.cast(pa.float64(), safe=False))
 
 
 def sorted_codes(column: pa.ChunkedArray) -> tuple[Integers, pa.Array]:
     """Each row's position among the distinct values, sorted so that the order of rows cannot matter."""
-    encoded = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
-    order = pc.sort_indices(encoded.dictionary).to_numpy()
+    found = encoded(column)
+    order = np.from_dlpack(pc.sort_indices(found.dictionary)).astype(np.int64)
     positions = np.empty(len(order), np.int32)
     positions[order] = np.arange(len(order))
-    return positions[encoded.indices.to_numpy()], encoded.dictionary.take(order)
+    return positions[np.from_dlpack(found.indices)], found.dictionary.take(from_numpy(order))
 
 
 def categories(column: pa.ChunkedArray) -> Categories:
-    codes, levels = sorted_codes(column.cast(pa.large_string()))
+    codes, levels = sorted_codes(column if _is_text(column) else column.cast(pa.large_string()))
     return Categories(codes, levels.to_pylist())
 
 
 def covariate(column: pa.ChunkedArray) -> Covariate:
-    is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-    return categories(column) if is_text else numbers(column)
+    return categories(column) if _is_text(column) else numbers(column)
+
+
+def _is_text(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_dictionary(column.type) or column.type in (pa.string(), pa.large_string())
 
 
 def count(flags: Flags) -> int:

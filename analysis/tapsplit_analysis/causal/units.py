@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tapsplit_analysis.arrow import to_flags
 from tapsplit_analysis.causal.arrays import Covariate, covariate, numbers
 from tapsplit_analysis.causal.diagnostics import outlier_check
 from tapsplit_analysis.results import Check
@@ -35,8 +36,7 @@ class Units:
         return int(self.table.num_rows)
 
     def flags(self, name: str) -> Flags:
-        values: Flags = self.table[name].to_numpy().astype(bool, copy=False)
-        return values
+        return to_flags(self.table[name].cast(pa.bool_()))
 
     def two_groups(self, name: str) -> Flags:
         values = self.flags(name)

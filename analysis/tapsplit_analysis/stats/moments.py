@@ -4,26 +4,62 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from tapsplit_analysis.stats.arrays import Floats, Ints, divide
+from tapsplit_analysis.stats.grouping import sort_into_groups
 
 # Rows are taken in chunks that fit a processor's cache, each on a thread.
 _CHUNK_ROWS = 1 << 17
-_ROWS_FOR_EACH_GROUP = 1024
+_ROWS_FOR_EACH_GROUP = 256
 _MOST_THREADS = 8
-# On longer vectors BLAS starts threads of its own, which costs far more than it saves.
-_BLOCK_ROWS = 8192
+_WIDEST_BLOCK = 256
+# From this many variables, one product of matrices is faster than one for each pair.
+_MANY_VARIABLES = 4
 
 
-def sort_into_groups(groups: Ints, size: int) -> tuple[Ints, list[int]]:
-    """The rows of the first `size` groups in order of group, and where each group ends."""
-    ends = np.cumsum(np.bincount(groups, minlength=size)[:size]).tolist()
-    # numpy sorts small integers by radix, in linear time.
-    return np.argsort(groups.astype(np.min_scalar_type(size)), kind="stable")[: ends[-1]], ends
+class _Blocks:
+    """Rows in order of group, each group padded to whole blocks, so that one call multiplies for all."""
+
+    def __init__(self, groups: Ints, size: int) -> None:
+        order, counts = sort_into_groups(groups, size)
+        self.groups = np.flatnonzero(counts)
+        self._counts = counts = counts[self.groups]
+        self._width = int(np.clip(len(order) // (4 * len(counts) + 1), 1, _WIDEST_BLOCK))
+        self._blocks = -(-counts // self._width)
+        self._first_blocks = np.cumsum(self._blocks) - self._blocks
+        padded = self._blocks * self._width
+        is_padding = np.repeat(np.tile([False, True], len(counts)), np.c_[counts, padded - counts].ravel())
+        self._padding = np.flatnonzero(is_padding)
+        # Padding repeats its group's first row, which leaves the extremes as they are.
+        self._rows = np.repeat(order[np.cumsum(counts) - counts], padded)
+        self._rows[~is_padding] = order
+
+    def moments(self, columns: Sequence[Floats]) -> "Moments":
+        """Of the groups that have rows."""
+        values = np.empty((len(columns), len(self._rows)))
+        for column, gathered in zip(columns, values, strict=True):
+            # Read in order first, a column is in the cache when its rows are picked out of order.
+            column.max(initial=0)
+            np.take(column, self._rows, out=gathered, mode="clip")
+        starts = self._first_blocks * self._width
+        low, high = (how.reduceat(values, starts, axis=1) for how in (np.minimum, np.maximum))
+        values[:, self._padding] = 0
+        mean = np.add.reduceat(values, starts, axis=1) / self._counts
+        deviations = values.reshape(len(columns), -1, self._width)
+        deviations -= np.repeat(mean, self._blocks, axis=1)[..., None]
+        values[:, self._padding] = 0
+        squares, cubes = (self._products(left, deviations) for left in (deviations, np.square(deviations)))
+        return Moments(self._counts.astype(float), mean.T, squares, cubes, low.T, high.T)
+
+    def _products(self, left: Floats, right: Floats) -> Floats:
+        if len(left) < _MANY_VARIABLES:
+            of_blocks = np.vecdot(left[:, None], right).transpose(2, 0, 1)
+        else:
+            of_blocks = left.transpose(1, 0, 2) @ right.transpose(1, 2, 0)
+        return np.add.reduceat(of_blocks, self._first_blocks)
 
 
 @dataclass(frozen=True)
@@ -42,40 +78,25 @@ class Moments:
     @classmethod
     def of_rows(cls, columns: Sequence[Floats], groups: Ints, size: int) -> "Moments":
         """Summarise rows into `size` groups. Rows whose group is `size` are left out."""
-        step = max(_CHUNK_ROWS, size * _ROWS_FOR_EACH_GROUP)
-
-        def of_chunk(start: int) -> tuple[Moments, Ints]:
-            rows = slice(start, start + step)
-            return cls._of_blocks([column[rows] for column in columns], groups[rows], size)
-
-        if len(groups) <= step:
-            parts = [of_chunk(0)]
-        else:
-            with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-                parts = list(pool.map(of_chunk, range(0, len(groups), step)))
-        return cls.joined([part for part, _ in parts]).merged(np.concatenate([of for _, of in parts]), size)
+        return cls.of_sets([columns], groups, size)[0]
 
     @classmethod
-    def _of_blocks(cls, columns: Sequence[Floats], groups: Ints, size: int) -> tuple["Moments", Ints]:
-        """The moments of blocks of rows, and the group that each block is in."""
-        order, ends = sort_into_groups(groups, size)
-        values = np.empty((len(columns), len(order)))
-        for column, gathered in zip(columns, values, strict=True):
-            np.take(column, order, out=gathered, mode="clip")
-        blocks = [
-            (group, values[:, start : min(start + _BLOCK_ROWS, end)])
-            for group, (first, end) in enumerate(pairwise([0, *ends]))
-            for start in range(first, end, _BLOCK_ROWS)
-        ]
-        parts = cls.empty(len(blocks), len(columns))
-        for index, (_, block) in enumerate(blocks):
-            parts.n[index] = block.shape[1]
-            parts.low[index], parts.high[index] = block.min(axis=1), block.max(axis=1)
-            parts.mean[index] = block.sum(axis=1) / block.shape[1]
-            deviations = block - parts.mean[index, :, None]
-            parts.squares[index] = np.vecdot(deviations[:, None], deviations)
-            parts.cubes[index] = np.vecdot(np.square(deviations)[:, None], deviations)
-        return parts, np.array([group for group, _ in blocks], dtype=np.int64)
+    def of_sets(cls, sets: Sequence[Sequence[Floats]], groups: Ints, size: int) -> list["Moments"]:
+        """As `of_rows` for each set of columns, sorting the rows only once."""
+        step = max(_CHUNK_ROWS, size * _ROWS_FOR_EACH_GROUP)
+
+        def of_chunk(start: int) -> tuple[Ints, list[Moments]]:
+            rows = slice(start, start + step)
+            blocks = _Blocks(groups[rows], size)
+            return blocks.groups, [blocks.moments([column[rows] for column in each]) for each in sets]
+
+        if len(groups) <= step:
+            chunks = [of_chunk(0)]
+        else:
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+                chunks = list(pool.map(of_chunk, range(0, len(groups), step)))
+        found, parts = zip(*chunks, strict=True)
+        return [cls.joined(each).merged(np.concatenate(found), size) for each in zip(*parts, strict=True)]
 
     @classmethod
     def of_summaries(cls, n: Floats, mean: Floats, squares: Floats, cubes: Floats | None = None) -> "Moments":

@@ -8,9 +8,10 @@ from typing import Literal, Protocol
 import numpy as np
 import pyarrow as pa
 
-from tapsplit_analysis.arrow import from_numpy, to_floats
+from tapsplit_analysis.arrow import decoded, encoded, from_numpy, to_flags, to_floats
 from tapsplit_analysis.experiments.evidence import MOST_LEVELS, Dimension, fold_tail
 from tapsplit_analysis.stats.arrays import Flags, Floats, Ints
+from tapsplit_analysis.stats.grouping import renumbered
 from tapsplit_protocol.errors import UnknownName
 
 Kind = Literal["text", "number", "flag", "date", "auto"]
@@ -45,8 +46,8 @@ class Levels:
 
     @classmethod
     def of(cls, column: pa.ChunkedArray) -> "Levels":
-        encoded = column.dictionary_encode(null_encoding="encode").combine_chunks()
-        return cls(encoded.dictionary, np.from_dlpack(encoded.indices).astype(np.int64))
+        found = encoded(column)
+        return cls(found.dictionary, np.from_dlpack(found.indices).astype(np.int64))
 
     def __getitem__(self, rows: Ints | slice) -> "Levels":
         return Levels(self.values, self.codes[rows])
@@ -91,14 +92,15 @@ class Columns:
     def keep(self, rows: Flags) -> None:
         if not rows.all():
             self._rows = self._rows[rows]
-            self._read = {key: column.filter(rows) for key, column in self._read.items()}
+            # Encoded afresh, levels come in the order of the rows that are kept.
+            self._read = {key: decoded(column.filter(rows)) for key, column in self._read.items()}
 
     def place(self, row: int) -> str:
         return f"{self.source.name}, {self.source.row_label(int(self._rows[row]))}"
 
     def is_missing(self, name: str, kind: Kind) -> Flags:
         column = self._read[name, kind]
-        return to_floats(column.is_null()) > 0 if column.null_count else np.zeros(len(column), dtype=bool)
+        return to_flags(column.is_null()) if column.null_count else np.zeros(len(column), dtype=bool)
 
     def is_numeric(self, name: str) -> bool:
         return bool(pa.types.is_floating(self._read[name, "auto"].type))
@@ -126,16 +128,20 @@ class Columns:
 def dimension_of(name: str, parts: Mapping[str, Levels]) -> tuple[Dimension, Ints]:
     """Cross the parts and fold any long tail. Gives the dimension, and each row's level."""
     first, *others = parts.values()
-    codes = first.codes
+    # For each part, its level in each code.
+    codes, made_of = first.codes, [np.arange(len(first.values))]
     for part in others:
-        codes = np.unique(codes * len(part.values) + part.codes, return_inverse=True)[1]
+        pairs, codes = renumbered(codes * len(part.values) + part.codes)
+        earlier, own = np.divmod(pairs, len(part.values))
+        made_of = [*(levels[earlier] for levels in made_of), own]
     counts = np.bincount(codes)
     commonest = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MOST_LEVELS + 1)]
-    example = np.zeros(len(counts), dtype=np.int64)
-    example[codes] = np.arange(len(codes))
     labelled = [
         (
-            {key: part.values[part.codes[example[code]]].as_py() for key, part in parts.items()},
+            {
+                key: parts[key].values[levels[code]].as_py()
+                for key, levels in zip(parts, made_of, strict=True)
+            },
             int(counts[code]),
         )
         for code in commonest

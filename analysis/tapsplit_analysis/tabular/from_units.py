@@ -11,6 +11,7 @@ from tapsplit_analysis.experiments.evidence import Breakdown, Evidence, break_do
 from tapsplit_analysis.experiments.left_out import TWO_VARIANTS, LeftOut, two_variants_check
 from tapsplit_analysis.results import Check
 from tapsplit_analysis.stats.arrays import Flags, Floats, Ints, divide
+from tapsplit_analysis.stats.grouping import renumbered
 from tapsplit_analysis.tabular.columns import Kind, Source, dimension_of
 from tapsplit_analysis.tabular.gathered import Gathered
 from tapsplit_analysis.tabular.layout import Layout
@@ -32,21 +33,24 @@ class _Owners:
     @classmethod
     def of(cls, ids: Ints, used: Flags) -> "_Owners":
         rows = np.flatnonzero(used)
-        _, first, codes = np.unique(ids[rows], return_index=True, return_inverse=True)
-        of_row = np.full(len(ids), len(first))
+        distinct, codes = renumbered(ids[rows])
+        of_row, first_rows = np.full(len(ids), len(distinct)), np.full(len(distinct), len(ids))
         of_row[rows] = codes
-        return cls(of_row, rows[first])
+        np.minimum.at(first_rows, codes, rows)
+        return cls(of_row, first_rows)
 
     @cached_property
     def are_repeated(self) -> bool:
         return bool(np.count_nonzero(self.of_row < len(self.first_rows)) > len(self.first_rows))
 
     def count(self, values: Floats) -> Floats:
-        return self.total(np.isfinite(values).astype(float))
+        return self.total(np.isfinite(values))
 
-    def total(self, values: Floats) -> Floats:
+    def total(self, values: Floats | Flags) -> Floats:
         units = len(self.first_rows)
-        return np.bincount(self.of_row, np.nan_to_num(values), units)[:units].astype(float)
+        if (missing := np.isnan(values)).any():
+            values = np.where(missing, 0.0, values)
+        return np.bincount(self.of_row, values, units)[:units].astype(float, copy=False)
 
 
 def read_units(source: Source, request: Request) -> tuple[Layout, UnitRows]:
@@ -94,7 +98,7 @@ def _find_units(layout: Layout) -> tuple[_Owners | None, list[LeftOut], list[Che
     everyone = _Owners.of(ids, np.ones(len(ids), dtype=bool))
     first = everyone.first_rows[everyone.of_row]
     in_stratum = layout.stratum_of_row == layout.stratum_of_row[first]
-    is_mixed = everyone.total((in_stratum & (layout.arms != layout.arms[first])).astype(float)) > 0
+    is_mixed = everyone.total(in_stratum & (layout.arms != layout.arms[first])) > 0
     left_out = [
         LeftOut(TWO_VARIANTS, None, int(is_mixed.sum()), len(is_mixed)),
         LeftOut("rows after a unit's first stratum", None, int((~in_stratum).sum()), len(ids)),

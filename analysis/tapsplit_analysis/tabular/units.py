@@ -18,7 +18,8 @@ from tapsplit_analysis.experiments.evidence import (
 )
 from tapsplit_analysis.stats import quantiles
 from tapsplit_analysis.stats.arrays import Flags, Floats, Ints
-from tapsplit_analysis.stats.moments import Moments, sort_into_groups
+from tapsplit_analysis.stats.grouping import sort_into_groups
+from tapsplit_analysis.stats.moments import Moments
 
 _COLUMNS_AT_ONCE = 10
 
@@ -74,8 +75,9 @@ class UnitRows(Placed):
                 moments[measure.key] = Moments.of_rows(variables, np.where(missing, size, ids), size)
             else:
                 complete.append(measure)
-        for batch, columns in self._batches(complete):
-            together = Moments.of_rows(list(columns.values()), ids, size)
+        batches = self._batches(complete)
+        found = Moments.of_sets([list(columns.values()) for _, columns in batches], ids, size)
+        for (batch, columns), together in zip(batches, found, strict=True):
             for measure in batch:
                 places = [list(columns).index(id(column)) for column in self.values[measure.key]]
                 moments[measure.key] = together.of_variables(places)
@@ -83,11 +85,12 @@ class UnitRows(Placed):
         return Cells(np.arange(size), counts, {measure.key: moments[measure.key] for measure in measures})
 
     def _batches(self, measures: Sequence[Measure]) -> list[tuple[list[Measure], dict[int, Floats]]]:
-        """Metrics share a pass, and the covariates in it. Its cost grows with the square of its columns."""
+        """Metrics with columns in common share a pass. Its cost grows with the square of its columns."""
         batches: list[tuple[list[Measure], dict[int, Floats]]] = []
         for measure in measures:
             own = {id(column): column for column in self.values[measure.key]}
-            if not batches or len(batches[-1][1] | own) > max(_COLUMNS_AT_ONCE, 2 * len(own)):
+            last = batches[-1][1] if batches else {}
+            if own.keys().isdisjoint(last) or len(last | own) > max(_COLUMNS_AT_ONCE, 2 * len(own)):
                 batches.append(([], {}))
             batches[-1][0].append(measure)
             batches[-1][1].update(own)
@@ -97,10 +100,10 @@ class UnitRows(Placed):
         ids, size = self.cell_ids(dimensions)
         values, owners = self.observations[measure.key]
         cell_of_value = ids[owners]
-        order, ends = sort_into_groups(cell_of_value, size)
+        order, sizes = sort_into_groups(cell_of_value, size)
         grid = quantiles.probabilities(measure.quantile)
         curves = np.zeros((size + 1, len(grid)))
-        for cell, own in enumerate(np.split(values[order], ends[:-1])):
+        for cell, own in enumerate(np.split(values[order], np.cumsum(sizes)[:-1])):
             if own.size:
                 # As np.quantile, which is several times slower than a sort at this many probabilities.
                 curves[cell] = np.interp(grid * (own.size - 1), np.arange(own.size), np.sort(own))

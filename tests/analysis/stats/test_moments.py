@@ -28,6 +28,22 @@ def test_merged_groups_have_the_moments_of_their_rows(seed, rows, size):
         assert (merged.high == kept.max(axis=1)).all()
 
 
+@pytest.mark.parametrize("variables", [1, 2, 6])
+def test_each_set_and_group_has_its_own_moments_though_groups_are_padded(variables):
+    random = np.random.default_rng(2)
+    groups = random.permutation(np.repeat([0, 2, 3, 4], [1, 777, 3000, 50]))
+    sets = 1e9 + random.lognormal(size=(2, variables, len(groups)))
+    sets[..., groups == 4] = np.nan
+    for values, found in zip(sets, Moments.of_sets(sets, groups, 4), strict=True):
+        assert found.n.tolist() == [1, 0, 777, 3000]
+        for group in (0, 2, 3):
+            own = values[:, groups == group]
+            deviations = own - 1e9 - (own - 1e9).mean(axis=1, keepdims=True)
+            assert found.squares[group] == pytest.approx(deviations @ deviations.T)
+            assert found.cubes[group] == pytest.approx(deviations**2 @ deviations.T, abs=0.02)
+            assert (found.low[group] == own.min(axis=1)).all()
+
+
 def test_rows_in_many_chunks_and_blocks():
     random = np.random.default_rng(1)
     values = random.normal(size=2 * moments._CHUNK_ROWS + 5)

@@ -9,6 +9,7 @@ from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
 from tapsplit_analysis.causal.estimators.outcome_models import regression_mean
 from tapsplit_analysis.causal.study import Study, normalised, weighted_mean
 from tapsplit_analysis.stats.arrays import Flags, Floats, divide
+from tapsplit_analysis.stats.grouping import renumbered
 
 _MOST_MATCHED_VARIABLES = 10
 # A variable is not matched on if that would leave less than this share of the target with a match.
@@ -95,18 +96,12 @@ def _finest_cells(study: Study, variables: Iterable[Covariate]) -> Integers:
     used = 0
     for values in variables:
         buckets = coarsen(values)
-        finer = _renumbered(cell * (int(buckets.max()) + 1) + buckets)
+        finer = renumbered(cell * (int(buckets.max()) + 1) + buckets)[1]
         if study.target_weights @ _holding_both(finer, study.treated) >= _LEAST_MATCHED:
             cell, used = finer, used + 1
         if used == _MOST_MATCHED_VARIABLES:
             break
     return cell
-
-
-def _renumbered(cell: Integers) -> Integers:
-    if cell.max() > 20 * len(cell):
-        return np.unique(cell, return_inverse=True)[1]
-    return (np.cumsum(np.bincount(cell) > 0) - 1)[cell]
 
 
 def _holding_both(cell: Integers, treated: Flags) -> Flags:
