@@ -21,8 +21,8 @@ function done(summary, latency)
 end
 """
 
-# Batches of 100 as an SDK sends them: random ids, a session, five attributes, one exposure in ten.
-EVENTS = """
+# Batches as an SDK sends them: random ids, a session, five attributes, one exposure in ten.
+_EVENTS = """
 local function id()
   return string.format("%016x%016x", math.random(0, 2^52), math.random(0, 2^52))
 end
@@ -30,7 +30,7 @@ function request()
   local now, session, events = os.date("!%Y-%m-%dT%H:%M:%SZ"), id(), {}
   local user = math.random(1e6)
   local variant = user % 2 == 0 and "control" or "large"
-  for n = 1, 100 do
+  for n = 1, size do
     local kind = n % 10 == 0 and '"type":"exposure","experiment":"feed-0","variant":"' .. variant .. '"'
       or '"type":"metric","name":"pageview","value":' .. n
     events[n] = string.format('{"id":"%s","time":"%s","session_id":"%s",%s}', id(), now, session, kind)
@@ -43,14 +43,25 @@ end
 """
 
 
+def events(batch_size: int) -> str:
+    return f"local size = {batch_size}{_EVENTS}"
+
+
 def fetches(contexts: list[Mapping[str, str]]) -> str:
+    """Requests are formatted beforehand, around a user id of fixed width, so that wrk takes little CPU."""
     listed = ",".join(f"[[{json.dumps(attributes)}]]" for attributes in contexts)
     return f"""
-        local contexts, user = {{{listed}}}, math.random(1e6) * 1e7
+        local contexts, heads, tails, run, user = {{{listed}}}, {{}}, {{}}, math.random(1e6, 9e6), 1e8
+        function init()
+          for n, context in ipairs(contexts) do
+            local body = '{{"ids":{{"user_id":"u' .. run .. '#########"}},"attributes":' .. context .. '}}'
+            heads[n], tails[n] = wrk.format("POST", "/v1/assignments", nil, body):match("(.*)#########(.*)")
+          end
+        end
         function request()
           user = user + 1
-          return wrk.format("POST", "/v1/assignments", nil,
-            '{{"ids":{{"user_id":"u' .. user .. '"}},"attributes":' .. contexts[user % #contexts + 1] .. '}}')
+          local n = user % #contexts + 1
+          return string.format("%s%d%s", heads[n], user, tails[n])
         end
     """
 

@@ -33,6 +33,7 @@ from tests.support.server import Command, Server, define, samples
 from tests.support.waiting import wait_until
 
 CONNECTIONS = 32
+BATCH_SIZES = (100, 10)
 
 
 def stored(data: Path) -> int:
@@ -55,20 +56,21 @@ def accepted_by(server: Server) -> int:
     return int(seen)
 
 
-def end_to_end(name: str, data: Path, seconds: int, *options: str) -> list[str]:
+def end_to_end(log: str, size: int, data: Path, seconds: int, *options: str) -> list[str]:
     define(data)
     with Server(data, *options) as server:
         server.wait_until_ready()
-        load.run(server.url, load.paced(load.EVENTS, 100), 1, 1)
+        load.run(server.url, load.paced(load.events(size), 100), 1, 1)
         before = accepted_by(server)
         wait_until(lambda: stored(data) == before, "the consumer to start")
         started = time.monotonic()
-        posted = load.run(server.url, load.EVENTS, seconds, CONNECTIONS)
+        posted = load.run(server.url, load.events(size), seconds, CONNECTIONS)
         accepted = accepted_by(server)
         wait_until(lambda: stored(data) == accepted, "every event to be stored", seconds=50 * seconds)
         rate = (accepted - before) / (time.monotonic() - started)
     check(data, accepted)
-    return [name, f"{accepted - before:,}", f"{posted.rate * 100:,.0f}", f"{rate:,.0f}", duration(posted.p99)]
+    rates = [f"{each:,.0f}" for each in (posted.rate, posted.rate * size, rate)]
+    return [log, str(size), *rates, duration(posted.p99)]
 
 
 def fill(settings: KafkaSettings, events: int) -> None:
@@ -116,11 +118,15 @@ def main() -> None:
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         path = Path(scratch)
-        on_files = end_to_end("files", path / "files", options.seconds)
+        measured = [
+            end_to_end("files", size, path / f"files-{size}", options.seconds) for size in BATCH_SIZES
+        ]
         with Broker(path / "broker") as broker:
-            on_kafka = end_to_end("Kafka", path / "kafka", options.seconds, "--kafka", broker.servers)
-            rates = ["acknowledged a second", "queryable a second"]
-            print_table(["log", "events", *rates, "99th percentile of a batch"], [on_files, on_kafka])
+            for size in BATCH_SIZES:
+                kafka = ("--kafka", broker.servers, "--kafka-topic", f"batches-of-{size}")
+                measured.append(end_to_end("Kafka", size, path / f"kafka-{size}", options.seconds, *kafka))
+            rates = ["batches a second", "events acknowledged a second", "queryable a second"]
+            print_table(["log", "events in a batch", *rates, "99th percentile of a batch"], measured)
             drained = drain(
                 path / "backlog", KafkaSettings(broker.servers, "backlog"), options.backlog * 10**6
             )

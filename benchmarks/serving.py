@@ -8,8 +8,9 @@ import statistics
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
+from itertools import cycle
 from tempfile import TemporaryDirectory
 
 import flask
@@ -30,7 +31,7 @@ from tests.support.waiting import free_port, listening, wait_until
 CASE, TRAFFIC = CASES[0], 50
 USERS = users(CASE, 1000)
 FETCHES = load.fetches([user.attributes for user in USERS])
-CONNECTIONS, SECONDS, ROUNDS = 32, 2, 3
+CONNECTIONS, SECONDS, ROUNDS = 32, 2, 5
 GZIP = "Accept-Encoding: gzip"
 # The experiment that the load's exposures name.
 REPORTED = {
@@ -94,25 +95,33 @@ def throughput(server: Server, folder: DataFolder) -> None:
                 wait_until(lambda: stored(folder).added["fetches"] >= fetched, "every fetch to be stored")  # noqa: B023
     medians = {name: statistics.median(each) for name, each in rates.items()}
     slowest = medians["Eppo behind Flask"]
-    rows = [[name, f"{rate:,.0f}", f"{rate / slowest:.1f}×"] for name, rate in medians.items()]
-    print_table(["200 experiments, one worker", "fetches a second", "ratio"], rows)
+    rows = [
+        [
+            name,
+            f"{rate:,.0f}",
+            f"{min(rates[name]):,.0f} to {max(rates[name]):,.0f}",
+            f"{rate / slowest:.1f}×",
+        ]
+        for name, rate in medians.items()
+    ]
+    print_table(["200 experiments, one worker", "fetches a second", "range", "ratio"], rows)
 
 
 @contextmanager
-def reports_running(data: Path):
+def repeating(work):
     stop = threading.Event()
 
     def repeat():
         while not stop.is_set():
-            cli.output("report", "feed-0", "--data", data, "--segment", "country")
+            work()
 
-    thread = threading.Thread(target=repeat)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(repeat)
+        try:
+            yield
+        finally:
+            stop.set()
+            running.result()
 
 
 def latency(server: Server) -> None:
@@ -121,12 +130,15 @@ def latency(server: Server) -> None:
         return [name, f"{done.rate:,.0f}", duration(done.median), duration(done.p99)]
 
     def with_events(name: str) -> list[str]:
-        with load.in_background(server.url, load.paced(load.EVENTS, 10), 2 * SECONDS, 16) as events:
+        with load.in_background(server.url, load.paced(load.events(100), 10), 2 * SECONDS, 16) as events:
             measured = row(name)
         return [*measured, f"{events.rate * 100:,.0f}"]
 
     rows = [[*row("nothing"), "0"], with_events("events pour in")]
-    with reports_running(server.data):
+    changes = cycle([definitions(CASE, traffic) for traffic in (TRAFFIC + 10, TRAFFIC)])
+    with repeating(lambda: server.admin.post("/api/definitions", json=next(changes)).raise_for_status()):
+        rows.append([*row("every experiment is changed, over and over"), "0"])
+    with repeating(lambda: cli.output("report", "feed-0", "--data", server.data, "--segment", "country")):
         rows.append(with_events("events pour in, and reports run"))
     print_table(["meanwhile", "fetches a second", "median", "99th percentile", "events a second"], rows)
 

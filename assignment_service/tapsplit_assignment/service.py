@@ -104,6 +104,11 @@ class AssignmentService:
         return self.revision > 0 or self.redis_connected is not False
 
     @property
+    def asks_redis(self) -> bool:
+        """Whether a fetch may wait on the network."""
+        return self._relay is not None and bool(self._live.snapshot.sticky_scopes)
+
+    @property
     def failing(self) -> list[str]:
         """The background tasks whose last attempt failed."""
         return [chore.name for chore in self._chores if chore.failure]

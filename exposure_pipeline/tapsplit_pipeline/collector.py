@@ -1,11 +1,22 @@
 """Takes batches of events from clients, and answers once they are durable."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tapsplit_pipeline.batches import check_batch
 from tapsplit_protocol.records import BatchRecord, EventSink
 from tapsplit_protocol.wire import BatchReceipt, main_id
+
+
+class Accepted(NamedTuple):
+    """A batch that is checked, and not yet durable."""
+
+    receipt: BatchReceipt
+    # Bad events go along, so that the consumer can show them in `rejects`.
+    record: BatchRecord
+    unit_id: str
+    is_empty: bool
 
 
 class Collector:
@@ -13,7 +24,14 @@ class Collector:
         self._sink, self._clock = sink, clock
 
     def collect(self, body: bytes, admit: Callable[[str, int], None] | None = None) -> BatchReceipt:
-        """Raises `InvalidBatch` or `LogUnavailable`.
+        """Checks and commits one batch. Raises `InvalidBatch` or `LogUnavailable`."""
+        batch = self.check(body, admit)
+        if not batch.is_empty:
+            self._sink.commit(batch.record, batch.unit_id)
+        return batch.receipt
+
+    def check(self, body: bytes, admit: Callable[[str, int], None] | None = None) -> Accepted:
+        """Raises `InvalidBatch`.
 
         `admit` is given the sender's unit id and its number of events, and refuses the batch by raising.
         """
@@ -23,7 +41,11 @@ class Collector:
         count = len(batch.events) + len(batch.rejected)
         if admit:
             admit(unit_id, count)
-        if count:
-            # Bad events go along, so that the consumer can show them in `rejects`.
-            self._sink.commit(BatchRecord(received_at, body), unit_id)
-        return BatchReceipt(len(batch.events), batch.rejected)
+        receipt = BatchReceipt(len(batch.events), batch.rejected)
+        return Accepted(receipt, BatchRecord(received_at, body), unit_id, not count)
+
+    def commit_each(self, batches: Sequence[Accepted]) -> list[bool]:
+        """Whether each is now safe to acknowledge."""
+        records = [(batch.record, batch.unit_id) for batch in batches if not batch.is_empty]
+        outcomes = iter(self._sink.commit_each(records) if records else ())
+        return [batch.is_empty or next(outcomes) for batch in batches]

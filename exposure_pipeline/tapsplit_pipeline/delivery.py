@@ -91,7 +91,9 @@ def _repeated(values: pa.Array, places: NDArray[np.int32]) -> pa.Array:
 
 
 def _context_text(values: list[Scalar]) -> pa.Array:
-    return _text([value or None if isinstance(value, str | None) else _encode(value) for value in values])
+    return _text(
+        [value or None if value is None or type(value) is str else _encode(value) for value in values]
+    )
 
 
 def _senders(ids: Sequence[dict[str, str]], attributes: Sequence[dict[str, Scalar]]) -> dict[str, pa.Array]:
@@ -103,7 +105,10 @@ def _senders(ids: Sequence[dict[str, str]], attributes: Sequence[dict[str, Scala
 
 
 def _other_ids(ids: Sequence[dict[str, str]]) -> pa.Array:
-    others = [[pair for pair in some.items() if pair[0] not in KEY_COLUMNS] for some in ids]
+    own = KEY_COLUMNS.keys()
+    others = [
+        () if some.keys() <= own else [pair for pair in some.items() if pair[0] not in own] for some in ids
+    ]
     return pa.array(others, pa.map_(pa.string(), pa.string()))
 
 

@@ -1,5 +1,6 @@
 """What travels in the event log, whether it is files or Kafka."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from msgspec import Raw, Struct
@@ -72,3 +73,6 @@ class EventSink(Protocol):
 
     def commit(self, record: LogRecord, key: str) -> None:
         """Return once the record is durable, or raise `LogUnavailable`. `key` is its unit's id."""
+
+    def commit_each(self, records: Sequence[tuple[LogRecord, str]]) -> list[bool]:
+        """Commit records, each with its key, in one wait. Says of each whether it is durable."""

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from flask import Flask, abort, current_app, request
 
 from tapsplit.console.app import register_console
-from tapsplit.server.http.client_routes import ClientRoutes
 from tapsplit.server.http.errors import register_error_handlers
+from tapsplit.server.http.events import EventRoute
+from tapsplit.server.http.fetches import FetchRoute
 from tapsplit.server.http.middleware import Middleware
 from tapsplit.server.http.rate_limits import RateLimits
+from tapsplit.server.http.threads import Threads
 from tapsplit.server.http.whole_bodies import WholeRequest
 from tapsplit.server.monitoring.monitor import Monitor
 from tapsplit.server.monitoring.roster import Roster
@@ -43,7 +45,7 @@ def create_app(
         folder, sink, clock, redis_url=redis, client_key=client_key, admin_token=admin_token
     )
     monitor = Monitor(assignments, sink, roster)
-    parts = Services(folder, sink, clock, assignments, Collector(sink, clock), monitor)
+    parts = Services(folder, sink, clock, assignments, Collector(sink, clock), monitor, Threads())
     rates = RateLimits.standard(clock) if rate_limits else RateLimits.none()
 
     app = Flask("tapsplit", static_folder=None)
@@ -56,7 +58,9 @@ def create_app(
     app.register_blueprint(admin_blueprint(assignments))
     app.register_blueprint(ofrep_blueprint(assignments, rates.fetches))
     register_console(app, parts)
-    app.wsgi_app = Middleware(app.wsgi_app, ClientRoutes(parts, rates), monitor)  # type: ignore[method-assign]
+    fetches, events = FetchRoute(parts, rates.fetches), EventRoute(parts, rates.events)
+    parts.answering.callback(events.close)
+    app.wsgi_app = Middleware(app.wsgi_app, [fetches, events], monitor)  # type: ignore[method-assign]
 
     assignments.start()
     monitor.start()

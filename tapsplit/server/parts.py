@@ -1,8 +1,10 @@
 """The objects that one app's routes share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 
+from tapsplit.server.http.threads import Threads
 from tapsplit.server.monitoring.monitor import Monitor
 from tapsplit.server.monitoring.status import Status, store_status
 from tapsplit_assignment.service import AssignmentService
@@ -19,6 +21,9 @@ class Services:
     assignments: AssignmentService
     collector: Collector
     monitor: Monitor
+    threads: Threads
+    # What must finish its requests before the rest closes.
+    answering: ExitStack = field(default_factory=ExitStack)
 
     def status(self) -> Status:
         self.monitor.share()
@@ -26,5 +31,7 @@ class Services:
 
     def close(self) -> None:
         """Stop the background threads. The sink is its maker's to close."""
+        self.threads.close()
+        self.answering.close()
         self.assignments.close()
         self.monitor.close()

@@ -1,7 +1,7 @@
 import gzip
 import json
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -9,12 +9,10 @@ from hypothesis import strategies as st
 
 import tapsplit
 from tapsplit.server import services
-from tapsplit.server.http.threads import THREADS_FOR_EVENTS
+from tapsplit.server.http import events
 from tapsplit_protocol import limits
-from tapsplit_protocol.records import BatchRecord, LogUnavailable
 from tests.support.pipeline import batch, metric
 from tests.support.server import ADMIN_TOKEN, CLIENT_KEY, bearer, define, in_process
-from tests.support.waiting import wait_until
 
 FETCH, EVENTS = "/v1/assignments", "/v1/events"
 U1 = {"ids": {"user_id": "u1"}}
@@ -184,8 +182,10 @@ class BrokenSink:
         pass
 
     def commit(self, record, key):
-        if isinstance(record, BatchRecord):
-            self.on_batch()
+        pass
+
+    def commit_each(self, records):
+        return [self.on_batch() for _ in records]
 
 
 def post(app, route):
@@ -193,12 +193,9 @@ def post(app, route):
 
 
 def test_a_batch_that_is_not_durable_is_not_acknowledged(data):
-    def fail():
-        raise LogUnavailable("Kafka at inner-host is down.")
-
-    with in_process(data, sink=BrokenSink(fail)) as app:
+    with in_process(data, sink=BrokenSink(lambda: False)) as app:
         answer = post(app, EVENTS)
-    assert "inner-host" not in problem(answer, 503)
+    assert "send them again" in problem(answer, 503)
     assert int(answer.headers["Retry-After"]) > 0
 
 
@@ -208,18 +205,21 @@ def test_a_fault_of_ours_is_a_problem_and_is_logged(data, caplog):
     assert "ZeroDivisionError" in caplog.text
 
 
-def test_a_log_that_hangs_takes_only_its_share_of_the_threads(data):
-    waiting, mended = [], threading.Event()
-    sink = BrokenSink(lambda: waiting.append(1) or mended.wait())
-    with in_process(data, sink=sink) as app, ThreadPoolExecutor(THREADS_FOR_EVENTS) as pool:
+def test_a_log_that_hangs_holds_only_so_many_batches_and_no_fetch(data, monkeypatch):
+    monkeypatch.setattr(events, "MOST_WAITING_BYTES", 3 * limits.MAX_BATCH_BYTES + 2**18)
+    mended, largest = threading.Event(), batch(metric()).ljust(limits.MAX_BATCH_BYTES)
+    with in_process(data, sink=BrokenSink(mended.wait)) as app, ThreadPoolExecutor(4) as pool:
+
+        def upload():
+            return app.test_client().post(EVENTS, data=largest, headers=bearer(CLIENT_KEY)).status_code
+
         try:
-            held = [pool.submit(post, app, EVENTS) for _ in range(THREADS_FOR_EVENTS)]
-            wait_until(lambda: len(waiting) == THREADS_FOR_EVENTS)
-            assert [post(app, route).status_code for route in (EVENTS, FETCH)] == [503, 200]
+            answers = as_completed([pool.submit(upload) for _ in range(4)], timeout=30)
+            assert (next(answers).result(), post(app, FETCH).status_code) == (503, 200)
         finally:
             mended.set()
-        assert {answer.result().status_code for answer in held} == {202}
-        assert post(app, EVENTS).status_code == 202
+        assert [answer.result() for answer in answers] == [202] * 3
+        assert [upload() for _ in range(4)] == [202] * 4
 
 
 @pytest.mark.parametrize("route", [FETCH, "/v1/events", "/api/explain", "/ofrep/v1/evaluate/flags"])

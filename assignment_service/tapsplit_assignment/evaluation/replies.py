@@ -34,7 +34,7 @@ class Replies:
         self._none_enrolled = np.full(len(evaluator.entries), ord(NOT_ENROLLED), np.uint8)
 
     def body(self, chosen: Chosen) -> bytes:
-        pieces = self._pieces.take(chosen).tolist()
+        pieces = self._pieces[chosen].tolist()
         if self._evaluator.contested:
             self._give_way(pieces, chosen)
         if self._holdouts:
@@ -43,7 +43,7 @@ class Replies:
 
     def outcomes(self, chosen: Chosen) -> str:
         outcomes = self._none_enrolled.copy()
-        outcomes[self._entry_of.take(chosen)] = self._codes.take(chosen)
+        outcomes[self._entry_of[chosen]] = self._codes[chosen]
         return outcomes.tobytes().decode()
 
     def _give_way(self, pieces: list[bytes], chosen: Chosen) -> None:

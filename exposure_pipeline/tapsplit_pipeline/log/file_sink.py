@@ -4,7 +4,7 @@ import fcntl
 import logging
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from threading import Event, Lock, Thread
@@ -94,6 +94,13 @@ class FileSink:
 
     def commit(self, record: LogRecord, key: str) -> None:
         self.append([encode_record(record)])
+
+    def commit_each(self, records: Sequence[tuple[LogRecord, str]]) -> list[bool]:
+        try:
+            self.append(encode_record(record) for record, _ in records)
+        except LogUnavailable:
+            return [False] * len(records)
+        return [True] * len(records)
 
     def append(self, payloads: Iterable[bytes]) -> None:
         """Returns once these encoded records are durable, or raises `LogUnavailable`."""

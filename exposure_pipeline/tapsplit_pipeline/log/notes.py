@@ -1,7 +1,9 @@
 """Holds records that nobody waits for, until a sink's own thread sends them."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from threading import Lock
 
 from msgspec import Raw, msgpack, structs
@@ -71,9 +73,8 @@ class NoteBuffer:
 
 
 def _grouped(payloads: list[bytes]) -> Iterator[bytes]:
-    start = size = 0
-    for end, payload in enumerate(payloads, 1):
-        size += len(payload)
-        if size >= _GROUP_BYTES or end == len(payloads):
-            yield _encode(RecordGroup(list(map(Raw, payloads[start:end]))))
-            start, size = end, 0
+    sizes, start = [0, *accumulate(map(len, payloads))], 0
+    while start < len(payloads):
+        end = bisect_left(sizes, sizes[start] + _GROUP_BYTES)
+        yield _encode(RecordGroup(list(map(Raw, payloads[start:end]))))
+        start = end

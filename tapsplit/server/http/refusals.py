@@ -7,6 +7,7 @@ from tapsplit_protocol.problems import PROBLEM_TYPE, UNIT_SCOPE, problem_body
 Headers = list[tuple[str, str]]
 Reply = tuple[int, Headers, bytes]
 
+JSON = ("Content-Type", "application/json")
 RETRY_SECONDS = 5
 
 
@@ -15,6 +16,12 @@ class Refusal(Exception):
         super().__init__(detail)
         body = problem_body(status, detail, **extra)
         self.reply: Reply = status, [("Content-Type", PROBLEM_TYPE), *headers], body
+
+
+def no_key() -> Refusal:
+    return Refusal(
+        401, "Send a valid client key, as `Authorization: Bearer KEY`.", ("WWW-Authenticate", "Bearer")
+    )
 
 
 def too_fast(seconds: float) -> Refusal:

@@ -1,6 +1,6 @@
 """Keeps Flask from taking part of a body for all of it, which could apply half a file of definitions.
 
-granian reports a broken connection as the body's end, and Werkzeug silently cuts a chunked one at the limit.
+A broken connection looks like the body's end, and Werkzeug silently cuts a chunked one at the limit.
 """
 
 from functools import cached_property

@@ -1,5 +1,6 @@
 """Runs a consumer: on its own for `tapsplit consume`, or as the server's child."""
 
+import gc
 import logging.config
 import signal
 import sys
@@ -70,6 +71,9 @@ def _run(folder: DataFolder, source: LogSource, stop: threading.Event, *, drain:
     from tapsplit_pipeline.consumer import Consumer
 
     with Consumer(folder, source, upkeep=lambda: publish_definitions(folder)) as consumer:
+        consumer.warm_up()
+        # Otherwise each full collection would walk all imported modules.
+        gc.freeze()
         if drain:
             log.info("Caught up, after %d log records.", consumer.drain())
         else:

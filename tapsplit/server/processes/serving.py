@@ -10,23 +10,22 @@ from dataclasses import replace
 from functools import partial
 from urllib.parse import urlsplit
 
-from granian.constants import HTTPModes, Interfaces
+from granian.constants import HTTPModes, Interfaces, Loops
 from granian.http import HTTP1Settings
 from granian.log import LogLevels
 from granian.server.mp import MPServer
 
-from tapsplit.server.http.threads import THREADS
+from tapsplit.server.http.threads import WAITING_REQUESTS
 from tapsplit.server.monitoring.logs import log_config
 from tapsplit.server.monitoring.roster import Roster, ServerNote
 from tapsplit.server.processes.address import claimable, url_of
 from tapsplit.server.processes.options import ServeOptions
 from tapsplit.server.processes.supervisor import Supervisor
 from tapsplit.server.processes.welcome import welcome
-from tapsplit.server.processes.worker import load_app
+from tapsplit.server.processes.worker import Worker
 from tapsplit_assignment.keys import FirstStart, first_start
 
 _DRAIN_SECONDS = 20
-_WAITING_REQUESTS = 4096
 _HEADER_BYTES = 64 * 1024
 
 
@@ -49,7 +48,7 @@ def serve(options: ServeOptions) -> None:
     server.on_startup(lambda: signal.signal(signal.SIGHUP, on_hangup))
     with Roster.enter(options.folder) as roster, Supervisor(options, roster, note):
         threading.Thread(target=_greet, args=(options, roster, note.url, keys), daemon=True).start()
-        server.serve(target_loader=partial(load_app, options, roster), wrap_loader=False)
+        server.serve(target_loader=partial(Worker, options, roster), wrap_loader=False)  # type: ignore[arg-type]
 
 
 def _check_redis_url(url: str) -> None:
@@ -63,11 +62,11 @@ def _granian(options: ServeOptions) -> MPServer:
         "tapsplit",
         address=options.host,
         port=options.port,
-        interface=Interfaces.WSGI,
+        interface=Interfaces.RSGI,
+        loop=Loops.asyncio,
         workers=options.workers,
-        blocking_threads=THREADS,
-        backlog=_WAITING_REQUESTS,
-        backpressure=_WAITING_REQUESTS,
+        backlog=WAITING_REQUESTS,
+        backpressure=WAITING_REQUESTS,
         # Clients reach HTTP/2 through TLS, which ends at a proxy.
         http=HTTPModes.http1,
         http1_settings=HTTP1Settings(max_buffer_size=_HEADER_BYTES),

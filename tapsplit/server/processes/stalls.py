@@ -1,7 +1,7 @@
-"""Frees the threads that wait for bodies which will never come.
+"""Ends the requests whose bodies will never come.
 
-granian puts no time limit on a body, and a WSGI thread waits while it arrives. Without this, each phone that
-lost its signal in mid-request would keep a thread for good. It needs Linux's `TCP_INFO`.
+granian puts no time limit on a body. Without this, each phone that lost its signal in mid-request would keep
+its share of memory, or a thread, for good. It needs Linux's `TCP_INFO`.
 """
 
 import socket

@@ -2,81 +2,91 @@
 
 import gc
 import logging
-import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from asyncio import AbstractEventLoop
 from contextlib import ExitStack
-from wsgiref.types import WSGIApplication
+
+from granian import _signals
+from granian._granian import WorkerSignal
+from granian.rsgi import HTTPProtocol, Scope
+from granian.rsgi.impl import AsyncIORSGIApp
 
 from tapsplit.server.monitoring.roster import Roster
 from tapsplit.server.monitoring.status import spool_of
 from tapsplit.server.processes.options import ServeOptions
 from tapsplit.server.processes.orphans import end_with_parent
+from tapsplit.server.processes.scheduling import interrupt_others
 from tapsplit.server.processes.stalls import watch_for_stalls
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.limits import MAX_REQUEST_SECONDS
 from tapsplit_protocol.records import EventSink
 
+# How long a thread that computes may keep the GIL from a fetch. Python's default is 5 ms.
+_SWITCH_SECONDS = 0.0002
+
 log = logging.getLogger(__name__)
 
 
-def load_app(options: ServeOptions, roster: Roster) -> WSGIApplication:
-    from tapsplit.server.app import create_app, services
+class Worker:
+    """granian's RSGI application."""
 
-    end_with_parent(grace_seconds=5)
-    _wake_main_on_signal()
-    _heed_only_the_first_signal()
-    opened = ExitStack()
-    _close_at_exit(opened)
-    try:
-        sink = _open_sink(options, opened)
-        app = create_app(
-            options.folder, sink, redis=options.redis, rate_limits=options.rate_limits, roster=roster
-        )
-    except (TapsplitError, OSError) as error:
-        log.error("The server cannot start: %s", error)
-        sys.exit(1)
-    opened.callback(services(app).close)
-    threading.Thread(target=watch_for_stalls, args=(options.port, MAX_REQUEST_SECONDS), daemon=True).start()
-    # Otherwise each full collection would walk all imported modules, while fetches wait.
-    gc.freeze()
-    return app.wsgi_app
+    def __init__(self, options: ServeOptions, roster: Roster) -> None:
+        from tapsplit.server.app import create_app, services
+        from tapsplit.server.http.gateway import Gateway
+
+        end_with_parent(grace_seconds=5)
+        _signals.set_loop_signals = _stop_at_first_signal
+        self._opened = ExitStack()
+        try:
+            sink = _open_sink(options, self._opened)
+            app = create_app(
+                options.folder, sink, redis=options.redis, rate_limits=options.rate_limits, roster=roster
+            )
+        except (TapsplitError, OSError) as error:
+            log.error("The server cannot start: %s", error)
+            self._opened.close()
+            sys.exit(1)
+        self._opened.callback(services(app).close)
+        self._gateway = Gateway(app.wsgi_app, services(app).threads)  # type: ignore[arg-type]
+        # granian would hand each request to an asyncio task on another thread, which halves the rate.
+        # It has no setting for this, and so its version is held to one minor release.
+        AsyncIORSGIApp.on_request = self._on_request  # type: ignore[method-assign, assignment]
+        self._has_answered = False
+        threading.Thread(
+            target=watch_for_stalls, args=(options.port, MAX_REQUEST_SECONDS), daemon=True
+        ).start()
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        # Otherwise each full collection would walk all imported modules, while fetches wait.
+        gc.freeze()
+
+    def __rsgi_init__(self) -> None:
+        """Called just before granian starts its threads."""
+        interrupt_others(False)
+
+    def _on_request(self, protocol: HTTPProtocol, scope: Scope) -> None:
+        if not self._has_answered:
+            self._has_answered = True
+            interrupt_others(True)
+        self._gateway.on_request(protocol, scope)
+
+    def __rsgi_del__(self) -> None:
+        """Called once the last request is answered."""
+        self._opened.close()
 
 
-def _wake_main_on_signal() -> None:
-    """Python runs signal handlers in the main thread, which granian puts to sleep with no time limit.
-
-    Ctrl-C brings two signals at once, the terminal's and the parent's, and another thread may take both.
-    """
-    heard, wakeup = os.pipe()
-    os.set_blocking(wakeup, False)
-    signal.set_wakeup_fd(wakeup)
-    main = threading.get_ident()
-
-    def pass_on() -> None:
-        [number] = os.read(heard, 1)
-        signal.pthread_kill(main, number)
-
-    threading.Thread(target=pass_on, name="signal-watch", daemon=True).start()
-
-
-def _heed_only_the_first_signal() -> None:
-    """granian's worker deadlocks if a second signal interrupts its handler, and it has no hook for this.
+def _stop_at_first_signal(loop: AbstractEventLoop) -> WorkerSignal:
+    """At a later signal granian would drop the requests in hand, and it has no setting for this.
 
     Ctrl-C and systemd signal the whole group, and the main process then passes the signal on as well.
     """
-    from granian import _signals
-
-    install = _signals.set_main_signals
-
-    def install_once_only(handler: Callable[..., None]) -> None:
-        unused = iter([handler])
-        install(lambda *caught: next(unused, lambda *_: None)(*caught))  # type: ignore[no-untyped-call]
-
-    _signals.set_main_signals = install_once_only  # type: ignore[assignment]
+    stop = WorkerSignal()
+    unused = iter([stop.set])
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, lambda: next(unused, lambda: None)())
+    return stop
 
 
 def _open_sink(options: ServeOptions, opened: ExitStack) -> EventSink:
@@ -85,16 +95,3 @@ def _open_sink(options: ServeOptions, opened: ExitStack) -> EventSink:
     from tapsplit_pipeline.log.kafka.sink import KafkaSink
 
     return opened.enter_context(KafkaSink(options.kafka, spool_of(options.folder)))
-
-
-def _close_at_exit(opened: ExitStack) -> None:
-    """granian's main thread ends once the last request is answered, and WSGI has no hook for that.
-
-    `atexit` would be too late: kafka-python closes its producer there.
-    """
-
-    def close_after_main() -> None:
-        threading.main_thread().join()
-        opened.close()
-
-    threading.Thread(target=close_after_main, name="closer").start()

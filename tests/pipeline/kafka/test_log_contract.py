@@ -49,6 +49,12 @@ def test_a_units_batches_come_back_whole_and_in_order(log):
         assert read_records(source, 20) == numbered(20)
 
 
+def test_batches_committed_together_are_each_acknowledged_and_stored(log):
+    with log.sink() as sink, log.source() as source:
+        assert sink.commit_each([(record, "u1") for record in numbered(20)]) == [True] * 20
+        assert read_records(source, 20) == numbered(20)
+
+
 def test_the_largest_batch_fits(log):
     [largest] = numbered(1, MAX_BATCH_BYTES)
     with log.sink() as sink, log.source() as source:

@@ -81,4 +81,6 @@ def test_a_message_that_is_too_large_shuts_out_no_other(settings, tmp_path):
         with pytest.raises(LogUnavailable, match="TooLarge"):
             sink.commit(BatchRecord(1, b"x" * 2_000_000), "u1")
         sink.commit(BatchRecord(2, b"small"), "u1")
+        mixed = [(BatchRecord(3, b"x" * size), "u1") for size in (1, 2_000_000, 1)]
+        assert sink.commit_each(mixed) == [True, False, True]
         wait_until(lambda: not backlog_bytes(tmp_path), "the damaged spool to be forwarded")

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,8 @@ from tapsplit_pipeline.log.kafka.settings import WAIT_SECONDS, KafkaSettings
 from tapsplit_pipeline.log.kafka.topic import Topic
 from tapsplit_pipeline.log.notes import EMPTY_GROUP
 from tapsplit_protocol.records import LogUnavailable
+
+_TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,12 @@ class Producer:
         if fault := self.fault:
             raise LogUnavailable(fault)
         self._deliver(values, key)
+
+    def send_each(self, messages: Sequence[tuple[bytes, bytes]]) -> list[bool]:
+        """Takes values with their keys, and says of each whether every in-sync replica has it."""
+        if self.fault:
+            return [False] * len(messages)
+        return [failure is None for failure in self._attempt(messages)]
 
     def check(self) -> None:
         """Find out whether Kafka works. During an outage this takes seconds."""
@@ -67,16 +75,35 @@ class Producer:
         )
 
     def _deliver(self, values: Iterable[bytes], key: bytes | None) -> None:
+        for failure in self._attempt([(value, key) for value in values]):
+            if failure:
+                raise failure
+
+    def _attempt(self, messages: Sequence[tuple[bytes, bytes | None]]) -> list[LogUnavailable | None]:
         deadline = time.monotonic() + WAIT_SECONDS
-        try:
-            for sent in [self._client.send(self._settings.topic, value, key) for value in values]:
-                sent.get(max(0, deadline - time.monotonic()))
-        except KafkaError as error:
-            failure = self._settings.failure(error)
-            # One message that is too large must not shut out the others.
-            if not isinstance(error, MessageSizeTooLargeError | RecordListTooLargeError):
-                self._trip(failure)
-            raise failure from error
+        failures: list[LogUnavailable | None] = [None] * len(messages)
+        sent = {}
+        for number, (value, key) in enumerate(messages):
+            try:
+                sent[number] = self._client.send(self._settings.topic, value, key)
+            except KafkaError as error:
+                failures[number] = self._failure(error)
+                if not isinstance(error, _TOO_LARGE):
+                    # Each of the others would wait as long.
+                    return [failures[number]] * len(messages)
+        for number, future in sent.items():
+            try:
+                future.get(max(0, deadline - time.monotonic()))
+            except KafkaError as error:
+                failures[number] = self._failure(error)
+        return failures
+
+    def _failure(self, error: KafkaError) -> LogUnavailable:
+        failure = self._settings.failure(error)
+        # One message that is too large must not shut out the others.
+        if not isinstance(error, _TOO_LARGE):
+            self._trip(failure)
+        return failure
 
     def _trip(self, error: LogUnavailable) -> None:
         if self.fault != str(error):

@@ -6,7 +6,7 @@ Nobody else holds a fetch record, so those wait in a file log, the spool, until 
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -56,6 +56,10 @@ class KafkaSink:
     def commit(self, record: LogRecord, key: str) -> None:
         self._checked.wait(_CHECK_SECONDS)
         self._producer.send([encode_record(record)], key.encode())
+
+    def commit_each(self, records: Sequence[tuple[LogRecord, str]]) -> list[bool]:
+        self._checked.wait(_CHECK_SECONDS)
+        return self._producer.send_each([(encode_record(record), key.encode()) for record, key in records])
 
     def flush(self) -> None:
         """Make the notes so far durable, in Kafka or else in the spool."""

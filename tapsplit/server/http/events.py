@@ -1,0 +1,94 @@
+"""`POST /v1/events`. Batches are checked and made durable on a thread of their own, many at a time."""
+
+from queue import SimpleQueue
+from threading import Lock, Thread
+
+import msgspec
+
+from tapsplit.server.http.bodies import unpacked
+from tapsplit.server.http.calls import Call
+from tapsplit.server.http.rate_limits import WaitFor
+from tapsplit.server.http.refusals import JSON, Refusal, log_unavailable, no_key, too_fast
+from tapsplit.server.parts import Services
+from tapsplit_pipeline.batches import InvalidBatch
+from tapsplit_pipeline.collector import Accepted
+from tapsplit_protocol.limits import MAX_BATCH_BYTES
+
+# However slow the phones, the disk or the broker, the batches in hand take no more memory than this.
+MOST_WAITING_BYTES = 192 << 20
+_REQUEST_BYTES = 32 << 10
+_GROUP_BYTES = 4 << 20
+
+
+class EventRoute:
+    path = "/v1/events"
+    most_bytes = MAX_BATCH_BYTES
+
+    def __init__(self, parts: Services, wait_for: WaitFor) -> None:
+        self.counter = parts.monitor.routes["events"]
+        self._parts, self._wait_for = parts, wait_for
+        self._room, self._measuring = MOST_WAITING_BYTES, Lock()
+        self._waiting: SimpleQueue[tuple[Call, bytes] | None] = SimpleQueue()
+        self._thread = Thread(target=self._collect, name="collector", daemon=True)
+        self._thread.start()
+
+    def admit(self, call: Call) -> None:
+        if not self._parts.assignments.is_client(call.header("authorization") or ""):
+            raise no_key()
+        size = _REQUEST_BYTES + min(call.length or MAX_BATCH_BYTES, MAX_BATCH_BYTES)
+        with self._measuring:
+            if size > self._room:
+                raise log_unavailable()
+            self._room -= size
+        call.on_finish = lambda: self._free(size)
+
+    def answer(self, call: Call, body: bytes) -> None:
+        self._waiting.put((call, body))
+
+    def close(self) -> None:
+        """Answers the batches in hand first."""
+        self._waiting.put(None)
+        self._thread.join()
+
+    def _free(self, size: int) -> None:
+        with self._measuring:
+            self._room += size
+
+    def _collect(self) -> None:
+        group: dict[Call, Accepted] = {}
+        size = 0
+        for call, body in iter(self._waiting.get, None):
+            try:
+                group[call] = accepted = self._check(call, body)
+                size += len(accepted.record.body)
+            except Exception as error:
+                call.fail(error)
+            if size >= _GROUP_BYTES or self._waiting.empty():
+                self._commit(group)
+                group, size = {}, 0
+        self._commit(group)
+
+    def _check(self, call: Call, body: bytes) -> Accepted:
+        try:
+            plain = unpacked(body, call.header("content-encoding"), MAX_BATCH_BYTES)
+            return self._parts.collector.check(plain, self._limit_rate)
+        except InvalidBatch as error:
+            raise Refusal(413 if error.too_large else 400, str(error)) from None
+
+    def _limit_rate(self, unit_id: str, events: int) -> None:
+        if wait := self._wait_for(unit_id, events or 1):
+            raise too_fast(wait)
+
+    def _commit(self, group: dict[Call, Accepted]) -> None:
+        try:
+            outcomes = self._parts.collector.commit_each(list(group.values()))
+        except Exception as error:
+            for call in group:
+                call.fail(error)
+            return
+        for (call, accepted), is_durable in zip(group.items(), outcomes, strict=True):
+            if is_durable:
+                self._parts.monitor.count_events(accepted.receipt.accepted, len(accepted.receipt.rejected))
+                call.finish((202, [JSON], msgspec.json.encode(accepted.receipt)))
+            else:
+                call.fail(log_unavailable())

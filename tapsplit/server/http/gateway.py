@@ -1,0 +1,51 @@
+"""Takes requests from granian's callbacks, which all come on one thread.
+
+The client routes are answered on that thread, since handing the GIL between threads costs more than a fetch.
+It must never wait: granian calls back once a body has arrived, and Flask runs on other threads.
+"""
+
+from granian.rsgi import HTTPProtocol, Scope
+
+from tapsplit.server.http.bridge import run_wsgi
+from tapsplit.server.http.calls import Call
+from tapsplit.server.http.middleware import Middleware
+from tapsplit.server.http.refusals import Refusal
+from tapsplit.server.http.threads import Threads
+
+
+class Gateway:
+    def __init__(self, app: Middleware, threads: Threads) -> None:
+        self._app, self._routes, self._threads = app, app.routes, threads
+
+    def on_request(self, protocol: HTTPProtocol, scope: Scope) -> None:
+        route = self._routes.get(scope.path)
+        if route is None:
+            try:
+                self._threads.run(run_wsgi, self._app, protocol, scope)
+            except Refusal as refusal:
+                protocol.write_bytes(*refusal.reply)
+            return
+        call = Call(route, scope.headers.get, protocol.write_bytes)
+        if not call.wants_body(scope.method):
+            return
+        if call.length is None:
+            _Chunks(protocol, call, route.most_bytes).read_on()
+        else:
+            protocol.read(call.take_body, call.lose_body)
+
+
+class _Chunks:
+    """Gathers a body of unknown length, until it ends or passes the limit."""
+
+    def __init__(self, protocol: HTTPProtocol, call: Call, limit: int) -> None:
+        self._reader, self._call, self._limit, self._body = protocol.reader(), call, limit, bytearray()
+
+    def read_on(self) -> None:
+        self._reader.read(self._take, self._call.lose_body)
+
+    def _take(self, chunk: bytes, is_last: bool) -> None:
+        self._body += chunk
+        if is_last or len(self._body) > self._limit:
+            self._call.take_body(bytes(self._body))
+        else:
+            self.read_on()

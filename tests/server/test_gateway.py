@@ -1,0 +1,112 @@
+"""What only a real server shows: one thread takes every request, and nothing may hold it."""
+
+import os
+import sys
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tapsplit.server.http import threads
+from tapsplit.server.http.refusals import Refusal
+from tests.support.pipeline import metric
+from tests.support.server import ADMIN_TOKEN, Server, define
+from tests.support.waiting import wait_until
+
+FETCH = b'{"ids": {"user_id": "u1"}}'
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    data = tmp_path_factory.mktemp("store")
+    define(data)
+    with Server(data, "--no-consumer") as running:
+        yield running
+
+
+def begun(server, route, *headers, **options):
+    connection = server.begin_post(route, *headers, "Expect: 100-continue", **options)
+    assert b"100 Continue" in connection.recv(100)
+    return connection
+
+
+def test_more_slow_bodies_than_there_are_threads_hold_up_nobody(server):
+    with ExitStack() as held:
+        for route in ["/v1/assignments", "/v1/events"] * (threads.THREADS + 1):
+            held.enter_context(begun(server, route, "Content-Length: 100"))
+        answers = server.fetch(), server.post_events([metric()]), server.admin.get("/api/experiments")
+        assert [answer.status_code for answer in answers] == [200, 202, 200]
+
+
+def test_a_fetch_is_answered_while_flask_has_no_thread_free(server):
+    head = ("Content-Type: application/json", "Content-Length: 100")
+    with ExitStack() as held:
+        for _ in range(threads.THREADS):
+            held.enter_context(begun(server, "/api/definitions", *head, key=ADMIN_TOKEN))
+        assert (server.fetch().status_code, server.post_events([metric()]).status_code) == (200, 202)
+
+
+def test_chunks_that_break_off_are_not_a_whole_body(server):
+    before = server.status().requests.get("assignments", {}).get(408, 0)
+    with begun(server, "/v1/assignments", "Transfer-Encoding: chunked") as broken:
+        broken.sendall(b"%x\r\n%s\r\n" % (len(FETCH), FETCH))
+    wait_until(lambda: server.status().requests["assignments"].get(408, 0) > before, "the refusal")
+
+
+def test_flask_gets_the_path_the_query_and_a_long_body_as_they_were_sent(server):
+    assert "'é%25'" in server.admin.get("/api/experiments/%C3%A9%2525").json()["detail"]
+    ids = [f"user-{number}" for number in range(100_000)]
+    audience = {"key": "listed", "targeting": {"user_id": ids}}
+    server.admin.post("/api/audiences", json=audience, params={"message": "é &"}).raise_for_status()
+    assert server.admin.get("/api/audiences/listed").json() == audience
+    assert server.admin.get("/api/revisions").json()["revisions"][0]["message"] == "é &"
+
+
+def test_a_header_with_underscores_cannot_pass_for_a_proxys(server):
+    def is_secure(name):
+        return (
+            "Secure"
+            in server.client.get("/sign-in", headers={name: "https", "Cookie": ""}).headers["Set-Cookie"]
+        )
+
+    assert (is_secure("X_Forwarded_Proto"), is_secure("X-Forwarded-Proto")) == (False, True)
+
+
+def test_a_fetch_that_waits_on_redis_holds_up_no_other_request(data, redis_server):
+    define(data, sticky=True)
+    with Server(data, "--no-consumer", "--redis", f"{redis_server.url}?socket_timeout=60") as server:
+        server.wait_until_ready()
+        redis_server.freeze()
+        with begun(server, "/v1/assignments", f"Content-Length: {len(FETCH)}") as waiting:
+            waiting.sendall(FETCH)
+            assert server.client.get("/healthz", timeout=20).status_code == 200
+            redis_server.thaw()
+            assert b"200 OK" in waiting.recv(100)
+
+
+def test_requests_past_the_queues_end_are_refused_until_it_shortens(monkeypatch):
+    monkeypatch.setattr(threads, "THREADS", 1)
+    monkeypatch.setattr(threads, "WAITING_REQUESTS", 1)
+    pool, go, done = threads.Threads(), threading.Event(), threading.Event()
+    pool.run(go.wait)
+    pool.run(done.set)
+    with pytest.raises(Refusal, match="too many requests"):
+        pool.run(print)
+    go.set()
+    done.wait()
+    done.clear()
+    pool.run(done.set)
+    pool.close()
+    assert done.is_set()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has this policy.")
+def test_the_network_thread_gives_way_and_those_that_answer_do_not(server):
+    server.admin.get("/healthz")
+    [note] = server.data.glob("run/*/worker-*.json")
+    tasks = Path("/proc", note.stem.removeprefix("worker-"), "task").iterdir()
+    policies = [os.sched_getscheduler(int(task.name)) for task in tasks]
+    # The main thread, which only waits for signals, and granian's own.
+    assert 2 <= policies.count(os.SCHED_BATCH) <= 4
+    assert policies.count(os.SCHED_OTHER) > 4
