@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tapsplit_analysis.experiments.design import Measure
 from tapsplit_analysis.experiments.evidence import WHOLE
+from tapsplit_analysis.planning.ranks import Ranked, Tally
 from tapsplit_analysis.stats.arrays import Floats, Ints
 from tapsplit_analysis.stats.moments import Moments
 from tapsplit_analysis.tabular.units import UnitRows
@@ -15,7 +15,8 @@ from tapsplit_analysis.tabular.units import UnitRows
 # independent draw, and one pass over the units serves many deals.
 BUCKETS = 500
 _DEALS_IN_A_PASS = 50
-_VALUES_AT_ONCE = 1 << 22
+# Few enough to stay in a processor's cache.
+_VALUES_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ def deal(units: UnitRows, variant_buckets: int, runs: int, random: np.random.Gen
     """A few deals at a time."""
     measures = units.design.measures
     mergeable = [measure for measure in measures if measure.form != "quantile"]
+    ranked = {each: Ranked.of(*units.observations[each.key]) for each in measures if each.form == "quantile"}
     arm_of_place = (np.arange(BUCKETS) < variant_buckets).astype(np.int64)
     for done in range(0, runs, _DEALS_IN_A_PASS):
         count = min(_DEALS_IN_A_PASS, runs - done)
@@ -42,13 +44,17 @@ def deal(units: UnitRows, variant_buckets: int, runs: int, random: np.random.Gen
         deals = Deals(
             *({key: _merged(cells[key], picks, arm_of_place) for key in cells} for picks in (shuffled, drawn))
         )
-        for measure in measures:
-            if measure.form == "quantile":
-                arms = (arm_of_place[np.argsort(picks)][buckets] for picks in shuffled)
-                splits = [in_arms(units, each, 2).quantiles(measure, [WHOLE]) for each in arms]
-                joined = Moments.joined([each.moments[measure.key] for each in splits])
-                deals.split[measure.key] = joined.reshaped(count, 1, 2)
-                deals.bootstrap[measure.key] = _drawn_quantiles(units, measure, buckets, drawn, arm_of_place)
+        for measure, values in ranked.items():
+            tally = Tally(values, buckets, BUCKETS)
+            split = tally.moments(_samples(shuffled, arm_of_place), measure.quantile)
+            deals.split[measure.key] = split.reshaped(count, 1, 2)
+            # The quantiles alone, since a bootstrap needs no standard errors.
+            found = tally.curves(_samples(drawn, arm_of_place), np.array([measure.quantile])).reshape(
+                count, 1, 2
+            )
+            deals.bootstrap[measure.key] = Moments.of_summaries(
+                np.isfinite(found).astype(float), found, np.zeros_like(found)
+            )
         yield deals
 
 
@@ -65,16 +71,9 @@ def _merged(buckets: Moments, picks: Ints, arm_of_place: Ints) -> Moments:
     return Moments.joined(parts).reshaped(len(picks), 1, 2)
 
 
-def _drawn_quantiles(
-    units: UnitRows, measure: Measure, buckets: Ints, picks: Ints, arm_of_place: Ints
-) -> Moments:
-    """The quantiles alone, since a bootstrap needs no standard errors."""
-    values, owners = units.observations[measure.key]
-    bucket_of_value = buckets[owners]
-
-    def quantile(chosen: Ints) -> float:
-        drawn = np.repeat(values, np.bincount(chosen, minlength=BUCKETS)[bucket_of_value])
-        return float(np.quantile(drawn, measure.quantile)) if drawn.size else np.nan
-
-    found: Floats = np.array([[[quantile(row[arm_of_place == arm]) for arm in (0, 1)]] for row in picks])
-    return Moments.of_summaries(np.isfinite(found).astype(float), found, np.zeros_like(found))
+def _samples(picks: Ints, arm_of_place: Ints) -> Floats:
+    """For each deal's two arms, how many times it holds each bucket."""
+    return np.array(
+        [np.bincount(row[arm_of_place == arm], minlength=BUCKETS) for row in picks for arm in (0, 1)],
+        dtype=float,
+    )

@@ -1,5 +1,6 @@
 """Centred moments of groups of units, which merge without losing precision."""
 
+import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -143,9 +144,11 @@ class Moments:
         """Merge along the first axis into `size` groups, by Chan's and Pébay's updates."""
 
         def gathered(values: Floats, how: np.ufunc = np.add, start: float = 0.0) -> Floats:
-            result = np.full((size, *values.shape[1:]), start)
-            how.at(result, groups, values)
-            return result
+            # `at` is several times faster on flat arrays.
+            width = math.prod(values.shape[1:])
+            result = np.full(size * width, start)
+            how.at(result, np.add.outer(groups * width, np.arange(width)).ravel(), values.ravel())
+            return result.reshape(size, *values.shape[1:])
 
         n, weight = gathered(self.n), self.n[..., None]
         mean = divide(gathered(weight * self.mean), n[..., None], 0.0)
