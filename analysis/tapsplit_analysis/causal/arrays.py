@@ -38,7 +38,8 @@ def sorted_codes(column: pa.ChunkedArray) -> tuple[Integers, pa.Array]:
     order = np.from_dlpack(pc.sort_indices(found.dictionary)).astype(np.int64)
     positions = np.empty(len(order), np.int32)
     positions[order] = np.arange(len(order))
-    return positions[np.from_dlpack(found.indices)], found.dictionary.take(from_numpy(order))
+    codes = np.from_dlpack(found.indices).astype(np.int32, copy=False)
+    return positions[codes], found.dictionary.take(from_numpy(order))
 
 
 def categories(column: pa.ChunkedArray) -> Categories:

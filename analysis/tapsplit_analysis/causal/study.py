@@ -77,6 +77,18 @@ class Study:
             raise Undefined("A group has too few units for this many covariates.")
         return fit
 
+    @cached_property
+    def pooled_fit(self) -> LeastSquares:
+        return self.regression(np.ones_like(self.treated))
+
+    @cached_property
+    def treated_fit(self) -> LeastSquares:
+        return self.regression(self.treated)
+
+    @cached_property
+    def control_fit(self) -> LeastSquares:
+        return self.regression(~self.treated)
+
     def compare(self, treated: Mean, control: Mean) -> Estimate:
         size = count(self.treated)
         return Estimate.between(treated, control, size, len(self.treated) - size)

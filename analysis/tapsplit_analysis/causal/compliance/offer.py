@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tapsplit_analysis.causal.arrays import count
+from tapsplit_analysis.causal.arrays import Integers, count
 from tapsplit_analysis.causal.design import Design
 from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
 from tapsplit_analysis.causal.estimators.outcome_models import plain_difference
@@ -24,7 +24,7 @@ class Offer:
     # Indicators of the periods or platforms that were split between the arms in different shares.
     allocation: Design
 
-    def take(self, units: Flags) -> "Offer":
+    def take(self, units: Integers | Flags) -> "Offer":
         return Offer(
             self.offered[units], self.took[units], self.design.take(units), self.allocation.take(units)
         )

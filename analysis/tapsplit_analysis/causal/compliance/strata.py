@@ -36,10 +36,12 @@ class Strata:
     def kept(self) -> Flags:
         return self.propensity >= ALMOST_NEVER
 
-    def estimate(self, outcome: Floats, kind: str, *, for_takers: bool, only: int | None = None) -> Estimate:
-        """For the takers, or else for every unit kept. `only` names one stratum."""
-        offer, chance = self.offer, self.propensity
-        kept = self.kept if only is None else self.kept & (self.stratum == only)
+    def take(self, units: Integers) -> "Strata":
+        return Strata(self.offer.take(units), self.propensity[units], self.stratum[units])
+
+    def estimate(self, outcome: Floats, kind: str, *, for_takers: bool) -> Estimate:
+        """For the takers, or else for every unit kept."""
+        offer, chance, kept = self.offer, self.propensity, self.kept
         takers = offer.takers & kept
         # A control that got the feature anyway says nothing of life without it.
         others = kept & ~offer.took & (offer.offered if kind == WITHIN_ARM else ~offer.offered)

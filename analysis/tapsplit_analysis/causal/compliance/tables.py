@@ -63,9 +63,11 @@ def uptake(offer: Offer, received_day: Floats) -> Table:
 
 
 def by_stratum(strata: Strata, metric: str, outcome: Floats) -> Iterator[Row]:
-    for position in np.unique(strata.stratum[strata.kept]).tolist():
+    for position in np.flatnonzero(np.bincount(strata.stratum[strata.kept])).tolist():
+        units = np.flatnonzero(strata.stratum == position)
+        alone, values = strata.take(units), outcome[units]
         for kind in (WITHIN_ARM, VS_CONTROL):
-            answer = attempt(strata.estimate, outcome, kind, for_takers=False, only=position)
+            answer = attempt(alone.estimate, values, kind, for_takers=False)
             if isinstance(answer, Estimate):
                 labels = {"metric": metric, "method": kind, "propensity": bin_label(position)}
                 yield labels | {"takers": answer.n, "others": answer.n_control} | figures(answer)

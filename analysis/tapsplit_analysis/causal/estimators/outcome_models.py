@@ -35,7 +35,7 @@ def plain_difference(outcome: Floats, treated: Flags, control: Flags) -> Estimat
 
 def ols(study: Study, outcome: Floats) -> Estimate:
     """One regression with a term for treatment, and HC1 standard errors."""
-    shift = _shift(study, _pooled(study), outcome)
+    shift = _shift(study, study.pooled_fit, outcome)
     untreated = weighted_mean(outcome - study.treated * shift.value, study.target_weights)
     treated_share = study.target_weights @ study.treated
     control = Mean(untreated.value, untreated.influence - treated_share * shift.influence)
@@ -49,7 +49,7 @@ def box_cox(study: Study, outcome: Floats) -> Estimate:
     offset = 0 if outcome.min() > 0 else outcome[outcome > 0].min()
     scale = np.exp(np.log(outcome + offset).mean())
     positive = (outcome + offset) / scale
-    everyone = _pooled(study)
+    everyone = study.pooled_fit
     power = _likeliest_power(study, positive)
     transformed = boxcox(positive, power)
     shift = _shift(study, everyone, transformed)
@@ -91,10 +91,6 @@ def augmented_mean(
     through_fit = fit.unit_weights(study.design.matrix @ (target - weights)) * residual
     influence = modelled.influence + fit.overfit * (missed.influence + through_fit)
     return Mean(modelled.value + missed.value, influence), missed
-
-
-def _pooled(study: Study) -> LeastSquares:
-    return study.regression(np.ones_like(study.treated))
 
 
 def _shift(study: Study, everyone: LeastSquares, outcome: Floats) -> Mean:

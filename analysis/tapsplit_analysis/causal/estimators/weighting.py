@@ -3,7 +3,7 @@
 from tapsplit_analysis.causal.estimate import Estimate, Mean
 from tapsplit_analysis.causal.estimators.outcome_models import augmented_mean
 from tapsplit_analysis.causal.study import Study, weighted_mean
-from tapsplit_analysis.stats.arrays import Flags, Floats
+from tapsplit_analysis.stats.arrays import Floats
 
 
 def ipw(study: Study, outcome: Floats) -> Estimate:
@@ -17,9 +17,9 @@ def aipw(study: Study, outcome: Floats) -> Estimate:
 
 
 def _weighted(study: Study, outcome: Floats, *, augment: bool) -> Estimate:
-    def group_mean(group: Flags, weights: Floats, log_weight_slope: Floats | float) -> Mean:
+    def group_mean(is_treated: bool, weights: Floats, log_weight_slope: Floats | float) -> Mean:
         if augment:
-            fit = study.regression(group)
+            fit = study.treated_fit if is_treated else study.control_fit
             mean, weighted_part = augmented_mean(study, outcome, study.target_weights, weights, fit)
         else:
             mean = weighted_part = weighted_mean(outcome, weights)
@@ -31,6 +31,6 @@ def _weighted(study: Study, outcome: Floats, *, augment: bool) -> Estimate:
     treated_weights, control_weights = study.propensity_weights
     if study.estimand == "att":
         treated = weighted_mean(outcome, treated_weights)
-        return study.compare(treated, group_mean(~study.treated, control_weights, 1))
-    treated = group_mean(study.treated, treated_weights, study.propensity - 1)
-    return study.compare(treated, group_mean(~study.treated, control_weights, study.propensity))
+        return study.compare(treated, group_mean(False, control_weights, 1))
+    treated = group_mean(True, treated_weights, study.propensity - 1)
+    return study.compare(treated, group_mean(False, control_weights, study.propensity))

@@ -1,6 +1,9 @@
 """Measures one metric on one platform: runs the methods, validates them, and corrects their estimates."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +27,8 @@ from tapsplit_analysis.causal.release.window import Measure, Window
 # The rival methods are tried on the first week and on this many units of each group. One that wins
 # is run again on everything.
 SAMPLE_FOR_RIVALS = 8000
+# Each holds the arrays of one launch.
+_MOST_THREADS = 3
 
 Series = list[Corrected | Undefined]
 
@@ -57,15 +62,23 @@ def judge(
 ) -> Judgement:
     days = plan.release.days
     novelty_days = min(days, max((placebo.window.days for placebo in plan.placebos), default=days))
-    trials, daily_trials = [], []
-    for window, redrawn in zip(plan.windows, [[], *(each.redrawn for each in plan.placebos)], strict=True):
-        step(window)
+
+    def tried(window: Window, redrawn: Sequence[Window]) -> tuple[Trial, Trial]:
         comparison = Comparison(plan, window, measure)
         trial = comparison.cumulative([RAW, SEQUENTIAL], days)
         trial[Variant(SEQUENTIAL)] = comparison.steadied(trial[Variant(SEQUENTIAL)], redrawn)
-        trials.append(trial | comparison.cumulative(rivals, FIRST_WEEK, SAMPLE_FOR_RIVALS))
+        trial |= comparison.cumulative(rivals, FIRST_WEEK, SAMPLE_FOR_RIVALS)
         has_novelty = rivals and window.days >= novelty_days > EARLY_DAYS
-        daily_trials.append(comparison.daily(novelty_days) if has_novelty else {})
+        return trial, comparison.daily(novelty_days) if has_novelty else {}
+
+    trials, daily_trials = [], []
+    with _threads() as pool:
+        results = pool.map(tried, plan.windows, [[], *(each.redrawn for each in plan.placebos)])
+        for window in plan.windows:
+            step(window)
+            trial, daily_trial = next(results)
+            trials.append(trial)
+            daily_trials.append(daily_trial)
 
     odd = Validation.of(plan.placebos, trials[1:]).odd_one_out()
 
@@ -74,8 +87,11 @@ def judge(
 
     method = (request.method if rivals else None) or _choose(trials[0], validate(trials))
     if method in rivals:
-        for window, trial in zip(plan.windows, trials, strict=True):
-            trial |= Comparison(plan, window, measure).cumulative([method], days)
+        with _threads() as pool:
+            again = pool.map(
+                lambda each: Comparison(plan, each, measure).cumulative([method], days), plan.windows
+            )
+            trials = [trial | in_full for trial, in_full in zip(trials, again, strict=True)]
 
     validation, daily_validation = validate(trials), validate(daily_trials)
     adopters = np.cumsum(np.bincount(plan.release.adoption, minlength=days)[:days]).tolist()
@@ -90,6 +106,16 @@ def judge(
         settings=_settings(trials[0]),
         odd_placebo=odd,
     )
+
+
+@contextmanager
+def _threads() -> Iterator[ThreadPoolExecutor]:
+    """An interruption waits only for the launches that are under way."""
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def all_rivals() -> list[str]:

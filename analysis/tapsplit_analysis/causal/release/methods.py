@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -54,6 +54,7 @@ class Comparison:
         self._values = window.daily(measure)
         self._habits = Habits.of(window, measure, plan.lookback)
         self._context = context(window)
+        self._followed: Cohorts | None = None
 
     def cumulative(self, methods: Sequence[str], days: int, sample: int | None = None) -> Trial:
         """With `sample`, the methods that fit models use at most that many units of each group."""
@@ -102,10 +103,8 @@ class Comparison:
         adopted = window.adoption <= day
         others = (visits > 0) & ~adopted
         if RAW in methods:
-            yield (
-                Variant(RAW),
-                lambda: plain_difference(total[visits > 0], adopted[visits > 0], others[visits > 0]),
-            )
+            seen = np.flatnonzero(visits)
+            yield Variant(RAW), lambda: plain_difference(total[seen], adopted[seen], others[seen])
         if SEQUENTIAL in methods:
             yield Variant(SEQUENTIAL), lambda: self._cohorts.cumulative(day)
         if set(methods) <= {RAW, SEQUENTIAL}:
@@ -116,8 +115,10 @@ class Comparison:
         )
         study, outcome = self._study(units, adopted[units]), total[units]
 
+        chance_by_now = cache(lambda: self._past.chance_by(visits))
+
         def geometric(threshold: float) -> Estimate:
-            kept = np.flatnonzero((visits > 0) & (self._past.chance_by(visits) > threshold))
+            kept = np.flatnonzero((visits > 0) & (chance_by_now() > threshold))
             if too_few := _too_few(count(adopted[kept]), count(others[kept])):
                 raise too_few
             return plain_difference(total[kept], adopted[kept], others[kept])
@@ -149,9 +150,13 @@ class Comparison:
         match_on = {name: values[units] for name, values in self._matched_variables["habits"].items()}
         return Study(self._design_with_past.take(units), adopted, "att", match_on, penalty=PENALTY)
 
-    @cached_property
+    @property
     def _cohorts(self) -> Cohorts:
-        return follow_cohorts(self._window, self._values, self._habits, self._design)
+        # Before Python 3.12, cached_property would let only one thread work on this at a time.
+        self._followed = self._followed or follow_cohorts(
+            self._window, self._values, self._habits, self._design
+        )
+        return self._followed
 
     @cached_property
     def _design(self) -> Design:

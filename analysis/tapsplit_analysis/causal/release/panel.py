@@ -8,7 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tapsplit_analysis.causal.arrays import Covariate, Integers, categories, covariate, numbers, sorted_codes
+from tapsplit_analysis.arrow import to_flags, to_floats
+from tapsplit_analysis.causal.arrays import (
+    Categories,
+    Covariate,
+    Integers,
+    categories,
+    covariate,
+    numbers,
+    sorted_codes,
+)
 from tapsplit_analysis.causal.release.versions import UNKNOWN, Versions
 from tapsplit_analysis.stats.arrays import Flags, Floats
 from tapsplit_protocol.errors import TapsplitError
@@ -63,11 +72,11 @@ def build_panels(
         if count := np.count_nonzero(rows):
             notes.append(f"Rows that {what}: {count:,}.")
 
-    usable = pc.and_(table["unit_id"].is_valid(), table["date"].is_valid()).to_numpy()
+    usable = to_flags(pc.and_(table["unit_id"].is_valid(), table["date"].is_valid()))
     if not usable.any():
         raise TapsplitError("There are no unit-days: no row has both a unit_id and a date.")
     note(~usable, "have no unit_id or no date, and were left out")
-    day = table["date"].cast(pa.int32()).fill_null(0).to_numpy()
+    day = to_floats(table["date"].cast(pa.int32()), missing=0).astype(np.int32)
     stray = usable & ~_within_data(day, usable)
     note(stray, "are dated outside the run of days that the rest cover, and were left out")
     usable &= ~stray
@@ -148,9 +157,10 @@ def _platforms(table: pa.Table, unit: Integers, usable: Flags) -> dict[str | Non
     if PLATFORM not in table.column_names:
         return {None: usable}
     given = categories(table[PLATFORM])
-    folded = categories(
-        pa.chunked_array([[text and text.strip().lower() for text in given.levels]], pa.string())
-    )
+    names = [text and text.strip().lower() for text in given.levels]
+    levels = sorted(set(names), key=lambda name: (name is None, name))
+    code_of = {name: code for code, name in enumerate(levels)}
+    folded = Categories(np.array([code_of[name] for name in names], np.int32), levels)
     codes = folded.codes[given.codes]
     if folded.levels[-1] is None:
         # A row with no platform, as from a back end, takes one that its unit has shown.
