@@ -3,8 +3,9 @@
 import csv
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from itertools import chain, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TextIO
@@ -17,14 +18,16 @@ from tapsplit_protocol.text import printable, spreadsheet_text
 
 _BATCH_ROWS = 10_000
 
-Batch = list[tuple[Any, ...]]
+# Rows are taken a batch at a time and worked on by column, as most columns need nothing done to each cell.
+Column = Sequence[Any]
 
+_WRITTEN_AS_JSON = {dict, list, tuple, bool}
 _encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 
 
-def _batches(result: DuckDBPyConnection) -> Iterator[Batch]:
-    while batch := result.fetchmany(_BATCH_ROWS):
-        yield batch
+def _batches(result: DuckDBPyConnection) -> Iterator[list[Column]]:
+    while rows := result.fetchmany(_BATCH_ROWS):
+        yield list(zip(*rows, strict=True))
 
 
 def _names(result: DuckDBPyConnection) -> list[str]:
@@ -38,10 +41,15 @@ def _names(result: DuckDBPyConnection) -> list[str]:
     return names
 
 
-def _text(value: object) -> str:
-    if isinstance(value, dict | list | tuple | bool):
-        return _encode(value).decode()
-    return "" if value is None else str(value)
+def _flattened(column: Column) -> Column:
+    if _WRITTEN_AS_JSON.isdisjoint(map(type, column)):
+        return column
+    return [_encode(value).decode() if type(value) in _WRITTEN_AS_JSON else value for value in column]
+
+
+def _shown(column: Column) -> list[str]:
+    texts = ["NULL" if value is None else str(value) for value in _flattened(column)]
+    return texts if "".join(texts).isprintable() else list(map(printable, texts))
 
 
 def _write_table(result: DuckDBPyConnection, stream: TextIO) -> None:
@@ -49,56 +57,53 @@ def _write_table(result: DuckDBPyConnection, stream: TextIO) -> None:
     from rich.cells import cell_len
 
     names = list(map(printable, _names(result)))
-    batch = result.fetchmany(_BATCH_ROWS)
+    batches = _batches(result)
+    first = next(batches, [()] * len(names))
     if names == ["explain_key", "explain_value"]:
-        stream.writelines(f"{printable(line)}\n" for _, plan in batch for line in plan.split("\n"))
+        stream.writelines(f"{printable(line)}\n" for plan in first[1] for line in plan.split("\n"))
         return
 
-    def cells(row: tuple[Any, ...]) -> list[str]:
-        return ["NULL" if value is None else printable(_text(value)) for value in row]
+    def padded(texts: list[str], width: int, is_numeric: bool) -> Iterator[str]:
+        pad = str.rjust if is_numeric else str.ljust
+        if "".join(texts).isascii():
+            return map(pad, texts, repeat(width))
+        return (pad(text, width + len(text) - cell_len(text)) for text in texts)
 
-    def line(texts: list[str]) -> str:
-        gaps = (" " * (width - cell_len(text)) for width, text in zip(widths, texts, strict=True))
-        padded = (
-            gap + text if right else text + gap for text, gap, right in zip(texts, gaps, numeric, strict=True)
-        )
-        return "  ".join(padded).rstrip() + "\n"
-
-    widths = [max(map(cell_len, column)) for column in zip(names, *map(cells, batch), strict=True)]
-    numeric = [
-        any(type(value) in (int, float, Decimal) for value in column)
-        for column in zip(names, *batch, strict=True)
-    ]
-    stream.write(line(names) + line(["-" * width for width in widths]))
-    while batch:
-        stream.writelines(line(cells(row)) for row in batch)
-        batch = result.fetchmany(_BATCH_ROWS)
+    widths = [max(map(cell_len, [name, *_shown(column)])) for name, column in zip(names, first, strict=True)]
+    numeric = [not {int, float, Decimal}.isdisjoint(map(type, column)) for column in first]
+    header: list[Column] = [(name, "-" * width) for name, width in zip(names, widths, strict=True)]
+    for batch in chain([header, first], batches):
+        rows = zip(*map(padded, map(_shown, batch), widths, numeric), strict=True)
+        stream.write("".join("  ".join(row).rstrip() + "\n" for row in rows))
 
 
 def _write_csv(result: DuckDBPyConnection, stream: TextIO) -> None:
     safe = (lambda text: printable(spreadsheet_text(text))) if stream.isatty() else spreadsheet_text
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(safe, _names(result)))
-    for batch in _batches(result):
-        writer.writerows(
-            [safe(value) if type(value) is str else _text(value) for value in row] for row in batch
-        )
+
+    def cells(column: Column) -> Column:
+        if str in set(map(type, column)):
+            column = [safe(value) if type(value) is str else value for value in column]
+        return _flattened(column)
+
+    header: list[Column] = [[name] for name in _names(result)]
+    for batch in chain([header], _batches(result)):
+        lines = io.StringIO()
+        csv.writer(lines, lineterminator="\n").writerows(zip(*map(cells, batch), strict=True))
+        stream.write(lines.getvalue())
 
 
 def _write_json(result: DuckDBPyConnection, stream: TextIO) -> None:
     """A list of objects, one to a line. JSON columns are nested, not quoted."""
     names = _names(result)
-    nested = [
-        name for name, column in zip(names, result.description, strict=True) if str(column[1]) == "JSON"
-    ]
+    nested = [at for at, column in enumerate(result.description) if str(column[1]) == "JSON"]
     separator = "\n"
     stream.write("[")
     for batch in _batches(result):
-        for row in batch:
-            fields = dict(zip(names, row, strict=True))
-            fields |= {name: msgspec.Raw(fields[name]) for name in nested if fields[name] is not None}
-            stream.write(separator + _encode(fields).decode())
-            separator = ",\n"
+        for at in nested:
+            batch[at] = [None if text is None else msgspec.Raw(text) for text in batch[at]]
+        rows = (_encode(dict(zip(names, row, strict=True))) for row in zip(*batch, strict=True))
+        stream.write(separator + b",\n".join(rows).decode())
+        separator = ",\n"
     stream.write("\n]\n")
 
 
