@@ -36,6 +36,21 @@ METRICS = [
     {"key": "median_order", "type": "quantile", "event": "purchase", "quantile": 0.5},
 ]
 RUN = make_run(METRICS)
+# Each formula on three events, one of which is never sent.
+ALIKE = [
+    {"key": f"{name}_{index}", "event": name, **formula}
+    for name in ("view", "purchase", "refund")
+    for index, formula in enumerate(
+        [
+            {"type": "count"},
+            {"type": "sum", "value": "items", "cap": 4},
+            {"type": "mean"},
+            {"type": "conversion", "window_days": 5},
+            {"type": "active_days"},
+            {"type": "retention", "day": 2},
+        ]
+    )
+]
 
 
 class Shop:

@@ -17,5 +17,8 @@ class Engine(Protocol):
     def keep(self, name: str, query: str) -> None:
         """Compute a temporary table once, replacing any of that name."""
 
+    def define(self, name: str, query: str) -> None:
+        """Name a query, which runs wherever the name is used."""
+
     def upload(self, name: str, rows: pa.Table) -> None:
         """Make a temporary table. Values that came from phones reach a query in this way alone."""

@@ -27,6 +27,9 @@ class DuckEngine:
         with _explaining_shortages():
             self._connection.execute(f"CREATE OR REPLACE TEMPORARY TABLE {name} AS {query}")
 
+    def define(self, name: str, query: str) -> None:
+        self._connection.execute(f"CREATE OR REPLACE TEMPORARY VIEW {name} AS {query}")
+
     def upload(self, name: str, rows: pa.Table) -> None:
         self._connection.register(name, rows)
 

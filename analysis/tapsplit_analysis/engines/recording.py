@@ -20,6 +20,10 @@ class RecordingEngine:
         self.statements.append(f"CREATE OR REPLACE TEMPORARY TABLE {name} AS {query}")
         self._engine.keep(name, query)
 
+    def define(self, name: str, query: str) -> None:
+        self.statements.append(f"CREATE OR REPLACE TEMPORARY VIEW {name} AS {query}")
+        self._engine.define(name, query)
+
     def upload(self, name: str, rows: pa.Table) -> None:
         """Only for tables of text."""
         columns = ", ".join(

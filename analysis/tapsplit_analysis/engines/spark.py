@@ -37,6 +37,9 @@ class SparkEngine:
         # A checkpoint also cuts the plan short, and Spark plans every later query that much sooner.
         self._session.sql(to_spark(query)).localCheckpoint().createOrReplaceTempView(name)
 
+    def define(self, name: str, query: str) -> None:
+        self._session.sql(to_spark(query)).createOrReplaceTempView(name)
+
     def upload(self, name: str, rows: pa.Table) -> None:
         self._session.createDataFrame(rows).createOrReplaceTempView(name)
 
@@ -71,9 +74,10 @@ def open_spark(
             session.conf.set(setting, value)
         for name, paths in files.items():
             session.read.parquet(*map(_hadoop_path, paths)).createOrReplaceTempView(name)
+        engine = SparkEngine(session)
         for name, query in views.items():
-            session.sql(to_spark(query)).createOrReplaceTempView(name)
-        yield SparkEngine(session)
+            engine.define(name, query)
+        yield engine
     except (PySparkException, Py4JError) as error:
         raise TapsplitError(
             f"Spark could not run a query. Executors must see the store at the same path. {_cause(error)}"
@@ -123,8 +127,9 @@ def to_spark(query: str) -> str:
             # The files' times have no zone, and Spark reads them as a type that unix_micros refuses.
             node.replace(exp.UnixMicros(this=exp.cast(node.expressions[0], "TIMESTAMPLTZ")))
         elif isinstance(node, exp.Anonymous) and node.name.lower() == "hash":
-            # Spark's `hash` has only 32 bits.
-            node.set("this", "xxhash64")
+            # Spark's `hash` has only 32 bits. It passes over nulls, so (a, null) would equal (null, a).
+            texts = [exp.func("coalesce", each, exp.Literal.string("")) for each in node.expressions]
+            node.replace(exp.Anonymous(this="xxhash64", expressions=texts))
     return tree.sql(dialect="spark")
 
 

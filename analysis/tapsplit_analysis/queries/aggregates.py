@@ -1,7 +1,6 @@
 """Summarises units inside the engine, so that only aggregates come back."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
@@ -9,83 +8,17 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from tapsplit_analysis.arrow import to_floats
-from tapsplit_analysis.experiments.design import Design, Measure
-from tapsplit_analysis.experiments.evidence import Cells, Dimension, cell_shape
+from tapsplit_analysis.experiments.evidence import Cells
 from tapsplit_analysis.queries import sql
 from tapsplit_analysis.queries.recipes import Recipe
 from tapsplit_analysis.queries.scope import Scope
 from tapsplit_analysis.queries.spans import Spans
 from tapsplit_analysis.queries.values import ValueQuery
-from tapsplit_analysis.stats import quantiles
 from tapsplit_analysis.stats.arrays import Floats
 from tapsplit_analysis.stats.moments import Moments
 
 # A third moment comes from a raw sum, which is all rounding error when the mean is this many deviations.
 _MOST_DEVIATIONS = 1e4
-# More metrics than this in one pass take more memory, and no less time.
-_METRICS_AT_ONCE = 12
-
-
-@dataclass(frozen=True)
-class StoredUnits:
-    """A population in the warehouse."""
-
-    scope: Scope
-    design: Design
-    recipes: Mapping[str, Recipe]
-    spans: Spans
-
-    def cells(self, measures: Sequence[Measure], dimensions: Sequence[Dimension]) -> Cells:
-        passes = [
-            fetch_cells(self.scope, *self.values(measures[start : start + _METRICS_AT_ONCE], dimensions))
-            for start in range(0, len(measures) or 1, _METRICS_AT_ONCE)
-        ]
-        moments = {key: found for cells in passes for key, found in cells.moments.items()}
-        return Cells(passes[0].ids, passes[0].counts, moments)
-
-    def values(
-        self, measures: Sequence[Measure], dimensions: Sequence[Dimension] = ()
-    ) -> tuple[list[str], dict[str, list[str]]]:
-        """Queries that between them give a row for each span, and the columns of each metric's variables."""
-        query = ValueQuery(self.scope, [self.recipes[measure.key] for measure in measures])
-        columns: dict[str, str] = {}
-        names: dict[str, list[str]] = {}
-        for index, measure in enumerate(measures):
-            variables = query.variables(self.recipes[measure.key], adjusted=bool(measure.covariates))
-            names[measure.key] = [f"metric_{index}_{place}" for place in range(len(variables))]
-            columns.update(zip(names[measure.key], variables, strict=True))
-        shape = cell_shape(dimensions, self.design)
-        slices = self.scope.slices(self.spans.size)
-        return [
-            query.units(self.spans.query(dimensions, shape, units), columns, events)
-            for units, events in slices
-        ], names
-
-    def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> Cells:
-        engine, recipe = self.scope.engine, self.recipes[measure.key]
-        spans = self.spans.query(dimensions, cell_shape(dimensions, self.design))
-        engine.keep("observations", ValueQuery(self.scope, [recipe]).observations(recipe, spans))
-        grid = quantiles.probabilities(measure.quantile)
-        engine.keep(
-            "curves",
-            f"SELECT cell, quantile_cont(observed, [{', '.join(map(sql.number, grid))}]) AS curve "
-            "FROM observations GROUP BY cell",
-        )
-        middles = f"SELECT cell, curve[{len(grid) // 2 + 1}] AS middle FROM curves"
-        below = fetch_cells(
-            self.scope,
-            [
-                f"""SELECT cell, CAST(count(*) FILTER (WHERE observed <= middle) AS DOUBLE) AS below,
-                CAST(count(*) AS DOUBLE) AS counted
-                FROM observations JOIN ({middles}) AS middles USING (cell) GROUP BY cell, unit"""
-            ],
-            {measure.key: ["below", "counted"]},
-        )
-        curves = engine.fetch("SELECT curve FROM curves ORDER BY cell")["curve"].to_pylist()
-        found = quantiles.as_moments(
-            measure.quantile, np.reshape(curves, (-1, len(grid))), below.moments[measure.key]
-        )
-        return Cells(below.ids, below.counts, {measure.key: found})
 
 
 def fetch_cells(scope: Scope, queries: Sequence[str], variables: Mapping[str, Sequence[str]]) -> Cells:
@@ -99,10 +32,11 @@ def fetch_cells(scope: Scope, queries: Sequence[str], variables: Mapping[str, Se
         )
         for query in queries
     )
+    moments = {names: _moments(rows, names) for names in set(map(tuple, variables.values()))}
     return Cells(
         floats(rows, "cell").astype(np.int64),
         floats(rows, "units"),
-        {key: _moments(rows, names) for key, names in variables.items()},
+        {key: moments[tuple(names)] for key, names in variables.items()},
     )
 
 

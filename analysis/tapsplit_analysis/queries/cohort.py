@@ -22,8 +22,9 @@ COUNTED, TESTER, UNKNOWN_VARIANT, TWO_VARIANTS, FIRST_EXCLUSION = range(5)
 class Cohort:
     """The table `name` has a row for each unit.
 
-    Its columns are `unit`, `unit_key`, `entry` (phase × arms + arm), `fate`, `entered`, `exposed` and
-    `ends`, and the `context` that the unit was `entered_in` and `exposed_in`.
+    Its columns are `unit`, `unit_key`, `entry` (phase × arms + arm), `fate`, `entered` and `exposed`, and the
+    `context` that the unit was `entered_in` and `exposed_in`. A context is a hash of the attributes, which
+    is several times quicker to carry for each unit than their `texts`.
     """
 
     scope: Scope
@@ -55,17 +56,33 @@ class Cohort:
         ]
         return f"({' UNION ALL '.join(selects)}) AS sightings"
 
-    @cached_property
+    @property
     def texts(self) -> list[str]:
-        return [f"coalesce({sql.attribute(name)}, '')" for name in self.attributes]
+        return [f"text_{index}" for index in range(len(self.attributes))]
 
     @property
-    def context(self) -> str:
-        """A hash of the attributes. Carrying it for each unit is several times quicker than their text."""
-        return f"hash({', '.join(self.texts)})"
+    def ends(self) -> str:
+        """When a unit stops being measured."""
+        return self._end_of(f"CAST(floor(entry / {len(self.variants)}) AS INTEGER)")
 
     def build(self) -> None:
-        self.scope.engine.keep(self.name, self._judged(self._firsts(self._marked())))
+        engine, found = self.scope.engine, f"{self.name}_and_contexts"
+        engine.keep(found, self._judged(self._firsts(self._marked())))
+        columns = ", ".join([*self._kept, "fate", "entered", "exposed"])
+        engine.define(
+            self.name, f"SELECT {columns} FROM {found} WHERE context IS NULL AND entered IS NOT NULL"
+        )
+
+    def keep_contexts(self) -> None:
+        """The table `contexts` has each `context` with its `texts`."""
+        texts = sql.select_list({text: f"coalesce({text}, '')" for text in self.texts})
+        self.scope.engine.keep(
+            "contexts", f"SELECT context, {texts} FROM {self.name}_and_contexts WHERE context IS NOT NULL"
+        )
+
+    @property
+    def _kept(self) -> list[str]:
+        return ["unit", "unit_key", "entry", "entered_in", "exposed_in", *(["unit_id"] * self.keeps_ids)]
 
     def _marked(self) -> str:
         filters = self.scope.filters
@@ -73,6 +90,7 @@ class Cohort:
         for index, phase in enumerate(self.run.phases):
             end = "" if phase.end_revision is None else f" AND revision < {phase.end_revision}"
             phases.append((f"revision >= {phase.first_revision}{end}", index))
+        texts = dict(zip(self.texts, map(sql.attribute, self.attributes), strict=True))
         columns = {
             "unit": "unit_key" if self.scope.is_keyed else "unit_id",
             "unit_key": "unit_key",
@@ -82,7 +100,8 @@ class Cohort:
             "revision": "revision",
             "phase": sql.first_true(phases),
             "arm": sql.lookup("variant", {key: arm for arm, key in enumerate(self.variants)}),
-            "context": self.context,
+            "context": f"hash({', '.join(texts.values())})",
+            **texts,
         }
         marks = [(filters.listed("unit_id", self.run.testers), TESTER)]
         for fate, exclusion in enumerate(self.exclusions, FIRST_EXCLUSION):
@@ -95,26 +114,30 @@ class Cohort:
         return f"SELECT {sql.select_list(columns)}\nFROM {self.sightings}"
 
     def _firsts(self, marked: str) -> str:
+        """Fetches are costly to read, so one pass gives a row for each unit and one for each context."""
         arms = len(self.variants)
-        is_open = f"t < {self._end_of('phase')}"
+        is_open = f"t < {self._end_of('phase')}" if self._phase_ends else "TRUE"
         # At one instant, a fetch comes before an exposure.
         order = f"CASE WHEN {is_open} THEN 2 * t + is_exposure END"
-        exposed = "CASE WHEN is_exposure = 1 AND arm IS NOT NULL THEN t END"
         columns = {
             "unit": "unit",
             "unit_key": "unit" if self.scope.is_keyed else "min(unit_key)",
             **({"unit_id": "min(unit_id)"} if self.keeps_ids else {}),
             "entered": f"min(CASE WHEN {is_open} THEN t END)",
-            "exposed": f"min({exposed})",
             # The lowest and the highest arm of the unit's first phase.
             "entry": self._least(f"phase * {arms} + arm", is_open),
             "mirrored_entry": self._least(f"phase * {arms} + {arms - 1} - arm", is_open),
             "mark": f"arg_min(mark, {order})" if self.run.testers or self.exclusions else str(COUNTED),
             "entered_in": f"arg_min(context, {order})",
-            "exposed_in": f"arg_min(context, {exposed})",
+            **{name: name for name in ("context", *self.texts)},
         }
         rows = f"({marked}) AS marked WHERE phase IS NOT NULL"
-        return f"SELECT {sql.select_list(columns)}\nFROM {rows} GROUP BY unit"
+        return f"""(SELECT {sql.select_list(columns)}\nFROM {rows}
+            GROUP BY GROUPING SETS ((unit), (context, {", ".join(self.texts)}))
+        ) AS firsts LEFT JOIN (
+            SELECT unit AS exposed_unit, min(t) AS exposed, arg_min(context, t) AS exposed_in
+            FROM {rows} AND is_exposure = 1 AND arm IS NOT NULL GROUP BY unit
+        ) AS first_uses ON unit = exposed_unit"""
 
     def _least(self, entry: str, is_open: str) -> str:
         """A row with no revision is in the first phase, but cannot take back a unit that entered later."""
@@ -139,24 +162,23 @@ class Cohort:
         for fate, exclusion in enumerate(self.exclusions, FIRST_EXCLUSION):
             if exclusion.max_daily_events:
                 fates.append((f"unit IN ({self._busier_than(exclusion.max_daily_events)})", fate))
-        ends = self._end_of(f"CAST(floor(entry / {arms}) AS INTEGER)")
-        kept = ["unit", "unit_key", "entry", "entered", "entered_in", "exposed_in"]
-        kept += ["unit_id"] if self.keeps_ids else []
         columns = {
-            **{name: name for name in kept},
+            **{name: name for name in (*self._kept, "entered", "context", *self.texts)},
             "fate": sql.first_true(fates, COUNTED),
-            "ends": ends,
-            "exposed": f"CASE WHEN exposed < {ends} THEN greatest(exposed, entered) END",
+            "exposed": f"CASE WHEN exposed < {self.ends} THEN greatest(exposed, entered) END",
         }
-        return f"SELECT {sql.select_list(columns)}\nFROM ({firsts}) AS firsts WHERE entered IS NOT NULL"
+        return f"SELECT {sql.select_list(columns)}\nFROM {firsts}"
 
-    def _end_of(self, phase: str) -> str:
-        ends = {
+    @cached_property
+    def _phase_ends(self) -> dict[int, int]:
+        return {
             index: min(sql.to_micros(each.measured_until), self.scope.until)
             for index, each in enumerate(self.run.phases)
             if each.measured_until
         }
-        return sql.lookup(phase, ends, self.scope.until)
+
+    def _end_of(self, phase: str) -> str:
+        return sql.lookup(phase, self._phase_ends, self.scope.until)
 
     def _busier_than(self, events: int) -> str:
         owner, day = sql.event_key(self.scope.unit), self.scope.day(sql.TIME)

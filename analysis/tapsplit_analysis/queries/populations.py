@@ -39,11 +39,7 @@ class Group:
 
 def groups(cohort: Cohort, names: Sequence[str], sizes: tuple[int, int], since: int | None) -> list[Group]:
     """The assigned, and then the exposed if there are any. Segments are made of the cohort's attributes."""
-    texts = _texts(cohort)
-    columns = sql.select_list({"context": cohort.context, **texts})
-    cohort.scope.engine.keep(
-        "contexts", f"SELECT {columns} FROM {cohort.sightings} GROUP BY {', '.join(texts.values())}"
-    )
+    cohort.keep_contexts()
     found = [
         _group(cohort, names, anchor, size, since)
         for anchor, size in zip(("entered", "exposed"), sizes, strict=True)
@@ -58,15 +54,11 @@ def text_columns(cohort: Cohort, segment: str) -> dict[str, str]:
     return {part: f"text_{cohort.attributes.index(part)}" for part in crossed(segment)}
 
 
-def _texts(cohort: Cohort) -> dict[str, str]:
-    return {f"text_{index}": text for index, text in enumerate(cohort.texts)}
-
-
 def _group(cohort: Cohort, names: Sequence[str], anchor: str, size: int, since: int | None) -> Group:
     engine, is_member = cohort.scope.engine, f"fate = {COUNTED} AND {anchor} IS NOT NULL"
     keys = list(dict.fromkeys([f"{anchor}_in", "entered_in"]))
     # An attribute that the exposure lacks, as imported ones often do, is taken from the first fetch.
-    filled = {text: f"coalesce(nullif(at_anchor.{text}, ''), at_entry.{text})" for text in _texts(cohort)}
+    filled = {text: f"coalesce(nullif(at_anchor.{text}, ''), at_entry.{text})" for text in cohort.texts}
     engine.keep(
         "context_sizes",
         f"""SELECT sizes.*, {sql.select_list(filled)} FROM (
@@ -97,10 +89,10 @@ def _group(cohort: Cohort, names: Sequence[str], anchor: str, size: int, since: 
     is_its_context = " AND ".join(f"{key} = {key}_context" for key in keys)
     spans = Spans(
         source=f"{cohort.name} LEFT JOIN {anchor}_levels ON {is_its_context}",
-        condition=is_member if since is None else f"{is_member} AND ends > {since}",
+        condition=is_member if since is None else f"{is_member} AND {cohort.ends} > {since}",
         anchor=anchor,
         opens=anchor if since is None else f"greatest({anchor}, {since})",
-        closes="ends",
+        closes=cohort.ends,
         entry="entry",
         levels={
             TRIGGER.name: "CASE WHEN exposed IS NULL THEN 0 ELSE 1 END",

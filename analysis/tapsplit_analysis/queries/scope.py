@@ -15,6 +15,8 @@ _KEYS = 2**63
 # processor's cache, but each reads a part of every file, so only a few are worth having.
 _SMALL_SLICE, _MOST_SMALL_SLICES = 260_000, 4
 _LARGE_SLICE = 1_300_000
+# Where a unit has a row for each period or each name that it has events in.
+_MOST_ROWS = 5_000_000
 # Before this, a time is a fault. It also keeps arithmetic on dates within range.
 EARLIEST = -50 * 365 * sql.DAY
 # A phone's clock may be this far ahead without being corrected.
@@ -69,12 +71,15 @@ class Scope:
 
     def events(self, lookback_days: int = 0, names: list[str] | None = None) -> str:
         """A FROM clause that ends in a condition."""
-        named = "" if names is None else f" AND {sql.one_of('name', names)}"
+        named = "" if names is None else f" AND {sql.place_among('name', names)} > 0"
         return f"events WHERE {sql.during(self.first - lookback_days * sql.DAY, self.until)}{named}"
 
-    def slices(self, units: int) -> list[tuple[str, str]]:
+    def slices(self, units: int, most_rows_each: int = 1) -> list[tuple[str, str]]:
         """Conditions on `unit_key`, and on events, that divide the units evenly."""
         count = math.ceil(units / _LARGE_SLICE)
+        if (rows := units * most_rows_each) > count * _MOST_ROWS:
+            events = self.engine.fetch("SELECT count(*) AS events FROM events")["events"][0].as_py()
+            count = max(count, math.ceil(min(rows, events) / _MOST_ROWS))
         if self.is_keyed:
             count = max(count, min(math.ceil(units / _SMALL_SLICE), _MOST_SMALL_SLICES))
         if count <= 1 or self.engine.is_distributed:

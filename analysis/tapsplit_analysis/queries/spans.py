@@ -41,25 +41,16 @@ class Spans:
         }
         return f"SELECT {sql.select_list(columns)}\nFROM {self.source} WHERE {self.condition} AND {within}"
 
-    def by_period(self, name: str, periods: Sequence[tuple[int, int]], since_entry: bool = False) -> "Spans":
-        """A span for each period in which a unit was measured. Periods since entry must be whole."""
-        rows = ", ".join(
-            f"({index}, CAST({start} AS BIGINT), CAST({end} AS BIGINT))"
-            for index, (start, end) in enumerate(periods)
-        )
-        start, end = (
-            f"{self.anchor} + {edge}" if since_entry else edge for edge in ("period_start", "period_end")
-        )
-        opens, closes = f"greatest({self.opens}, {start})", f"least({self.closes}, {end})"
-        counts = (
-            f"{self.opens} <= {start} AND {end} <= {self.closes}" if since_entry else f"{opens} < {closes}"
-        )
+    def between(self, opens: str, closes: str) -> "Spans":
+        """With other ends, and only those spans that are then not empty."""
+        return replace(self, opens=opens, closes=closes, condition=f"{self.condition} AND {opens} < {closes}")
+
+    def up_to_each(self, name: str, ends: Sequence[int]) -> "Spans":
+        """A span for each unit and each of the moments that comes after it opens."""
+        rows = ", ".join(f"({index}, CAST({end} AS BIGINT))" for index, end in enumerate(ends))
         return replace(
-            self,
-            source=f"{self.source} CROSS JOIN (VALUES {rows}) AS periods(place, period_start, period_end)",
-            condition=f"{self.condition} AND {counts}",
-            opens=opens,
-            closes=closes,
-            levels={name: "place"},
-            size=self.size * len(periods),
+            self.between(self.opens, f"least({self.closes}, period_end)"),
+            source=f"{self.source} CROSS JOIN (VALUES {rows}) AS periods(period, period_end)",
+            levels={name: "period"},
+            size=self.size * len(ends),
         )

@@ -107,6 +107,11 @@ def one_of(value: str, choices: Iterable[str | int]) -> str:
     return f"{value} IN ({listed})" if listed else "FALSE"
 
 
+def place_among(text: str, choices: Iterable[str]) -> str:
+    """From 1, and null or 0 if it is not there. DuckDB works it out once for each distinct text."""
+    return f"array_position([{', '.join(map(literal, choices))}], {text})"
+
+
 def lookup(
     value: str, results: Mapping[str, object] | Mapping[int, object], otherwise: object = "NULL"
 ) -> str:

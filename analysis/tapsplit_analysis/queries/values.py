@@ -17,10 +17,12 @@ from tapsplit_protocol.rules import parse_rule
 class ValueQuery:
     """Collects what some metrics need, so that one pass over the events serves them all."""
 
-    def __init__(self, scope: Scope, recipes: Sequence[Recipe]) -> None:
-        self._scope = scope
-        names = list(dict.fromkeys(name for recipe in recipes for name in recipe.event_names()))
-        self._names = None if any(recipe.reads_any_event() for recipe in recipes) else names
+    def __init__(self, scope: Scope, recipes: Sequence[Recipe], by_name: bool = False) -> None:
+        """With `by_name`, each metric reads one event, and a span has a row of `totals` for each `kind`."""
+        self._scope, self._by_name = scope, by_name
+        self._names = list(dict.fromkeys(name for recipe in recipes for name in recipe.event_names()))
+        self._reads_any_event = any(recipe.reads_any_event() for recipe in recipes)
+        self.kinds = len(self._names) if by_name else 1
         self._lookback_days = 0
         # Each maps SQL to the name of its column.
         self._of_event: dict[str, str] = {}
@@ -34,48 +36,62 @@ class ValueQuery:
         if adjusted:
             self._lookback_days = self._scope.lookback_days
             values += self._values(recipe, before=True)
-        closed = self._closed(recipe)
-        return [
-            f"CAST({f'CASE WHEN {closed} THEN {value} END' if closed else value} AS DOUBLE)"
-            for value in values
-        ]
+        if closed := window_closed(self._scope, recipe):
+            self._needs_times = True
+            values = [f"CASE WHEN {closed} THEN {value} END" for value in values]
+        return [f"CAST({value} AS DOUBLE)" for value in values]
+
+    def kind_of(self, recipe: Recipe) -> int:
+        return self._names.index(recipe.event_names()[0]) if self._by_name else 0
+
+    def slot(self, cell: str) -> str:
+        """One number for a cell and an event's kind."""
+        return f"({cell}) * {self.kinds} + (place - 1)" if self._by_name else cell
+
+    @property
+    def total_names(self) -> list[str]:
+        return list(self._of_unit.values())
 
     def units(self, spans: str, columns: dict[str, str], events: str = "TRUE") -> str:
         """A row for each span: `unit`, `cell`, and `columns` made of `variables`."""
-        selected = sql.select_list({"unit": "unit", "cell": "cell", **columns})
-        if not self._of_unit:
-            return f"SELECT {selected} FROM ({spans}) AS spans"
-        keys = ["unit", "cell", *(["anchor", "opens", "closes"] if self._needs_times else [])]
-        grouped = {**{key: key for key in keys}, **{name: total for total, name in self._of_unit.items()}}
-        query = (
-            f"SELECT {sql.select_list(grouped)}\nFROM {self._joined(spans, events, 'RIGHT JOIN')}\n"
-            f"GROUP BY {', '.join(keys)}"
-        )
-        for step, name in self._steps.items():
-            query = f"SELECT *, {step} AS {name} FROM ({query}) AS earlier_steps"
-        return f"SELECT {selected}\nFROM ({query}) AS totals"
+        totals = self.totals(spans, events, {"cell": "cell"}, "RIGHT JOIN") if self._of_unit else spans
+        return self.select(totals, {"unit": "unit", "cell": "cell", **columns})
 
-    def observations(self, recipe: Recipe, spans: str) -> str:
+    def totals(self, spans: str, events: str, keys: dict[str, str], join: str = "JOIN") -> str:
+        """What `variables` are made of, for each `unit` that has events and each value of `keys`."""
+        plain = ["unit", *(["anchor", "opens", "closes"] if self._needs_times else [])]
+        grouped = {**{name: name for name in plain}, **keys}
+        selected = sql.select_list(grouped | {name: total for total, name in self._of_unit.items()})
+        return f"SELECT {selected}\nFROM {self._joined(spans, events, join)}\nGROUP BY {', '.join(grouped)}"
+
+    def select(self, totals: str, columns: dict[str, str]) -> str:
+        for step, name in self._steps.items():
+            totals = f"SELECT *, {step} AS {name} FROM ({totals}) AS earlier_steps"
+        return f"SELECT {sql.select_list(columns)}\nFROM ({totals}) AS totals"
+
+    def observations(self, recipe: Recipe, spans: str, cell: str = "cell") -> str:
         """A row for each of a metric's event values: `unit`, `cell` and `observed`."""
         metric = recipe.metric
         value = self._event_value(metric)
         counts = [
             f"{_all(self._matches(metric, metric.event, metric.where, False))} = 1",
             f"{value} IS NOT NULL",
+            window_closed(self._scope, recipe),
         ]
         return (
-            f"SELECT unit, cell, {value} AS observed FROM {self._joined(spans, 'TRUE', 'JOIN')}\n"
-            f"WHERE {' AND '.join(filter(None, [*counts, self._closed(recipe)]))}"
+            f"SELECT unit, {cell} AS cell, {value} AS observed FROM {self._joined(spans, 'TRUE', 'JOIN')}\n"
+            f"WHERE {' AND '.join(filter(None, counts))}"
         )
 
     def _joined(self, spans: str, events: str, join: str) -> str:
         """The spans are on the right, which is the side that DuckDB holds in memory."""
         columns = {"owner": sql.event_key(self._scope.unit), "t": sql.TIME}
+        columns |= {"place": sql.place_among("name", self._names)} if self._by_name else {}
         columns |= {name: expression for expression, name in self._of_event.items()}
+        source = self._scope.events(self._lookback_days, None if self._reads_any_event else self._names)
         start = f"anchor - {self._lookback_days * sql.DAY}" if self._lookback_days else "opens"
         return (
-            f"(SELECT {sql.select_list(columns)}\n"
-            f"FROM {self._scope.events(self._lookback_days, self._names)} AND {events}) AS happenings\n"
+            f"(SELECT {sql.select_list(columns)}\nFROM {source} AND {events}) AS happenings\n"
             f"{join} ({spans}) AS spans\nON unit = owner AND t >= {start} AND t < closes"
         )
 
@@ -94,8 +110,7 @@ class ValueQuery:
             case "count":
                 return [_capped(self._count(matches), metric)]
             case "sum":
-                value = self._event_column(sql.event_value(metric.value))
-                return [_capped(self._sum(value, matches), metric)]
+                return [_capped(self._sum(self._event_number(metric), matches), metric)]
             case "mean":
                 value = self._event_value(metric)
                 return [self._sum(value, matches), self._count([*matches, _flag(f"{value} IS NOT NULL")])]
@@ -124,12 +139,12 @@ class ValueQuery:
     def _matches(self, metric: Metric, event: str | None, where: dict[str, Any], before: bool) -> list[str]:
         """Flags that must all be 1. The join has already kept only events from the look-back to `closes`."""
         flags = [_flag("t < anchor" if before else "t >= opens")]
-        if event:
-            flags.append(self._event_column(_flag(f"name = {sql.literal(event)}")))
         if where:
             events = self._scope.events(self._scope.lookback_days, [event] if event else None)
             condition = self._scope.filters.condition(parse_rule(where), sql.event_field, events)
-            flags.append(self._event_column(_flag(condition)))
+            flags.append(self._event_column(self._only_for(event, _flag(condition))))
+        elif is_named := self._is_named(event):
+            flags.append(self._event_column(_flag(is_named)))
         if metric.day and not before:
             day, last = (
                 f"{self._event_day()} - {self._scope.day('anchor')}",
@@ -140,22 +155,8 @@ class ValueQuery:
             flags.append(_flag(f"t < anchor + {round(metric.window_days * sql.DAY)}"))
         return flags
 
-    def _closed(self, recipe: Recipe) -> str:
-        """Whether the span holds the whole of the metric's window. Empty if it has none."""
-        if not recipe.has_window:
-            return ""
-        self._needs_times = True
-        end, conditions = f"least(closes, {self._scope.known_until})", ["opens = anchor"]
-        for metric in recipe.metrics():
-            if metric.day:
-                days = metric.day + int(metric.window_days or 1)
-                conditions.append(f"{self._scope.day(end)} - {self._scope.day('anchor')} >= {days}")
-            elif metric.window_days:
-                conditions.append(f"{end} - anchor >= {round(metric.window_days * sql.DAY)}")
-        return " AND ".join(dict.fromkeys(conditions))
-
     def _count(self, flags: list[str]) -> str:
-        return f"coalesce({_named(self._of_unit, f'count_if({_all(flags)} = 1)', 'total')}, 0)"
+        return f"coalesce({_named(self._of_unit, f'sum({_all(flags)})', 'total')}, 0)"
 
     def _sum(self, value: str, flags: list[str]) -> str:
         return f"coalesce({_named(self._of_unit, f'sum({value} * {_all(flags)})', 'total')}, 0)"
@@ -171,16 +172,43 @@ class ValueQuery:
 
     def _event_value(self, metric: Metric) -> str:
         """A mean or a quantile caps each event, where other metrics cap each unit."""
-        return _capped(self._event_column(sql.event_value(metric.value)), metric)
+        return _capped(self._event_number(metric), metric)
+
+    def _event_number(self, metric: Metric) -> str:
+        number = sql.event_value(metric.value)
+        return self._event_column(self._only_for(metric.event, number) if metric.value else number)
+
+    def _is_named(self, event: str | None) -> str:
+        """Empty if that holds for every event that is totalled together."""
+        is_known = not event or self._by_name or (self._names == [event] and not self._reads_any_event)
+        return "" if is_known else f"name = {sql.literal(str(event))}"
+
+    def _only_for(self, event: str | None, value: str) -> str:
+        """Null for other events, which spares them the parsing of JSON."""
+        return f"CASE WHEN {is_named} THEN {value} END" if (is_named := self._is_named(event)) else value
+
+
+def window_closed(scope: Scope, recipe: Recipe) -> str:
+    """Whether a span holds the whole of the metric's window. Empty if it has none."""
+    if not recipe.has_window:
+        return ""
+    end, conditions = f"least(closes, {scope.known_until})", ["opens = anchor"]
+    for metric in recipe.metrics():
+        if metric.day:
+            days = metric.day + int(metric.window_days or 1)
+            conditions.append(f"{scope.day(end)} - {scope.day('anchor')} >= {days}")
+        elif metric.window_days:
+            conditions.append(f"{end} - anchor >= {round(metric.window_days * sql.DAY)}")
+    return " AND ".join(dict.fromkeys(conditions))
 
 
 def _flag(condition: str) -> str:
     """Arithmetic on flags takes no branches, which makes it far quicker than AND and FILTER."""
-    return f"CAST({condition} AS TINYINT)"
+    return f"CAST({condition} AS DOUBLE)"
 
 
 def _all(flags: list[str]) -> str:
-    return f"({' & '.join(flags)})"
+    return f"({' * '.join(flags)})"
 
 
 def _named(columns: dict[str, str], expression: str, prefix: str) -> str:

@@ -7,10 +7,11 @@ import numpy as np
 from tapsplit_analysis.experiments.design import Design
 from tapsplit_analysis.experiments.effects import estimate
 from tapsplit_analysis.experiments.evidence import summarise
-from tapsplit_analysis.queries.aggregates import StoredUnits, with_caps
+from tapsplit_analysis.queries.aggregates import with_caps
 from tapsplit_analysis.queries.audience import active_units
 from tapsplit_analysis.queries.recipes import Recipe
 from tapsplit_analysis.queries.scope import Scope
+from tapsplit_analysis.queries.stored_units import StoredUnits
 from tapsplit_analysis.results import Chart, Result, Row, Table
 from tapsplit_analysis.stats.arrays import defined, divide
 from tapsplit_protocol.errors import TapsplitError

@@ -1,19 +1,19 @@
 """Effects by calendar day and by day since exposure, novelty, and the delay before exposure."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
-from tapsplit_analysis.experiments.evidence import WHOLE, Breakdown, Dimension, break_down, margin
+from tapsplit_analysis.experiments.evidence import WHOLE, Breakdown, Dimension, break_down
 from tapsplit_analysis.experiments.timeline import add_novelty, add_series
 from tapsplit_analysis.queries import sql
-from tapsplit_analysis.queries.aggregates import fetch_cells
 from tapsplit_analysis.queries.calendar import day_number
 from tapsplit_analysis.queries.cohort import COUNTED
 from tapsplit_analysis.queries.populations import PRIOR_ACTIVITY, Group, keep_prior_activity
 from tapsplit_analysis.queries.scope import EARLIEST
+from tapsplit_analysis.queries.series import EachPeriod, EarlyLessLate, SoFar, adds_up, days_since_anchor
 from tapsplit_analysis.queries.spans import Spans
 from tapsplit_analysis.reports.study import Study
 from tapsplit_analysis.results import Chart, Result, Table
@@ -35,13 +35,12 @@ def add_cumulative(result: Result, study: Study) -> None:
         ],
     )
     # Counted back from the last day, so that the series ends on the headline figure.
-    days = days[:: -math.ceil(len(days) / _MOST_CUMULATIVE_POINTS)][::-1]
-    ends = [*(study.scope.calendar.start(day + 1) for day in days[:-1]), study.scope.until]
-    spans = study.group(result.about["basis"]).spans.by_period(_DAY, [(EARLIEST, end) for end in ends])
+    step = math.ceil(len(days) / _MOST_CUMULATIVE_POINTS)
+    days = days[::-step][::-1]
     entries = study.census.by_day()
     entry_days = np.unique(study.census.days[study.census.counted > 0])
     so_far = np.stack([entries.counts[entry_days <= day].sum(axis=0) for day in days])
-    series = _series(study, spans, [day - study.first_day + 1 for day in days])
+    series = _cumulative(study, _spans(result, study), days, step)
     add_series(result, study.design, series, "cumulative", replace(entries, counts=so_far))
 
 
@@ -49,16 +48,17 @@ def add_daily(result: Result, study: Study, whole: Breakdown) -> None:
     if not (study := _without_history(study)).design.measures:
         return
     days, start = _days(study)[-_MOST_DAYS:], study.scope.calendar.start
-    spans = study.group(result.about["basis"]).spans.by_period(
-        _DAY, [(start(day), start(day + 1)) for day in days]
+    spans = _spans(result, study)
+    spans = spans.between(
+        f"greatest({spans.opens}, {start(days[0])})", f"least({spans.closes}, {start(days[-1] + 1)})"
     )
-    add_series(
-        result,
-        study.design,
-        _series(study, spans, [day - study.first_day + 1 for day in days]),
-        "daily",
-        whole,
-    )
+
+    def period_of(moment: str) -> str:
+        return f"({study.scope.day(moment)} - {days[0]})"
+
+    units = EachPeriod(study.scope, study.design, study.recipes, spans, len(days), period_of)
+    series = break_down(units, study.design, _numbered(day - study.first_day + 1 for day in days))
+    add_series(result, study.design, series, "daily", whole)
 
 
 def add_since_exposure(result: Result, study: Study, whole: Breakdown) -> None:
@@ -66,20 +66,15 @@ def add_since_exposure(result: Result, study: Study, whole: Breakdown) -> None:
     count = min(days[-1] - study.first_day + 1, _MOST_DAYS_SINCE_EXPOSURE)
     if not study.design.measures:
         return
-    spans = replace(
-        study.group(result.about["basis"]).spans, closes=f"least(ends, {study.scope.known_until})"
-    )
-    spans = spans.by_period(
-        _DAY, [(day * sql.DAY, (day + 1) * sql.DAY) for day in range(count)], since_entry=True
-    )
-    series = _series(study, spans, range(1, count + 1))
+    spans = _whole_days(study, _spans(result, study), 0, count)
+    units = EachPeriod(study.scope, study.design, study.recipes, spans, count, days_since_anchor)
+    series = break_down(units, study.design, _numbered(range(1, count + 1)))
     add_series(result, study.design, series, "since_exposure", whole)
     if (whole_days := np.count_nonzero(series.counts.sum(axis=(1, 2)))) >= 3:
         early_days = min(max((int(whole_days) - 1) // 3, 1), _MOST_EARLY_DAYS)
         study = study.measuring([each for each in study.design.measures if each.form == "mean"])
-        add_novelty(
-            result, study.design, _fading(study, spans, series.dimension, early_days), early_days, whole
-        )
+        fading = _fading(study, _whole_days(study, _spans(result, study), 1, count), 1 + early_days)
+        add_novelty(result, study.design, fading, early_days, whole)
 
 
 def add_activation(result: Result, study: Study) -> None:
@@ -148,22 +143,51 @@ def _without_history(study: Study) -> Study:
     )
 
 
-def _series(study: Study, spans: Spans, days: Sequence[int]) -> Breakdown:
-    return break_down(study.units(spans), study.design, Dimension(_DAY, [{"day": str(day)} for day in days]))
+def _spans(result: Result, study: Study) -> Spans:
+    return replace(study.group(result.about["basis"]).spans, levels={_DAY: "0"})
 
 
-def _fading(study: Study, spans: Spans, days: Dimension, early_days: int) -> Breakdown:
-    queries, variables = study.units(spans).values(study.design.measures, [days])
-    entries = study.design.weights.size
-    is_early = f"cell < {(1 + early_days) * entries}"
-    differences = {
-        name: f"avg({name}) FILTER (WHERE {is_early}) - avg({name}) FILTER (WHERE NOT {is_early})"
-        for (name,) in variables.values()
-    }
-    columns = sql.select_list({"entry": f"min(cell % {entries})", **differences})
-    queries = [
-        f"SELECT entry AS cell, * FROM (SELECT {columns} FROM ({query}) AS days WHERE cell >= {entries} "
-        "GROUP BY unit) AS fading"
-        for query in queries
-    ]
-    return margin(fetch_cells(study.scope, queries, variables), [WHOLE], WHOLE, study.design)
+def _numbered(days: Iterable[int]) -> Dimension:
+    return Dimension(_DAY, [{"day": str(day)} for day in days])
+
+
+def _cumulative(study: Study, spans: Spans, days: list[int], step: int) -> Breakdown:
+    """As of the end of each of `days`, which are `step` apart."""
+    scope, dimension = study.scope, _numbered(day - study.first_day + 1 for day in days)
+
+    def period_of(moment: str) -> str:
+        period = f"CAST(ceil(({scope.day(moment)} - {days[0]}) / {step}) AS INTEGER)"
+        return f"least(greatest({period}, 0), {len(days) - 1})"
+
+    running = study.measuring([each for each in study.design.measures if adds_up(study.recipes[each.key])])
+    units = SoFar(
+        scope, running.design, study.recipes, spans.between(spans.opens, spans.closes), len(days), period_of
+    )
+    series = break_down(units, running.design, dimension)
+    if rest := [each for each in study.design.measures if each.key not in series.moments]:
+        ends = [*(scope.calendar.start(day + 1) for day in days[:-1]), scope.until]
+        study = study.measuring(rest)
+        series.moments.update(
+            break_down(study.units(spans.up_to_each(_DAY, ends)), study.design, dimension).moments
+        )
+    return series
+
+
+def _whole_days(study: Study, spans: Spans, first: int, end: int) -> Spans:
+    """Cut to the days since each unit's anchor, from `first` up to `end`, that are known in full."""
+    anchor, closes = spans.anchor, f"least({spans.closes}, {study.scope.known_until})"
+    days = (
+        f"greatest(ceil(({spans.opens} - {anchor}) / {sql.DAY}), {first})",
+        f"least(floor(({closes} - {anchor}) / {sql.DAY}), {end})",
+    )
+    return spans.between(*(f"({anchor} + CAST({day} AS BIGINT) * {sql.DAY})" for day in days))
+
+
+def _fading(study: Study, spans: Spans, split_day: int) -> Breakdown:
+    split = f"{spans.anchor} + {split_day * sql.DAY}"
+    spans = replace(
+        spans, condition=f"{spans.condition} AND {spans.opens} < {split} AND {split} < {spans.closes}"
+    )
+    return break_down(
+        EarlyLessLate(study.scope, study.design, study.recipes, spans, split_day), study.design, WHOLE
+    )

@@ -8,13 +8,14 @@ from tapsplit_analysis.engines import Engine
 from tapsplit_analysis.experiments.design import Design, Measure
 from tapsplit_analysis.experiments.evidence import crossed
 from tapsplit_analysis.queries import sql
-from tapsplit_analysis.queries.aggregates import StoredUnits, with_caps
+from tapsplit_analysis.queries.aggregates import with_caps
 from tapsplit_analysis.queries.calendar import Calendar, day_number
 from tapsplit_analysis.queries.cohort import Cohort
 from tapsplit_analysis.queries.populations import PRIOR_ACTIVITY, Group, groups, keep_prior_activity
 from tapsplit_analysis.queries.recipes import Recipe
 from tapsplit_analysis.queries.scope import Scope
 from tapsplit_analysis.queries.spans import Spans
+from tapsplit_analysis.queries.stored_units import StoredUnits
 from tapsplit_analysis.reports.census import Census
 from tapsplit_analysis.reports.request import Request
 from tapsplit_analysis.stats.inference import Inference

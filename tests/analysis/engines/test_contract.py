@@ -8,7 +8,7 @@ from tapsplit_analysis.queries import sql
 from tapsplit_analysis.queries.calendar import Calendar
 from tests.support.experiments import aware, make_run
 from tests.support.pipeline import Pipeline, index
-from tests.support.shop import METRICS, Shop
+from tests.support.shop import ALIKE, METRICS, Shop
 from tests.support.spark import CLUSTER, cluster_environment
 
 ODD_TEXT = "it's \\n ${env:HOME} {x} 用户"
@@ -75,6 +75,12 @@ def test_text_stays_text_and_a_kept_table_can_be_replaced(engine):
     assert engine.fetch("SELECT word FROM chosen")["word"].to_pylist() == [ODD_TEXT]
 
 
+def test_a_hash_tells_which_text_is_missing(engine):
+    engine.upload("pairs", pa.table({"one": ["x", None], "other": [None, "x"]}))
+    engine.define("hashed", "SELECT hash(one, other) AS context FROM pairs")
+    assert len(engine.fetch("SELECT DISTINCT context FROM hashed")) == 2
+
+
 def test_json_names_absurd_numbers_and_local_days(engine):
     prices = ["2.5", '"NaN"', "1e308", '"x"']
     engine.upload("sent", pa.table({"properties": [f'{{"a.b c": {price}}}' for price in prices]}))
@@ -101,8 +107,9 @@ def test_every_type_of_metric_agrees_between_the_engines(shop, duckdb, spark):
 @pytest.mark.timeout(1200)
 def test_effects_over_time_agree_between_the_engines(shop, duckdb, spark):
     options = {"detail": True, "time_zone": "America/New_York", "segments": ["platform*plan"]}
-    ours, theirs = (shop.store.report(make_run(), engine, **options) for engine in (duckdb, spark))
-    assert {"sign_test", "activation", "days"} <= theirs.tables.keys()
+    run = make_run([each for each in ALIKE if each["type"] in ("count", "conversion")])
+    ours, theirs = (shop.store.report(run, engine, **options) for engine in (duckdb, spark))
+    assert {"novelty", "sign_test", "activation", "days"} <= theirs.tables.keys()
     assert_alike(ours, theirs)
 
 

@@ -210,11 +210,6 @@ def test_the_recorded_queries_run_again_on_their_own(shop):
         tables = [
             rows.to_arrow_table() for rows in map(connection.sql, recorder.statements) if rows is not None
         ]
-    assert (
-        sum(
-            sum(table["units"].to_pylist()) == 900
-            for table in tables
-            if "mean_metric_0_0" in table.column_names
-        )
-        == 2
-    )
+    counted = [sum(table["units_0"].to_pylist()) for table in tables if "units_0" in table.column_names]
+    assert counted == [900, sum(unit["triggered"] is not None for unit in shop.units)]
+    assert any("mean_metric_0" in table.column_names for table in tables)
