@@ -47,7 +47,10 @@ def read_rule(data: object, path: FieldPath = ()) -> Any:
     if isinstance(data, dict):
         return {_text(name, path): read_rule(part, (*path, name)) for name, part in data.items()}
     if isinstance(data, list | tuple):
-        return [read_rule(part, (*path, index)) for index, part in enumerate(data)]
+        return [
+            str(part) if _is_plain(part) else read_rule(part, (*path, index))
+            for index, part in enumerate(data)
+        ]
     if _is_null(data):
         return None
     return data.text if isinstance(data, SpelledFloat) else _text(as_text(data), path)
@@ -131,6 +134,11 @@ class _Reader:
             raise FieldError((*path, *error.path), error.message) from None
         except (ValueError, TapsplitError) as error:
             raise FieldError(path, f"{str(error).rstrip('.')}.") from None
+
+
+def _is_plain(data: object) -> bool:
+    """Text that needs no further look, as nearly all of a long list is."""
+    return isinstance(data, str) and data.isascii() and not NULL.match(data)
 
 
 def _is_null(data: object) -> bool:

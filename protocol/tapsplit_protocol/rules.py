@@ -242,7 +242,10 @@ def _texts(test: object, path: FieldPath) -> list[str]:
     values = test if isinstance(test, list) else [test]
     if not values:
         raise FieldError(path, "This list is empty. Add a value, or remove the condition.")
-    texts = ["" if isinstance(value, dict | list) else as_text(value) for value in values]
+    texts = [
+        value if type(value) is str else "" if isinstance(value, dict | list) else as_text(value)
+        for value in values
+    ]
     if "" in texts:
         index = texts.index("")
         raise FieldError(
@@ -274,10 +277,14 @@ def _comparison(attribute: str, text: str, path: FieldPath) -> Rule:
 def _one_of(attribute: str, texts: set[str], path: FieldPath) -> OneOf:
     if ignores_case(attribute) and (spaced := [text for text in texts if text != text.strip()]):
         raise FieldError(path, f"{quoted(min(spaced))} would never match. Remove the space around it.")
+    typed = frozenset(texts)
+    # Ids, of which a list may hold very many, are their own identities.
+    if not (is_version(attribute) or ignores_case(attribute)) and typed.isdisjoint(_BOOLEANS):
+        return OneOf(attribute, typed, as_typed=typed)
     identities = {identity(attribute, text): text for text in texts}
     if None in identities:
         raise _not_a_version(identities[None], path)
-    return OneOf(attribute, frozenset(filter(None, identities)), as_typed=frozenset(texts))
+    return OneOf(attribute, frozenset(filter(None, identities)), as_typed=typed)
 
 
 def _not_a_version(text: str, path: FieldPath) -> FieldError:

@@ -4,8 +4,12 @@ import tracemalloc
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tapsplit_assignment.evaluation.allocation import allocations
 from tapsplit_assignment.evaluation.eligibility import Eligibility
+from tapsplit_assignment.reading import read
+from tapsplit_assignment.safety.conflicts import _clash, conflict_faults
 from tapsplit_assignment.safety.overlap import could_both_match, narrows
+from tapsplit_protocol.definitions import Definitions
 from tapsplit_protocol.rules import parse_rule
 from tests.support.assignment import experiment
 from tests.support.rules import VALUES, requests, rule_sources
@@ -30,6 +34,40 @@ def test_overlap_and_narrowing_agree_with_trying_every_request(one_source, other
     answers = {other.matches(request) for request in EVERY_REQUEST if one.matches(request)}
     assert could_both_match(one, other) == (True in answers)
     assert narrows(one, other) == (False in answers)
+
+
+SHARERS = st.fixed_dictionaries(
+    {"status": st.sampled_from(["running", "running", "draft"]), "parameter": st.sampled_from("pq")},
+    optional={
+        "targeting": rule_sources | st.builds(dict, country=st.sampled_from(["DE", "us", "US"])),
+        "sticky": st.booleans(),
+        "layer": st.just("home"),
+        "overrides": st.just({"tester-1": "b"}),
+    },
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(SHARERS, min_size=2, max_size=6))
+def test_the_search_for_clashes_skips_no_pair_that_clashes(fields):
+    made = [experiment(f"e{number}", **own) for number, own in enumerate(fields)]
+    everyone = list(allocations(read({"experiments": made}, Definitions), 0).values())
+    clashing = [
+        one.key
+        for number, one in enumerate(everyone)
+        if any(
+            one.experiment.parameter_types() == other.experiment.parameter_types() and _clash(one, other)
+            for other in everyone[:number]
+        )
+    ]
+    assert [fault.key for fault in conflict_faults(everyone, {one.key for one in everyone}, 0)] == clashing
+
+
+def test_long_lists_are_compared_exactly():
+    ids = [f"u{number}" for number in range(50_000)]
+    listed, shorter, apart = (parse_rule({"user_id": some}) for some in (ids[1:], ids[2:], ids[:1]))
+    assert (narrows(listed, shorter), narrows(shorter, listed)) == (True, False)
+    assert (could_both_match(listed, shorter), could_both_match(listed, apart)) == (True, False)
 
 
 def test_values_mean_what_was_typed(lab):

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from tapsplit_assignment.evaluation import bucketing
 from tapsplit_assignment.evaluation.bucketing import Span
-from tapsplit_assignment.targeting import audience_rules, targeting_rule
+from tapsplit_assignment.targeting import Targeting
 from tapsplit_protocol.definitions import Definitions, Kind
 from tapsplit_protocol.experiments import OTHER_PLATFORMS, Experiment, Slots
 from tapsplit_protocol.rules import OneOf, Present, Rule, all_of, any_of
@@ -71,11 +71,13 @@ class Allocation:
                 yield self.rule, spans
 
 
-def allocations(definitions: Definitions, now: float) -> dict[str, Allocation]:
+def allocations(
+    definitions: Definitions, now: float, targeting: Targeting | None = None
+) -> dict[str, Allocation]:
     """Holdouts first, then experiments."""
-    audiences = audience_rules(definitions)
+    rule_of = (targeting or Targeting(definitions)).rule
     found = {
-        holdout.key: Allocation(holdout.as_experiment(), targeting_rule(holdout.targeting, audiences), True)
+        holdout.key: Allocation(holdout.as_experiment(), rule_of(holdout.targeting), True)
         for holdout in definitions.holdouts
     }
     running = [
@@ -85,8 +87,7 @@ def allocations(definitions: Definitions, now: float) -> dict[str, Allocation]:
     ]
     for experiment in definitions.experiments:
         holdouts = tuple(holdout for holdout, exempt in running if experiment.key not in exempt)
-        rule = targeting_rule(experiment.targeting, audiences)
-        found[experiment.key] = Allocation(experiment, rule, holdouts=holdouts)
+        found[experiment.key] = Allocation(experiment, rule_of(experiment.targeting), holdouts=holdouts)
     return found
 
 

@@ -9,7 +9,7 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,10 +36,12 @@ class _Attribute:
         self._name, self._tests, self._all_bits = name, tests, all_bits
         conditions = {leaf for test in tests for leaf in leaves(test)}
         lists = [leaf for leaf in conditions if isinstance(leaf, OneOf)]
-        self._lists_naming: dict[str | None, tuple[int, ...]] = {}
+        naming: dict[Any, tuple[int, ...]] = {}
         for number, listed in enumerate(lists):
-            for value in listed.values:
-                self._lists_naming[value] = (*self._lists_naming.get(value, ()), number)
+            shared = {value: (*naming[value], number) for value in naming.keys() & listed.values}
+            naming.update(dict.fromkeys(listed.values, (number,)))
+            naming.update(shared)
+        self._lists_naming = naming
         self._decimals = frozenset().union(*(listed.decimals for listed in lists))
         self._is_version = is_version(name)
         # Each bound and the very next value, so that one search tells below, at and above apart.
@@ -75,13 +77,28 @@ class _Attribute:
         return self._lists_naming.get(found), place, decimal
 
 
+class _Round(NamedTuple):
+    """Choices that are settled at once. Each has a bit, and a stretch of `options`."""
+
+    owners: NDArray[np.intp]
+    options: NDArray[np.intp]
+    starts: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, choices: list[tuple[int, list[int]]]) -> Self:
+        owners, groups = zip(*choices, strict=True)
+        return cls(np.array(owners), np.concatenate(groups), np.cumsum([0, *map(len, groups[:-1])]))
+
+
 class Eligibility:
     def __init__(self, rules: list[Rule]) -> None:
         self._bit_of: dict[Rule, int] = {}
         self._tests: dict[str, dict[Rule, int]] = defaultdict(lambda: defaultdict(int))
-        # A bit stands only if one of its options does. Inner groups come first.
-        self._choices: list[tuple[int, int]] = []
+        # A bit stands only if one of its options does. They go by how deep their own choices are nested.
+        self._choices: dict[int, list[tuple[int, list[int]]]] = defaultdict(list)
+        self._depths: dict[int, int] = defaultdict(int)
         self._positions = np.array([self._add(rule) for rule in rules], dtype=np.intp)
+        self._rounds = [_Round.of(self._choices[depth]) for depth in sorted(self._choices)]
         self._all_bits = (1 << len(self._bit_of)) - 1
         attributes = {name: _Attribute(name, tests, self._all_bits) for name, tests in self._tests.items()}
         self._attributes = [(name, found.by_value.get, found.mask) for name, found in attributes.items()]
@@ -93,8 +110,10 @@ class Eligibility:
         for part in rule.rules if isinstance(rule, AllOf) else [rule]:
             names = {leaf.attribute for leaf in leaves(part)}
             if isinstance(part, AnyOf) and len(names) != 1:
-                options = sum({1 << self._add(option) for option in part.rules})
-                self._choices.append((1 << position, options))
+                options = [self._add(option) for option in part.rules]
+                depth = 1 + max(self._depths[option] for option in options)
+                self._choices[depth].append((position, options))
+                self._depths[position] = max(self._depths[position], depth)
             else:
                 self._tests[names.pop()][part] |= 1 << position
         return position
@@ -110,11 +129,11 @@ class Eligibility:
 
     def matched(self, signature: int) -> NDArray[np.uint8]:
         """1 for each rule that is met, and 0 for the others."""
-        for bit, options in self._choices:
-            if not signature & options:
-                signature &= ~bit
         packed = np.frombuffer(signature.to_bytes(len(self._bit_of) // 8 + 1, "little"), np.uint8)
-        return np.unpackbits(packed, bitorder="little").take(self._positions)
+        bits = np.unpackbits(packed, bitorder="little")
+        for owners, options, starts in self._rounds:
+            bits[owners[np.bitwise_or.reduceat(bits[options], starts) == 0]] = 0
+        return bits.take(self._positions)
 
 
 def _remember(cache: dict[object, int], key: object, mask: int, most: int) -> None:

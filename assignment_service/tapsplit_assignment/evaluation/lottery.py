@@ -17,9 +17,8 @@ from tapsplit_protocol.rules import Rule
 from tapsplit_protocol.wire import Id
 
 _LOW, _HIGH = (0, 1) if sys.byteorder == "little" else (1, 0)
-# A ticket's two tests, read as one 16-bit number. No pair of booleans reads as the first.
-_NEVER, _BOTH_TRUE = 0xFFFF, 0x0101
-_WANTED = np.array([_NEVER, _BOTH_TRUE], np.uint16)
+# A ticket's two tests, read as one 16-bit number, are one less than this if both hold, and are never this.
+_NEVER = np.uint16(0x0102)
 _MEMO_BYTES = 16 * 1024 * 1024
 _MOST_REMEMBERED = 8192
 
@@ -94,7 +93,7 @@ class Lottery:
             eligible &= np.array(present, np.uint8).take(self._ticket_units)
         if len(self._wanted) >= self._most_wanted:
             self._wanted.clear()
-        wanted = self._wanted[key] = _WANTED.take(eligible)
+        wanted = self._wanted[key] = _NEVER - eligible
         return wanted
 
 

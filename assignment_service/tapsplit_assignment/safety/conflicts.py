@@ -2,36 +2,88 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from functools import reduce
+from operator import or_
 
 from tapsplit_assignment.evaluation.allocation import Allocation
 from tapsplit_assignment.safety.faults import Fault
-from tapsplit_assignment.safety.overlap import could_both_match
+from tapsplit_assignment.safety.overlap import conditions_of, could_both_match
 from tapsplit_protocol.experiments import Experiment
 from tapsplit_protocol.mistakes import FieldPath
-from tapsplit_protocol.rules import AllOf, Rule, any_of
+from tapsplit_protocol.rules import AllOf, OneOf, Rule, any_of
+
+_LONGEST_INDEXED = 300
 
 
 def conflict_faults(
     allocations: Iterable[Allocation], changed: Collection[str], now: float
 ) -> Iterator[Fault]:
-    users: dict[str, list[Allocation]] = defaultdict(list)
+    earlier = _Earlier()
     # The changed come last, so that each is compared with all before it and takes the blame.
     for allocation in sorted(allocations, key=lambda allocation: allocation.key in changed):
         experiment = allocation.experiment
         if experiment.state(now) in ("paused", "finished"):
             continue
-        parameters = experiment.parameter_types()
-        if allocation.key in changed:
-            rivals = {other.key: (other, name) for name in parameters for other in users[name]}
-            for other, name in rivals.values():
-                if message := _clash(allocation, other, now):
-                    yield Fault("experiments", allocation.key, _path(experiment, name), message)
-                    break
-        for name in parameters:
-            users[name].append(allocation)
+        for other, name in earlier.rivals_of(allocation) if allocation.key in changed else ():
+            if message := _clash(allocation, other):
+                yield Fault("experiments", allocation.key, _path(experiment, name), message)
+                break
+        earlier.add(allocation)
 
 
-def _clash(mine: Allocation, theirs: Allocation, now: float) -> str | None:
+class _Earlier:
+    """Rules most pairs out at once, as hundreds of experiments may share a parameter. Each has a bit."""
+
+    def __init__(self) -> None:
+        self._allocations: list[Allocation] = []
+        self._having: dict[tuple[object, ...], int] = defaultdict(int)
+
+    def add(self, allocation: Allocation) -> None:
+        experiment, lists = allocation.experiment, _required_lists(allocation)
+        traits = [
+            ("status", experiment.status),
+            ("layer", experiment.layer),
+            *(("parameter", name) for name in experiment.parameter_types()),
+            *(("tester", tester) for tester in experiment.overrides),
+            *(("list", leaf.attribute) for leaf in lists),
+            *(("value", leaf.attribute, value) for leaf in lists for value in leaf.values),
+        ]
+        bit = 1 << len(self._allocations)
+        for trait in traits:
+            self._having[trait] |= bit
+        self._allocations.append(allocation)
+
+    def rivals_of(self, allocation: Allocation) -> Iterator[tuple[Allocation, str]]:
+        """All that `_clash` could object to and maybe others, each with a parameter that it shares."""
+        experiment = allocation.experiment
+        possible = 0 if experiment.status == "draft" else self._any("status", [experiment.status])
+        if experiment.layer and experiment.status == "running":
+            possible &= ~self._any("layer", [experiment.layer])
+        for leaf in _required_lists(allocation):
+            possible &= ~self._any("list", [leaf.attribute]) | self._any("value", leaf.values, leaf.attribute)
+        possible |= self._any("tester", experiment.overrides)
+        for name in experiment.parameter_types():
+            while rivals := possible & self._any("parameter", [name]):
+                first = rivals & -rivals
+                possible ^= first
+                yield self._allocations[first.bit_length() - 1], name
+
+    def _any(self, trait: str, values: Iterable[object], *of: str) -> int:
+        return reduce(or_, (self._having.get((trait, *of, value), 0) for value in values), 0)
+
+
+def _required_lists(allocation: Allocation) -> list[OneOf]:
+    """Lists that a unit must be on, where two with no value in common have no unit in common."""
+    return [
+        leaf
+        for leaf in (() if allocation.experiment.sticky else conditions_of(allocation.rule))
+        if isinstance(leaf, OneOf)
+        and len(leaf.values) <= _LONGEST_INDEXED
+        and not (leaf.negated or leaf.decimals)
+    ]
+
+
+def _clash(mine: Allocation, theirs: Allocation) -> str | None:
     one, other = mine.experiment, theirs.experiment
     both_pin = one.unit == other.unit and "finished" not in (one.status, other.status)
     if both_pin and (testers := one.overrides.keys() & other.overrides.keys()):

@@ -7,6 +7,7 @@ each bound, any other, and none. Trying those is a proof.
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 
 from tapsplit_protocol.rules import AllOf, AnyOf, Compare, Leaf, OneOf, Rule, is_version, leaves
 from tapsplit_protocol.versions import parse_version
@@ -27,20 +28,21 @@ def could_both_match(one: Rule, other: Rule) -> bool:
 
 def narrows(before: Rule, after: Rule) -> bool:
     """Whether a request that met `before` could fail `after`."""
-    kept = set(_conditions(before))
-    added = tuple(rule for rule in _conditions(after) if rule not in kept)
+    kept = set(conditions_of(before))
+    added = tuple(rule for rule in conditions_of(after) if rule not in kept)
     return bool(added) and _is_possible([(before, True), (AllOf(added), False)])
 
 
-def _conditions(rule: Rule) -> tuple[Rule, ...]:
+def conditions_of(rule: Rule) -> tuple[Rule, ...]:
+    """Those that must all hold."""
     return rule.rules if isinstance(rule, AllOf) else (rule,)
 
 
 def _is_possible(goals: list[_Goal]) -> bool:
-    telling: dict[str, list[object]] = defaultdict(lambda: [None, _UNLISTED])
-    for leaf in {leaf for rule, _ in goals for leaf in leaves(rule)}:
-        telling[leaf.attribute].extend(_telling_values(leaf))
-    branches, trials = [(goals, dict(telling))], 0
+    conditions: dict[str, set[Leaf]] = defaultdict(set)
+    for leaf in (leaf for rule, _ in goals for leaf in leaves(rule)):
+        conditions[leaf.attribute].add(leaf)
+    branches, trials = [(goals, {name: _values_to_try(name, found) for name, found in conditions.items()})], 0
     while branches and trials < _MOST_TRIALS:
         goals, values = branches.pop()
         choices: list[tuple[AllOf | AnyOf, bool]] = []
@@ -62,6 +64,24 @@ def _is_possible(goals: list[_Goal]) -> bool:
             branches.extend(([*choices, (part, wanted)], dict(values)) for part in choice.rules)
             trials += _TRIALS_PER_BRANCH * len(choice.rules)
     return bool(branches)
+
+
+def _values_to_try(attribute: str, conditions: set[Leaf]) -> list[object]:
+    if is_version(attribute) or any(isinstance(leaf, Compare) for leaf in conditions):
+        return [None, _UNLISTED, *(value for leaf in conditions for value in _telling_values(leaf))]
+    lists = [leaf for leaf in conditions if isinstance(leaf, OneOf)]
+    decimals = (number for leaf in lists for number in leaf.decimals)
+    return [None, _UNLISTED, *_one_of_each_kind(frozenset(leaf.values for leaf in lists)), *decimals]
+
+
+# An audience's long list comes up again for each experiment that names it.
+@lru_cache(maxsize=16)
+def _one_of_each_kind(lists: frozenset[frozenset[str]]) -> list[str]:
+    """Values that are on just the same lists are answered alike, so one stands for them all."""
+    kinds = [frozenset[str]().union(*lists)]
+    for listed in lists:
+        kinds = [part for kind in kinds for part in (kind & listed, kind - listed) if part]
+    return [next(iter(kind)) for kind in kinds if kind]
 
 
 def _telling_values(leaf: Leaf) -> Iterator[object]:

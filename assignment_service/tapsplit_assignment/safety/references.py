@@ -5,26 +5,25 @@ from collections.abc import Collection, Iterator
 import msgspec
 
 from tapsplit_assignment.safety.faults import Fault
-from tapsplit_assignment.targeting import audience_rules, targeting_rule
+from tapsplit_assignment.targeting import Targeting
 from tapsplit_protocol import limits
 from tapsplit_protocol.definitions import KINDS, Definitions, Kind, singular
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.experiments import Experiment, Holdout
 from tapsplit_protocol.mistakes import FieldError, FieldPath
-from tapsplit_protocol.rules import Rule, leaves
+from tapsplit_protocol.rules import leaves
 
 _Finding = tuple[FieldPath, str]
 
 
-def reference_faults(definitions: Definitions) -> Iterator[Fault]:
+def reference_faults(definitions: Definitions, targeting: Targeting) -> Iterator[Fault]:
     known = {kind: definitions.by_key(kind) for kind in KINDS}
-    audiences = audience_rules(definitions)
     for metric in definitions.metrics:
         try:
             metric.check_parts(known["metrics"])
         except TapsplitError as error:
             yield Fault("metrics", metric.key, (), str(error))
-    for key, rule in audiences.items():
+    for key, rule in targeting.audiences.items():
         if any(leaf.attribute == "audience" for leaf in leaves(rule)):
             message = "An audience cannot name another. Name both in the experiment's targeting."
             yield Fault("audiences", key, ("targeting",), message)
@@ -39,7 +38,7 @@ def reference_faults(definitions: Definitions) -> Iterator[Fault]:
     }
     for kind, group in groups.items():
         for definition in group:
-            for path, message in (*_unknown_names(definition, known), *_unreadable(definition, audiences)):
+            for path, message in (*_unknown_names(definition, known), *_unreadable(definition, targeting)):
                 yield Fault(kind, definition.key, path, message)
 
 
@@ -66,9 +65,9 @@ def _unknown_names(
         yield from unknown("layers", ("layer",), [definition.layer])
 
 
-def _unreadable(definition: Experiment | Holdout, audiences: dict[str, Rule]) -> Iterator[_Finding]:
+def _unreadable(definition: Experiment | Holdout, targeting: Targeting) -> Iterator[_Finding]:
     try:
-        targeting_rule(definition.targeting, audiences)
+        targeting.rule(definition.targeting)
     except FieldError as error:
         yield ("targeting", *error.path), error.message
     for index, variant in enumerate(definition.variants if isinstance(definition, Experiment) else ()):

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tapsplit_assignment.changes import Change, Impact
-from tapsplit_assignment.evaluation.allocation import allocations
+from tapsplit_assignment.evaluation.allocation import Allocation, allocations
 from tapsplit_assignment.history import History
 from tapsplit_assignment.safety.conflicts import conflict_faults
 from tapsplit_assignment.safety.diff import describe, is_same
@@ -15,6 +15,7 @@ from tapsplit_assignment.safety.layers import fit_slots
 from tapsplit_assignment.safety.phases import Transition
 from tapsplit_assignment.safety.references import reference_faults
 from tapsplit_assignment.store import Reading
+from tapsplit_assignment.targeting import Targeting
 from tapsplit_protocol.definitions import KINDS, Definitions, Kind
 
 # New versions by kind and key. None deletes.
@@ -45,7 +46,9 @@ def review(store: Reading, current: Definitions, proposed: Edits, now: float) ->
             del new[kind][key]
     if not differing:
         return Review()
-    if faults := list(reference_faults(_definitions(new))):
+    old_rules = Targeting(current)
+    new_rules = Targeting(_definitions(new), old_rules)
+    if faults := list(reference_faults(_definitions(new), new_rules)):
         return Review(faults)
     if faults := fit_slots(
         new["experiments"], {key for kind, key in differing if kind == "experiments"}, now
@@ -58,15 +61,15 @@ def review(store: Reading, current: Definitions, proposed: Edits, now: float) ->
         if not is_same(before, after):
             result.edits[kind, key] = after
             result.changes.append(describe(kind, key, before, after))
-    _follow_experiments(result, store, current, _definitions(new), now)
+    allocated = allocations(current, now, old_rules), allocations(_definitions(new), now, new_rules)
+    _follow_experiments(result, store, *allocated, now)
     return result
 
 
 def _follow_experiments(
-    result: Review, store: Reading, old: Definitions, new: Definitions, now: float
+    result: Review, store: Reading, before: dict[str, Allocation], after: dict[str, Allocation], now: float
 ) -> None:
     """An audience or a holdout can change an experiment whose own definition is untouched."""
-    before, after = allocations(old, now), allocations(new, now)
     edited = {key for kind, key in result.edits if kind in ("experiments", "holdouts")}
     changed = [key for key in after if key in edited or before[key] != after[key]]
     result.faults += conflict_faults(after.values(), set(changed), now)
