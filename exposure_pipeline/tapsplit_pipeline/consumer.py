@@ -88,6 +88,7 @@ class Consumer:
 
     def run(self, stop: Event) -> None:
         """Consumes until `stop` is set. It outlasts a full disk and a log that is down."""
+        self.warm_up()
         done = Event()
         upkeep = Upkeep(self._folder, self._clock)
         keeper = Thread(target=_keep_up, args=(upkeep, done), name="upkeep")

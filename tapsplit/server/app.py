@@ -8,7 +8,7 @@ from flask import Flask, abort, current_app, request
 from tapsplit.console.app import register_console
 from tapsplit.server.http.errors import register_error_handlers
 from tapsplit.server.http.events import EventRoute
-from tapsplit.server.http.fetches import FetchRoute
+from tapsplit.server.http.fetches import AllFlagsRoute, FetchRoute, OneFlagRoute
 from tapsplit.server.http.middleware import Middleware
 from tapsplit.server.http.rate_limits import RateLimits
 from tapsplit.server.http.threads import Threads
@@ -17,9 +17,9 @@ from tapsplit.server.monitoring.monitor import Monitor
 from tapsplit.server.monitoring.roster import Roster
 from tapsplit.server.monitoring.routes import monitoring_blueprint
 from tapsplit.server.parts import Services
+from tapsplit_assignment.ofrep.evaluations import Evaluations
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_assignment.web.admin_api import admin_blueprint
-from tapsplit_assignment.web.ofrep import ofrep_blueprint
 from tapsplit_pipeline.collector import Collector
 from tapsplit_protocol import limits
 from tapsplit_protocol.folder import DataFolder
@@ -56,11 +56,12 @@ def create_app(
     app.before_request(_refuse_changes_while_blind)
     app.register_blueprint(monitoring_blueprint(folder, monitor))
     app.register_blueprint(admin_blueprint(assignments))
-    app.register_blueprint(ofrep_blueprint(assignments, rates.fetches))
     register_console(app, parts)
-    fetches, events = FetchRoute(parts, rates.fetches), EventRoute(parts, rates.events)
+    events, evaluations = EventRoute(parts, rates.events), Evaluations(assignments)
     parts.answering.callback(events.close)
-    app.wsgi_app = Middleware(app.wsgi_app, [fetches, events], monitor)  # type: ignore[method-assign]
+    flags = [route(parts, rates.fetches, evaluations) for route in (AllFlagsRoute, OneFlagRoute)]
+    routes = [FetchRoute(parts, rates.fetches), events, *flags]
+    app.wsgi_app = Middleware(app.wsgi_app, routes, monitor)  # type: ignore[method-assign]
 
     assignments.start()
     monitor.start()

@@ -47,7 +47,8 @@ def test_who_may_call_each_route(api):
     api.delete("/api/keys/revoked")
     api.delete("/api/keys/old-app")
     callers = {"nobody": "", "guess": "x", "app": CLIENT_KEY, **made, "writer": ADMIN_TOKEN}
-    checked = [*routes(api.application, "/api/"), *routes(api.application, "/ofrep/")]
+    flags = [("POST", f"/ofrep/v1/evaluate/flags{one}") for one in ("", "/{key}")]
+    checked = [*routes(api.application, "/api/"), *flags]
     assert len(checked) > 50
     for method, path in checked:
         url = path.format(key="absent", name="absent", number=99)

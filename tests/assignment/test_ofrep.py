@@ -64,6 +64,16 @@ def test_single_is_an_exposure_too_for_the_enrolled_alone(client):
     ]
 
 
+def test_a_rollout_gives_way_to_an_experiment_in_one_flag_and_in_all(client):
+    winner = [{"key": "b", "parameters": {"feed.size": 7, "größe": 8}}]
+    rollout = experiment("earlier", status="finished", rollout="b", variants=winner)
+    client.post("/api/experiments", json=rollout, headers=bearer(ADMIN_TOKEN))
+    for country, size in (("DE", 1), ("US", 7)):
+        flags = {flag["key"]: flag for flag in ask(client, country=country).json["flags"]}
+        assert (flags["feed.size"]["value"], flags["größe"]["value"]) == (size, 8)
+        assert {key: ask(client, key, country=country).json for key in flags} == flags
+
+
 def test_the_etag_covers_the_evaluated_reply(client):
     held = {"If-None-Match": ask(client, country="DE").headers["ETag"]}
     assert [ask(client, headers=held, country=country).status_code for country in ("de", "US")] == [304, 200]

@@ -1,1 +1,1 @@
-"""The admin API and OFREP, as Flask blueprints."""
+"""The admin API, as a Flask blueprint."""

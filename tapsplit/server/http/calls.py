@@ -1,14 +1,15 @@
 """A request to a client route, from its head to its reply. No step of it waits."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from time import perf_counter
-from typing import Protocol
 
 from tapsplit.server.http import cors
 from tapsplit.server.http.bodies import too_large
 from tapsplit.server.http.refusals import Headers, Refusal, Reply, server_fault
-from tapsplit.server.monitoring.counts import RouteCounter
+from tapsplit.server.monitoring.counts import route_of
+from tapsplit.server.monitoring.monitor import Monitor
 
 log = logging.getLogger(__name__)
 
@@ -17,24 +18,39 @@ Header = Callable[[str], str | None]
 Write = Callable[[int, Headers, bytes], object]
 
 
-class Route(Protocol):
+class Route(ABC):
+    # One that ends in a slash takes every path that starts with it.
     path: str
     most_bytes: int
-    counter: RouteCounter
 
+    def __init__(self, monitor: Monitor) -> None:
+        self.counter = monitor.routes[route_of(self.path)]
+
+    @abstractmethod
     def admit(self, call: "Call") -> None:
         """Raises `Refusal` to leave the body unread."""
 
+    @abstractmethod
     def answer(self, call: "Call", body: bytes) -> None:
         """Raises `Refusal`, or sees that the call is finished, now or from another thread."""
 
+    def refusal(self, call: "Call", error: Exception) -> Reply:
+        return self.as_refusal(error).reply
+
+    def as_refusal(self, error: Exception) -> Refusal:
+        if isinstance(error, Refusal):
+            return error
+        # Not the call's own path, which may hold an id.
+        log.error("%s failed.", self.path, exc_info=error)
+        return server_fault()
+
 
 class Call:
-    __slots__ = ("_route", "_started", "_write", "header", "length", "on_finish")
+    __slots__ = ("_route", "_started", "_write", "header", "length", "on_finish", "path")
 
-    def __init__(self, route: Route, header: Header, write: Write) -> None:
+    def __init__(self, route: Route, path: str, header: Header, write: Write) -> None:
         self._started = perf_counter()
-        self._route, self.header, self._write = route, header, write
+        self._route, self.path, self.header, self._write = route, path, header, write
         # The body's, unless it comes in chunks.
         self.length: int | None = None
         self.on_finish: Callable[[], None] | None = None
@@ -68,10 +84,7 @@ class Call:
         self.fail(Refusal(408, "The body did not arrive whole. Send the request again."))
 
     def fail(self, error: Exception) -> None:
-        if not isinstance(error, Refusal):
-            log.error("%s failed.", self._route.path, exc_info=error)
-            error = server_fault()
-        self.finish(error.reply)
+        self.finish(self._route.refusal(self, error))
 
     def finish(self, reply: Reply) -> None:
         status, headers, body = reply

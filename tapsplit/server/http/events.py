@@ -6,7 +6,7 @@ from threading import Lock, Thread
 import msgspec
 
 from tapsplit.server.http.bodies import unpacked
-from tapsplit.server.http.calls import Call
+from tapsplit.server.http.calls import Call, Route
 from tapsplit.server.http.rate_limits import WaitFor
 from tapsplit.server.http.refusals import JSON, Refusal, log_unavailable, no_key, too_fast
 from tapsplit.server.parts import Services
@@ -20,12 +20,12 @@ _REQUEST_BYTES = 32 << 10
 _GROUP_BYTES = 4 << 20
 
 
-class EventRoute:
+class EventRoute(Route):
     path = "/v1/events"
     most_bytes = MAX_BATCH_BYTES
 
     def __init__(self, parts: Services, wait_for: WaitFor) -> None:
-        self.counter = parts.monitor.routes["events"]
+        super().__init__(parts.monitor)
         self._parts, self._wait_for = parts, wait_for
         self._room, self._measuring = MOST_WAITING_BYTES, Lock()
         self._waiting: SimpleQueue[tuple[Call, bytes] | None] = SimpleQueue()

@@ -1,30 +1,28 @@
-"""`POST /v1/assignments`."""
-
-from functools import lru_cache
+"""The routes that assign a unit: `POST /v1/assignments`, and OFREP's two."""
 
 import msgspec
-from werkzeug.http import parse_accept_header
 
 from tapsplit.server.http.bodies import unpacked
-from tapsplit.server.http.calls import Call
+from tapsplit.server.http.caching import cacheable
+from tapsplit.server.http.calls import Call, Route
 from tapsplit.server.http.rate_limits import WaitFor
-from tapsplit.server.http.refusals import JSON, Refusal, no_key, too_fast
+from tapsplit.server.http.refusals import JSON, Refusal, Reply, no_key, too_fast
 from tapsplit.server.parts import Services
-from tapsplit_assignment.web.compression import gzipped
+from tapsplit_assignment.ofrep.evaluations import Evaluations, Failure
+from tapsplit_assignment.service import etag
 from tapsplit_protocol.limits import MAX_FETCH_BYTES
 from tapsplit_protocol.undecodable import UNDECODABLE, explain_request
-from tapsplit_protocol.wire import GZIP_FROM_BYTES, AssignmentRequest, main_id
+from tapsplit_protocol.wire import AssignmentRequest, main_id
 
-_VARY = ("Vary", "Accept-Encoding")
 _decode = msgspec.json.Decoder(AssignmentRequest).decode
 
 
-class FetchRoute:
+class FetchRoute(Route):
     path = "/v1/assignments"
     most_bytes = MAX_FETCH_BYTES
 
     def __init__(self, parts: Services, wait_for: WaitFor) -> None:
-        self.counter = parts.monitor.routes["assignments"]
+        super().__init__(parts.monitor)
         self._assignments, self._threads, self._wait_for = parts.assignments, parts.threads, wait_for
 
     def admit(self, call: Call) -> None:
@@ -32,36 +30,71 @@ class FetchRoute:
             raise no_key()
 
     def answer(self, call: Call, body: bytes) -> None:
-        body = unpacked(body, call.header("content-encoding"), MAX_FETCH_BYTES)
-        try:
-            request = _decode(body)
-        except UNDECODABLE as error:
-            raise Refusal(400, f"The request is not valid: {explain_request(error, body)}") from None
-        if wait := self._wait_for(main_id(request.ids)):
+        unit_id, request = self._read(unpacked(body, call.header("content-encoding"), MAX_FETCH_BYTES))
+        if wait := self._wait_for(unit_id):
             raise too_fast(wait)
         if not self._assignments.ready:
             # An empty answer would take the phone out of every experiment.
             raise Refusal(503, "This replica has no experiments yet. Try again later.", ("Retry-After", "1"))
         if self._assignments.asks_redis:
-            self._threads.run(self._reply, call, request)
+            self._threads.run(self._finish_later, call, request)
         else:
-            self._reply(call, request)
+            call.finish(self._reply(call, request))
 
-    def _reply(self, call: Call, request: AssignmentRequest) -> None:
+    def _finish_later(self, call: Call, request: AssignmentRequest) -> None:
         try:
-            body, etag = self._assignments.fetch(request)
+            call.finish(self._reply(call, request))
         except Exception as error:
-            return call.fail(error)
-        # This also finds the tag in a list, or after a proxy has made it weak.
-        if etag in (call.header("if-none-match") or ""):
-            return call.finish((304, [("ETag", etag), _VARY], b""))
-        headers = [JSON, ("ETag", etag), _VARY]
-        if len(body) >= GZIP_FROM_BYTES and _takes_gzip(call.header("accept-encoding")):
-            headers.append(("Content-Encoding", "gzip"))
-            body = gzipped(body)
-        return call.finish((200, headers, body))
+            call.fail(error)
+
+    def _read(self, body: bytes) -> tuple[str, AssignmentRequest]:
+        """With the id that the rate limit goes by."""
+        try:
+            request = _decode(body)
+        except UNDECODABLE as error:
+            raise Refusal(400, f"The request is not valid: {explain_request(error, body)}") from None
+        return main_id(request.ids), request
+
+    def _reply(self, call: Call, request: AssignmentRequest) -> Reply:
+        body, tag = self._assignments.fetch(request)
+        return cacheable(call.header, body, tag)
 
 
-@lru_cache(maxsize=64)
-def _takes_gzip(accept_encoding: str | None) -> bool:
-    return parse_accept_header(accept_encoding)["gzip"] > 0
+class AllFlagsRoute(FetchRoute):
+    path = "/ofrep/v1/evaluate/flags"
+
+    def __init__(self, parts: Services, wait_for: WaitFor, evaluations: Evaluations) -> None:
+        super().__init__(parts, wait_for)
+        self._evaluations = evaluations
+
+    def admit(self, call: Call) -> None:
+        authorization = call.header("authorization") or f"Bearer {call.header('x-api-key') or ''}"
+        if not self._assignments.is_client(authorization):
+            raise no_key(", or as `X-API-Key`")
+
+    def refusal(self, call: Call, error: Exception) -> Reply:
+        if isinstance(error, Failure):
+            status, headers, code, detail = error.status, [], error.code, str(error)
+        else:
+            refusal = self.as_refusal(error)
+            status, headers, code, detail = refusal.status, refusal.headers, "GENERAL", str(refusal)
+        named = {"key": key} if (key := call.path.removeprefix(self.path)) else {}
+        return (
+            status,
+            [JSON, *headers],
+            msgspec.json.encode(named | {"errorCode": code, "errorDetails": detail}),
+        )
+
+    def _read(self, body: bytes) -> tuple[str, AssignmentRequest]:
+        return self._evaluations.read(body)
+
+    def _reply(self, call: Call, request: AssignmentRequest) -> Reply:
+        body = self._evaluations.all(request)
+        return cacheable(call.header, body, etag(body))
+
+
+class OneFlagRoute(AllFlagsRoute):
+    path = f"{AllFlagsRoute.path}/"
+
+    def _reply(self, call: Call, request: AssignmentRequest) -> Reply:
+        return 200, [JSON], self._evaluations.one(request, call.path.removeprefix(self.path))

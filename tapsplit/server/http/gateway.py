@@ -15,17 +15,18 @@ from tapsplit.server.http.threads import Threads
 
 class Gateway:
     def __init__(self, app: Middleware, threads: Threads) -> None:
-        self._app, self._routes, self._threads = app, app.routes, threads
+        self._app, self._threads = app, threads
 
     def on_request(self, protocol: HTTPProtocol, scope: Scope) -> None:
-        route = self._routes.get(scope.path)
+        path = scope.path
+        route = self._app.route_for(path)
         if route is None:
             try:
                 self._threads.run(run_wsgi, self._app, protocol, scope)
             except Refusal as refusal:
                 protocol.write_bytes(*refusal.reply)
             return
-        call = Call(route, scope.headers.get, protocol.write_bytes)
+        call = Call(route, path, scope.headers.get, protocol.write_bytes)
         if not call.wants_body(scope.method):
             return
         if call.length is None:

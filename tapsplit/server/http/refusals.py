@@ -14,13 +14,16 @@ RETRY_SECONDS = 5
 class Refusal(Exception):
     def __init__(self, status: int, detail: str, *headers: tuple[str, str], **extra: object) -> None:
         super().__init__(detail)
+        self.status, self.headers = status, list(headers)
         body = problem_body(status, detail, **extra)
         self.reply: Reply = status, [("Content-Type", PROBLEM_TYPE), *headers], body
 
 
-def no_key() -> Refusal:
+def no_key(other_way: str = "") -> Refusal:
     return Refusal(
-        401, "Send a valid client key, as `Authorization: Bearer KEY`.", ("WWW-Authenticate", "Bearer")
+        401,
+        f"Send a valid client key, as `Authorization: Bearer KEY`{other_way}.",
+        ("WWW-Authenticate", "Bearer"),
     )
 
 

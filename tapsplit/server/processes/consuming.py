@@ -1,6 +1,5 @@
 """Runs a consumer: on its own for `tapsplit consume`, or as the server's child."""
 
-import gc
 import logging.config
 import signal
 import sys
@@ -8,6 +7,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from tapsplit.server.monitoring.logs import log_config
+from tapsplit.server.processes.garbage import collect_garbage_seldom
 from tapsplit.server.processes.orphans import end_with_parent
 from tapsplit_pipeline.log.file_source import FileSource
 from tapsplit_pipeline.log.source import LogSource
@@ -51,6 +51,7 @@ def consume_for_server(folder: DataFolder, kafka: "KafkaSettings | None") -> Non
     stop = _set_by(signal.SIGTERM)
     # Whatever is not committed stays in the log, so there is nothing to wait for.
     end_with_parent(grace_seconds=0)
+    collect_garbage_seldom()
     logging.config.dictConfig(log_config())
     try:
         _run(folder, _kafka_source(folder, kafka) if kafka else FileSource(folder.log), stop)
@@ -71,9 +72,6 @@ def _run(folder: DataFolder, source: LogSource, stop: threading.Event, *, drain:
     from tapsplit_pipeline.consumer import Consumer
 
     with Consumer(folder, source, upkeep=lambda: publish_definitions(folder)) as consumer:
-        consumer.warm_up()
-        # Otherwise each full collection would walk all imported modules.
-        gc.freeze()
         if drain:
             log.info("Caught up, after %d log records.", consumer.drain())
         else:

@@ -15,6 +15,7 @@ from granian.rsgi.impl import AsyncIORSGIApp
 
 from tapsplit.server.monitoring.roster import Roster
 from tapsplit.server.monitoring.status import spool_of
+from tapsplit.server.processes.garbage import collect_garbage_seldom
 from tapsplit.server.processes.options import ServeOptions
 from tapsplit.server.processes.orphans import end_with_parent
 from tapsplit.server.processes.scheduling import interrupt_others
@@ -61,6 +62,7 @@ class Worker:
         sys.setswitchinterval(_SWITCH_SECONDS)
         # Otherwise each full collection would walk all imported modules, while fetches wait.
         gc.freeze()
+        collect_garbage_seldom()
 
     def __rsgi_init__(self) -> None:
         """Called just before granian starts its threads."""

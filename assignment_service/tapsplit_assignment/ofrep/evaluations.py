@@ -1,0 +1,96 @@
+"""Reads an OFREP request, and evaluates one flag or all for it."""
+
+import uuid
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from tapsplit_assignment.evaluation.evaluator import Evaluator, Placement
+from tapsplit_assignment.history import utc
+from tapsplit_assignment.ofrep.flags import Flags
+from tapsplit_assignment.service import AssignmentService, Live
+from tapsplit_protocol import limits
+from tapsplit_protocol.records import BatchRecord
+from tapsplit_protocol.undecodable import UNDECODABLE, explain, explain_request
+from tapsplit_protocol.wire import DEFAULT_UNIT, AssignmentRequest, EventBatch, Exposure
+
+_TARGETING_KEY = "targetingKey"
+
+
+class _Request(msgspec.Struct):
+    context: dict[str, Any] = {}
+
+
+class Failure(Exception):
+    def __init__(self, code: str, details: str, status: int = 400) -> None:
+        super().__init__(details)
+        self.code, self.status = code, status
+
+
+class Evaluations:
+    """Each counts as a fetch. Methods raise `Failure`."""
+
+    def __init__(self, service: AssignmentService) -> None:
+        self._service, self._flags_of = service, lru_cache(maxsize=1)(Flags)
+
+    def read(self, body: bytes) -> tuple[str, AssignmentRequest]:
+        """The targeting key, and the fetch that the context stands for."""
+        return _read_context(body, self._service.live(self._service.clock()).evaluator)
+
+    def all(self, asked: AssignmentRequest) -> bytes:
+        live, chosen = self._service.assign(asked)
+        return self._flags_of(live.evaluator).all(chosen)
+
+    def one(self, asked: AssignmentRequest, key: str) -> bytes:
+        """Logs an exposure too, if an experiment gives the flag."""
+        live, chosen = self._service.assign(asked)
+        flags = self._flags_of(live.evaluator)
+        if found := flags.one(chosen, key):
+            self._service.sink.note(_exposure(live, found[1], asked, self._service.clock()))
+            return found[0]
+        if key not in flags.defaults:
+            raise Failure("FLAG_NOT_FOUND", "No experiment has this parameter.", 404)
+        return flags.defaults[key]
+
+
+def _read_context(sent: bytes, evaluator: Evaluator) -> tuple[str, AssignmentRequest]:
+    """`targetingKey` stands in for every kind of id that the context does not name."""
+    try:
+        context = msgspec.json.decode(sent, type=_Request).context
+    except msgspec.ValidationError as error:
+        raise Failure("INVALID_CONTEXT", explain(error)) from None
+    except UNDECODABLE as error:
+        raise Failure("PARSE_ERROR", explain(error)) from None
+    targeting_key = context.pop(_TARGETING_KEY, None)
+    if targeting_key in (None, ""):
+        raise Failure("TARGETING_KEY_MISSING", "Set the context's targetingKey to the unit's id.")
+    if not isinstance(targeting_key, str):
+        raise Failure("INVALID_CONTEXT", "The context's targetingKey must be text.")
+    ids = {unit: context.pop(unit, targeting_key) for unit in dict.fromkeys([DEFAULT_UNIT, *evaluator.units])}
+    # Rules read single values only.
+    attributes = {name: value for name, value in context.items() if not isinstance(value, dict | list)}
+    body = msgspec.json.encode({"ids": ids, "attributes": attributes})
+    try:
+        asked = msgspec.json.decode(body, type=AssignmentRequest)
+    except UNDECODABLE as error:
+        raise Failure("INVALID_CONTEXT", explain_request(error, body)) from None
+    if len(body) > limits.MAX_CONTEXT_BYTES:
+        raise Failure(
+            "INVALID_CONTEXT", f"The context is over {limits.MAX_CONTEXT_BYTES} bytes. Send fewer attributes."
+        )
+    return targeting_key, asked
+
+
+def _exposure(live: Live, placement: Placement, asked: AssignmentRequest, now: float) -> BatchRecord:
+    experiment = live.evaluator.entries[placement.entry].experiment
+    exposure = Exposure(
+        id=uuid.uuid4().hex,
+        time=utc(now),
+        experiment=experiment.key,
+        variant=live.evaluator.variant_key(placement),
+        revision=live.snapshot.revision,
+        unit=experiment.unit,
+    )
+    batch = EventBatch(ids=asked.ids, attributes=asked.attributes, events=[exposure])
+    return BatchRecord(now, msgspec.json.encode(batch))
