@@ -31,8 +31,8 @@ _RAW_COLOUR = "#8b93a1"
 _MARKERS = "osD^vPX*"
 _HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "++++", "oo")
 # About as wide as a phone, so that text keeps its size on any screen.
-_WIDTH, _HEIGHT = 4.6, 2.8
-_MOST_MARKERS = 45
+WIDTH, HEIGHT = 4.6, 2.8
+MOST_MARKERS = 45
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+Z?)?")
 _STYLE: Any = {
     "font.size": 10,
@@ -80,7 +80,7 @@ def plot(result: Result, name: str | None = None) -> Figure:
     down = math.ceil(len(panels) / across)
     with house_style():
         height = max(_height(panel) for _, panel in panels) + 0.3
-        figure = NotebookFigure(figsize=(_WIDTH * 1.2 * across, height * down), layout="constrained")
+        figure = NotebookFigure(figsize=(WIDTH * 1.2 * across, height * down), layout="constrained")
         figure.suptitle(printable(chosen[0].title), x=0.01, ha="left", weight="bold")
         for index, (owner, panel) in enumerate(panels, 1):
             axes = figure.add_subplot(down, across, index)
@@ -92,7 +92,7 @@ def plot(result: Result, name: str | None = None) -> Figure:
 
 def panel_figure(owner: Plot, panel: Panel) -> Figure:
     """One panel alone and untitled, for a page to lay out. Call it, and save it, within `house_style`."""
-    figure = Figure(figsize=(_WIDTH, _height(panel)), layout="constrained")
+    figure = Figure(figsize=(WIDTH, _height(panel)), layout="constrained")
     axes = figure.add_subplot()
     if _draw(axes, owner, panel):
         longest = max(len(name) for name in panel.series)
@@ -115,11 +115,30 @@ def series_id(index: int) -> str:
 
 def _draw(axes: Axes, owner: Plot, panel: Panel) -> bool:
     """Returns whether the panel needs a legend."""
-    # A series keeps its look in every panel of a plot.
-    names = list(dict.fromkeys(name for each in owner.panels for name in each.series if name != RAW))
-    looks = [-1 if name == RAW else names.index(name) % len(_COLOURS) for name in panel.series]
-    {"lines": _lines, "bars": _bars, "points": _points, "heatmap": _heatmap}[panel.kind](axes, panel, looks)
+    draw = {"lines": _lines, "bars": _bars, "points": _points, "heatmap": _heatmap}[panel.kind]
+    draw(axes, panel, looks_of(owner, panel))
     return any(panel.series)
+
+
+def looks_of(owner: Plot, panel: Panel) -> list[int]:
+    """A number for each series, which is the same in every panel of a plot. Raw figures have -1."""
+    names = list(dict.fromkeys(name for each in owner.panels for name in each.series if name != RAW))
+    return [-1 if name == RAW else names.index(name) % len(_COLOURS) for name in panel.series]
+
+
+def line_marker(look: int, points: int, series: int) -> str:
+    if points > MOST_MARKERS and series == 1:
+        return ""
+    return _MARKERS[look] if look >= 0 else "."
+
+
+def number_ticks(*, whole: bool) -> ticker.Locator:
+    return ticker.MaxNLocator(8, integer=whole, min_n_ticks=1, steps=[1, 2, 5, 10])
+
+
+def measure_ticks(panel: Panel) -> ticker.Locator:
+    counts = panel.kind != "heatmap" and all(isinstance(point.y, int) for point in _all_points(panel))
+    return ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=counts)
 
 
 def _lines(axes: Axes, panel: Panel, looks: list[int]) -> None:
@@ -128,22 +147,20 @@ def _lines(axes: Axes, panel: Panel, looks: list[int]) -> None:
         x = [place[point.x] for point in points]
         if look >= 0:
             axes.fill_between(
-                x, _floats(points, "low"), _floats(points, "high"), color=_colour(look), alpha=0.14, lw=0
+                x, _floats(points, "low"), _floats(points, "high"), color=colour(look), alpha=0.14, lw=0
             )
         axes.plot(
             x,
             _floats(points, "y"),
-            color=_colour(look),
+            color=colour(look),
             linestyle="--" if look < 0 else "-",
             linewidth=1.7,
-            marker=(_MARKERS[look] if look >= 0 else ".")
-            if len(points) <= _MOST_MARKERS or len(looks) > 1
-            else "",
+            marker=line_marker(look, len(points), len(looks)),
             markersize=4,
-            markevery=math.ceil(len(points) / _MOST_MARKERS),
-            gid=series_id(index) if len(points) <= _MOST_MARKERS else "series",
+            markevery=math.ceil(len(points) / MOST_MARKERS),
+            gid=series_id(index) if len(points) <= MOST_MARKERS else "series",
         )
-    axes.set(xlabel=panel.x_label, ylabel=panel.y_label, ylim=_span(panel))
+    axes.set(xlabel=panel.x_label, ylabel=panel.y_label, ylim=span(panel))
     axes.axhline(0, color=INK, linewidth=0.8, alpha=0.7, zorder=1)
     _measure(axes.yaxis, panel)
 
@@ -155,7 +172,7 @@ def _bars(axes: Axes, panel: Panel, looks: list[int]) -> None:
         x = [place[point.x] + width * (index + 0.5) - 0.38 for point in points]
         hatch = _HATCHES[look]
         axes.bar(
-            x, _floats(points, "y"), width * 0.92, color=_colour(look), hatch=hatch, hatchcolor="white", lw=0
+            x, _floats(points, "y"), width * 0.92, color=colour(look), hatch=hatch, hatchcolor="white", lw=0
         )
         axes.vlines(x, _floats(points, "low"), _floats(points, "high"), color=INK, linewidth=1.2)
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
@@ -168,10 +185,10 @@ def _points(axes: Axes, panel: Panel, looks: list[int]) -> None:
     place = {label: index for index, label in enumerate(labels)}
     for index, (points, look) in enumerate(zip(panel.series.values(), looks, strict=True)):
         y = [place[point.x] + 0.6 * ((index + 0.5) / len(looks) - 0.5) for point in points]
-        axes.hlines(y, _floats(points, "low"), _floats(points, "high"), color=_colour(look), linewidth=1.8)
-        axes.plot(_floats(points, "y"), y, _MARKERS[look], color=_colour(look), ms=5, gid=series_id(index))
-    axes.set_yticks(range(len(labels)), [_label(label, panel.percent_x, 26) for label in labels])
-    axes.set(xlabel=panel.y_label, xlim=_span(panel), ylim=(len(labels) - 0.5, -0.5))
+        axes.hlines(y, _floats(points, "low"), _floats(points, "high"), color=colour(look), linewidth=1.8)
+        axes.plot(_floats(points, "y"), y, _MARKERS[look], color=colour(look), ms=5, gid=series_id(index))
+    axes.set_yticks(range(len(labels)), [shortened(label, panel.percent_x, 26) for label in labels])
+    axes.set(xlabel=panel.y_label, xlim=span(panel), ylim=(len(labels) - 0.5, -0.5))
     axes.axvline(0, color=INK, linewidth=0.8, alpha=0.7, zorder=1)
     _measure(axes.xaxis, panel)
 
@@ -194,7 +211,7 @@ def _heatmap(axes: Axes, panel: Panel, looks: list[int]) -> None:
 def _legend(axes: Axes, panel: Panel) -> tuple[Sequence[Any], list[str]]:
     lines: list[Artist] = [line for line in axes.lines if line.get_gid()]
     return axes.containers if panel.kind == "bars" else lines, [
-        _label(name, False, 40) for name in panel.series
+        shortened(name, False, 40) for name in panel.series
     ]
 
 
@@ -203,8 +220,8 @@ def _places(axis: Axis, panel: Panel) -> dict[Any, float]:
     values = _distinct(panel, "x")
     if all(isinstance(value, int | float) for value in values):
         whole = all(isinstance(value, int) for value in values)
-        axis.set_major_locator(ticker.MaxNLocator(8, integer=whole, min_n_ticks=1, steps=[1, 2, 5, 10]))
-        axis.set_major_formatter(_formatter(panel.percent_x))
+        axis.set_major_locator(number_ticks(whole=whole))
+        axis.set_major_formatter(formatter(panel.percent_x))
         return {value: value for value in values}
     if len(values) > 5 and all(_ISO_DATE.fullmatch(str(value)) for value in values):
         locator = dates.AutoDateLocator(minticks=3, maxticks=7, interval_multiples=False)  # type: ignore[no-untyped-call]
@@ -216,7 +233,7 @@ def _places(axis: Axis, panel: Panel) -> dict[Any, float]:
 
 
 def _categories(axis: Axis, values: list[Any], percent: bool) -> dict[Any, int]:
-    labels = [_label(value, percent, 16) for value in values]
+    labels = [shortened(value, percent, 16) for value in values]
     room = 12 if axis is axis.axes.yaxis else 50 // (max(map(len, labels)) + 2)
     if len(labels) > room and not all(
         isinstance(v, int | float) or _ISO_DATE.fullmatch(str(v)) for v in values
@@ -231,18 +248,17 @@ def _categories(axis: Axis, values: list[Any], percent: bool) -> dict[Any, int]:
 
 
 def _measure(axis: Axis, panel: Panel) -> None:
-    counts = panel.kind != "heatmap" and all(isinstance(point.y, int) for point in _all_points(panel))
-    axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=counts))
-    axis.set_major_formatter(_formatter(panel.percent))
+    axis.set_major_locator(measure_ticks(panel))
+    axis.set_major_formatter(formatter(panel.percent))
     axis.grid(True)
 
 
-def _formatter(percent: bool) -> ticker.Formatter:
+def formatter(percent: bool) -> ticker.Formatter:
     scale, unit = (100, "%") if percent else (1, "")
     return ticker.FuncFormatter(lambda value, _: f"{round(value * scale, 10) + 0:,.10g}{unit}")
 
 
-def _span(panel: Panel) -> tuple[float, float]:
+def span(panel: Panel) -> tuple[float, float]:
     """Zero, every estimate and most intervals. The vast ones of the first days would flatten the rest."""
     points = _all_points(panel)
     ends = [0.0, *(point.y for point in points)]
@@ -258,7 +274,7 @@ def _span(panel: Panel) -> tuple[float, float]:
 
 def _height(panel: Panel) -> float:
     if panel.kind != "points":
-        return _HEIGHT
+        return HEIGHT
     return 1 + len(_distinct(panel, "x")) * max(0.21, 0.13 * len(panel.series))
 
 
@@ -275,10 +291,10 @@ def _floats(points: list[Point], field: str) -> list[float]:
     return [math.nan if (value := getattr(point, field)) is None else value for point in points]
 
 
-def _label(value: object, percent: bool, longest: int) -> str:
+def shortened(value: object, percent: bool, longest: int) -> str:
     text = printable(figures.cell(value, figures.share if percent else figures.number))
     return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 
-def _colour(look: int) -> str:
+def colour(look: int) -> str:
     return _RAW_COLOUR if look < 0 else _COLOURS[look]

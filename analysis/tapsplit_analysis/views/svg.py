@@ -3,7 +3,7 @@
 import io
 from xml.etree import ElementTree
 
-from tapsplit_analysis.views import drawing, figures
+from tapsplit_analysis.views import day_lines, drawing, figures
 from tapsplit_analysis.views.plots import Panel, Plot, Point
 from tapsplit_protocol.text import printable
 
@@ -11,18 +11,23 @@ _XLINK_HREF = "{http://www.w3.org/1999/xlink}href"
 
 
 def inline_svg(plot: Plot, panel: Panel) -> str:
-    drawn = io.BytesIO()
-    with drawing.house_style():
-        drawing.panel_figure(plot, panel).savefig(drawn, format="svg", transparent=True)
-    root = ElementTree.fromstring(drawn.getvalue())
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2]
+    root = day_lines.drawn(plot, panel) if day_lines.can_draw(panel) else _drawn_by_matplotlib(plot, panel)
     _add_tooltips(root, panel)
     for element in root.iter():
         _restyle(element)
     label = printable(": ".join(filter(None, (plot.title, panel.title))))
     root.attrib = {"viewBox": root.attrib["viewBox"], "class": "drawing", "role": "img", "aria-label": label}
     return ElementTree.tostring(root, encoding="unicode")
+
+
+def _drawn_by_matplotlib(plot: Plot, panel: Panel) -> ElementTree.Element:
+    drawn = io.BytesIO()
+    with drawing.house_style():
+        drawing.panel_figure(plot, panel).savefig(drawn, format="svg", transparent=True)
+    root = ElementTree.fromstring(drawn.getvalue())
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+    return root
 
 
 def _restyle(element: ElementTree.Element) -> None:

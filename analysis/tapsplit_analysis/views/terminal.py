@@ -2,12 +2,12 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from rich import box
 from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.padding import Padding
-from rich.table import Column, Table
+from rich.table import Column
 from rich.text import Text
 
 from tapsplit_analysis.results import Result
@@ -34,6 +34,44 @@ _FOOTING = ("intervals", "alpha", "basis", "revision", "data_cutoff", "last_date
 _GAP = 3
 # Words wrap at the first of these widths at which their table fits. Figures never wrap.
 _WRAP_WIDTHS = (60, 48, 40, 32, 24)
+
+
+@dataclass(frozen=True)
+class _Table:
+    """rich's own table takes several times as long, as it measures and wraps every cell."""
+
+    columns: list[Column]
+    widths: list[int]
+    rows: list[list[Text]]
+    spaced: bool
+
+    def lines(self, console: Console) -> Iterator[Text]:
+        headings = [Text(str(column.header), "dim") for column in self.columns]
+        yield from self._row(console, headings, from_bottom=True)
+        yield Text(("-" if console.options.ascii_only else "─") * _span(self.widths))
+        for number, row in enumerate(self.rows):
+            if number and self.spaced:
+                yield Text()
+            yield from self._row(console, row)
+
+    def _row(self, console: Console, row: list[Text], *, from_bottom: bool = False) -> Iterator[Text]:
+        cells = [
+            [cell] if "\n" not in cell.plain and cell.cell_len <= width else list(cell.wrap(console, width))
+            for cell, width in zip(row, self.widths, strict=True)
+        ]
+        height = max(map(len, cells))
+        for number in range(height):
+            line = Text()
+            for cell, column, width in zip(cells, self.columns, self.widths, strict=True):
+                index = number - (height - len(cell)) * from_bottom
+                piece = cell[index] if 0 <= index < len(cell) else Text()
+                filled = cell_len(piece.plain.rstrip()) if column.justify == "right" else width
+                line.append(" " * (width - filled)).append_text(piece)
+                line.append(" " * (filled - piece.cell_len + _GAP))
+            yield line
+
+
+_Part = RenderableType | _Table
 
 
 def as_text(result: Result, width: int = 100, *, full: bool = False) -> str:
@@ -75,17 +113,20 @@ def _gives_answer(block: Block) -> bool:
     return isinstance(first, Verdicts | Checks | Comparison)
 
 
-def _print(console: Console, *parts: RenderableType) -> None:
+def _print(console: Console, *parts: _Part) -> None:
     """Prints without the spaces that pad each line to the full width."""
     for part in parts:
-        width = max(console.width, part.min_width or 0) if isinstance(part, Table) else console.width
-        for line in console.render_lines(part, console.options.update_width(width), pad=False):
-            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-            text.rstrip()
-            console.print(text, soft_wrap=True)
+        if isinstance(part, _Table):
+            lines = list(part.lines(console))
+        else:
+            rendered = console.render_lines(part, console.options, pad=False)
+            lines = [Text.assemble(*((piece.text, piece.style or "") for piece in line)) for line in rendered]
+        for line in lines:
+            line.rstrip()
+        console.print(Text("\n").join(lines), soft_wrap=True)
 
 
-def _render(block: Block, width: int) -> Iterator[list[RenderableType]]:
+def _render(block: Block, width: int) -> Iterator[list[_Part]]:
     match block:
         case Verdicts():
             for verdict in block.verdicts:
@@ -110,7 +151,7 @@ def _render(block: Block, width: int) -> Iterator[list[RenderableType]]:
             yield [_text("; ".join(f"{name}: {value}" for name, value in block.facts.items()), "dim")]
 
 
-def _checks(block: Checks) -> Iterator[RenderableType]:
+def _checks(block: Checks) -> Iterator[_Part]:
     for check in block.failed:
         yield _text(f"CHECK FAILED: {figures.heading(check.name)}", "bold yellow")
         yield _indented(check.message)
@@ -123,7 +164,7 @@ def _checks(block: Checks) -> Iterator[RenderableType]:
         yield _text(f"Checks passed: {', '.join(names)}.", "dim")
 
 
-def _comparison(table: Comparison, width: int) -> Iterator[list[RenderableType]]:
+def _comparison(table: Comparison, width: int) -> Iterator[list[_Part]]:
     labels, reasons = len(table.label_names), dict[str, int]()
     headings = [*table.label_names, *table.columns]
     columns = [Column(_text(name), no_wrap=index >= labels) for index, name in enumerate(headings)]
@@ -171,7 +212,7 @@ def _reading(reading: Reading | None, reasons: dict[str, int], detailed: bool, s
     return text
 
 
-def _grid(grid: Grid, width: int) -> Iterator[list[RenderableType]]:
+def _grid(grid: Grid, width: int) -> Iterator[list[_Part]]:
     columns = [
         Column(_text(name), justify="right" if numeric else "left", no_wrap=numeric)
         for name, numeric in zip(grid.headings, grid.numeric, strict=True)
@@ -190,7 +231,7 @@ def _fitted(
     width: int,
     *,
     spaced: bool = False,
-) -> Iterator[list[RenderableType]]:
+) -> Iterator[list[_Part]]:
     """One table, or several that repeat its first `labels` columns."""
     widths = _widths(columns, rows, width)
     groups = [list(range(labels))]
@@ -199,16 +240,8 @@ def _fitted(
             groups.append(list(range(labels)))
         groups[-1].append(index)
     for group in groups:
-        table = Table(
-            box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, leading=int(spaced), header_style="dim"
-        )
-        table.min_width = _span([widths[index] for index in group])
-        for index in group:
-            table.add_column(
-                columns[index].header, justify=columns[index].justify, width=widths[index], overflow="fold"
-            )
-        for row in rows:
-            table.add_row(*(row[index] for index in group))
+        cells = [[row[index] for index in group] for row in rows]
+        table = _Table([columns[index] for index in group], [widths[index] for index in group], cells, spaced)
         heading = [_text(title, "bold")] if title and group is groups[0] else []
         footing = [_text(note, "dim") for note in notes if note and group is groups[-1]]
         yield [*heading, table, *footing]

@@ -3,6 +3,7 @@ import io
 import re
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
@@ -11,7 +12,9 @@ from tapsplit_analysis.views.bars import Scale
 from tapsplit_analysis.views.comparisons import overall
 from tapsplit_analysis.views.html import page
 from tapsplit_analysis.views.outline import outline
+from tapsplit_analysis.views.plots import Panel, Plot, Point
 from tapsplit_analysis.views.spreadsheet import as_csv
+from tapsplit_analysis.views.svg import inline_svg
 from tapsplit_protocol.errors import UnknownName
 from tests.support.needs import ROOT
 from tests.support.results import HOSTILE, effect, report
@@ -34,6 +37,22 @@ def test_every_kind_of_chart_is_drawn_with_names_as_text(hostile_page):
     assert len(drawings) == 7
     assert all("&lt;script&gt;" in drawing for drawing in drawings[:6])
     assert "<title>triggered, day 2: 2.0% [-0.70%, 4.7%]</title>" in drawings[6]
+
+
+def test_a_line_by_day_lies_where_its_axis_says_and_its_band_skips_days_without_an_interval():
+    points = [Point(1, 0.0, -0.1, 0.1), Point(2, 0.1, 0.0, 0.2), Point(3, 0.05), Point(4, 0.2, 0.1, 0.3)]
+    panel = Panel("", "lines", "day", "lift", {"all": points}, percent=True)
+    svg = ElementTree.fromstring(inline_svg(Plot("daily", "", [panel]), panel))
+    labels = {text.text: text for text in svg.iter("text")}
+    markers = [use for use in svg.iter("use") if use.find("title") is not None]
+    assert [use.get("x") for use in markers] == [labels[str(point.x)].get("x") for point in points]
+    # A label's baseline is a little below its level.
+    drops = [
+        float(labels[f"{10 * n}%"].get("y")) - float(markers[i].get("y")) for n, i in enumerate((0, 1, 3))
+    ]
+    assert drops == pytest.approx([3.5] * 3)
+    [band] = [path.get("d") for path in svg.iter("path") if path.get("fill-opacity")]
+    assert [len(outline.split()) // 2 for outline in band.split("Z")] == [4, 2, 0]
 
 
 def test_bars_share_one_scale_on_which_zero_has_its_place():
