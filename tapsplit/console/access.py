@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 from contextlib import suppress
-from datetime import timedelta
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -14,10 +13,10 @@ from flask.sessions import SecureCookieSessionInterface
 from flask.typing import ResponseReturnValue
 
 from tapsplit.console.context import console, store
+from tapsplit.console.sessions import SESSION_LIFE, OpenSessions
 from tapsplit_protocol import limits
 
 SECRET_FILE = "console-secret"
-_SESSION_LIFE = timedelta(days=7)
 _MOST_SIGN_IN_BYTES = 16 * 1024
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 _ASSETS = ("console.static", "console.stylesheet")
@@ -44,7 +43,7 @@ def configure_sessions(app: Flask, root: Path) -> None:
         SESSION_COOKIE_NAME=f"tapsplit-{hashlib.sha256(secret).hexdigest()[:8]}",
         SESSION_COOKIE_SAMESITE="Lax",
         SESSION_REFRESH_EACH_REQUEST=False,
-        PERMANENT_SESSION_LIFETIME=_SESSION_LIFE,
+        PERMANENT_SESSION_LIFETIME=SESSION_LIFE,
     )
 
 
@@ -75,7 +74,8 @@ def guard() -> ResponseReturnValue | None:
 
 def identify() -> None:
     # The cookie names a token, which is looked up each time, so that revoking it ends its sessions.
-    g.caller = console().services.assignments.admin_by_fingerprint(session.get("token", ""))
+    caller = console().services.assignments.admin_by_fingerprint(session.get("token", ""))
+    g.caller = caller if _open_sessions().has(session.get("id")) else None
 
 
 def require_writer() -> None:
@@ -106,8 +106,9 @@ def sign_in() -> ResponseReturnValue:
     caller = console().services.assignments.admin_for(request.form.get("token", "").strip())
     if caller is None:
         return render_template("sign_in.html", refused=True), 403
-    session.clear()
+    _end_session()
     session.permanent = True
+    session["id"] = _open_sessions().begin()
     session["token"] = caller.fingerprint
     csrf_token()
     return redirect(local_path(request.args.get("next")), 303)
@@ -115,8 +116,17 @@ def sign_in() -> ResponseReturnValue:
 
 @pages.post("/sign-out")
 def sign_out() -> ResponseReturnValue:
-    session.clear()
+    _end_session()
     return redirect(url_for(".sign_in"), 303)
+
+
+def _end_session() -> None:
+    _open_sessions().end(session.get("id"))
+    session.clear()
+
+
+def _open_sessions() -> OpenSessions:
+    return OpenSessions(console().services.folder.root)
 
 
 def _shared_secret(path: Path) -> bytes:

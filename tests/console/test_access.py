@@ -1,3 +1,4 @@
+import os
 import re
 
 import pytest
@@ -94,6 +95,25 @@ def test_revoking_a_token_ends_its_sessions(visitor, admin):
 def test_signing_out_ends_the_session(visitor):
     visitor.post("/sign-out")
     assert visitor.get("/start").status_code == 302
+
+
+@pytest.mark.parametrize("path", ["/sign-out", "/sign-in"])
+def test_a_copied_cookie_ends_with_its_session_on_every_worker_and_no_other_does(visitor, path):
+    name, colleague = visitor.app.config["SESSION_COOKIE_NAME"], Visitor(visitor.app)
+    with in_process(services(visitor.app).folder.root) as second:
+        thief = second.test_client()
+        thief.set_cookie(name, visitor.client.get_cookie(name).value)
+        assert thief.get("/keys").status_code == 200
+        visitor.post(path, token=ADMIN_TOKEN)
+        assert thief.get("/keys").location == "/sign-in?next=/keys"
+    assert colleague.get("/keys").status_code == 200
+
+
+def test_sessions_older_than_a_week_are_swept_away(visitor):
+    [old] = (services(visitor.app).folder.root / ".sessions").iterdir()
+    os.utime(old, (0, 0))
+    Visitor(visitor.app)
+    assert not old.exists()
 
 
 def test_one_sign_in_serves_every_worker(visitor):
