@@ -11,6 +11,7 @@ from tempfile import NamedTemporaryFile
 
 from tests.support.server import CLIENT_KEY
 
+_USER = "#" * 17
 _REPORT = """
 function done(summary, latency)
   local errors = summary.errors
@@ -47,21 +48,30 @@ def events(batch_size: int) -> str:
     return f"local size = {batch_size}{_EVENTS}"
 
 
-def fetches(contexts: list[Mapping[str, str]]) -> str:
-    """Requests are formatted beforehand, around a user id of fixed width, so that wrk takes little CPU."""
-    listed = ",".join(f"[[{json.dumps(attributes)}]]" for attributes in contexts)
+def fetches(contexts: list[Mapping[str, object]]) -> str:
+    bodies = [{"ids": {"user_id": _USER}, "attributes": attributes} for attributes in contexts]
+    return _for_distinct_users("/v1/assignments", bodies)
+
+
+def evaluations(contexts: list[Mapping[str, object]], flag: str = "") -> str:
+    bodies = [{"context": {"targetingKey": _USER, **attributes}} for attributes in contexts]
+    return _for_distinct_users(f"/ofrep/v1/evaluate/flags{flag}", bodies)
+
+
+def _for_distinct_users(path: str, bodies: list[dict]) -> str:
+    """Requests are formatted beforehand, around an id of fixed width, so that wrk takes little CPU."""
+    listed = ",".join(f"[[{json.dumps(body)}]]" for body in bodies)
     return f"""
-        local contexts, heads, tails, run, user = {{{listed}}}, {{}}, {{}}, math.random(1e6, 9e6), 1e8
+        local bodies, heads, tails, run, user = {{{listed}}}, {{}}, {{}}, math.random(1e6, 9e6), 1e8
         function init()
-          for n, context in ipairs(contexts) do
-            local body = '{{"ids":{{"user_id":"u' .. run .. '#########"}},"attributes":' .. context .. '}}'
-            heads[n], tails[n] = wrk.format("POST", "/v1/assignments", nil, body):match("(.*)#########(.*)")
+          for n, body in ipairs(bodies) do
+            heads[n], tails[n] = wrk.format("POST", "{path}", nil, body):match("(.*){_USER}(.*)")
           end
         end
         function request()
           user = user + 1
-          local n = user % #contexts + 1
-          return string.format("%s%d%s", heads[n], user, tails[n])
+          local n = user % #bodies + 1
+          return string.format("%su%d%d%s", heads[n], run, user, tails[n])
         end
     """
 
