@@ -1,6 +1,6 @@
 """Builds the table of unit-days from the warehouse's events, on either engine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -55,25 +55,29 @@ def read_unit_days(scope: Scope, recipes: Sequence[Recipe], request: Request) ->
     first_days = _first_days(scope, [request.version, *request.placebos])
     scope = _during(scope, min(first_days) - _HISTORY_DAYS, max(first_days) + _DAYS_AFTER_FIRST_SEEN)
     attributes = list(dict.fromkeys([*CONTEXT_COLUMNS, *request.covariates]))
-    size = _keep_visits(scope, attributes)
     # For a cap, days of 24 hours are near enough. Values join on the calendar's own days.
     midnight = f"{scope.first} + CAST(visit_day - {scope.calendar.day(scope.first)} AS BIGINT) * {sql.DAY}"
     days = Spans(
-        source="visits",
+        source=f"(SELECT DISTINCT unit, visit_day FROM {_happenings(scope, {}, 'TRUE')}) AS visits",
         anchor=midnight,
         opens=midnight,
         closes=f"{midnight} + {sql.DAY}",
         entry="visit_day",
-        size=size,
+        size=0,
     )
     recipes = [with_caps(scope, recipe, days) for recipe in recipes]
-    spans = replace(days, opens=str(scope.first), closes=str(scope.until))
+    spans = replace(days, source="visits", opens=str(scope.first), closes=str(scope.until))
     values = _DailyValues(scope, recipes)
     columns = {f"metric_{index}": values.variables(recipe, False)[0] for index, recipe in enumerate(recipes)}
-    found = scope.engine.fetch(
-        f"SELECT visits.*, {', '.join(columns)} FROM visits JOIN ({values.units(spans.query(), columns)}) "
-        "AS amounts\nON visits.unit = amounts.unit AND visit_day = cell"
-    )
+
+    def with_amounts(events: str) -> str:
+        return (
+            f"SELECT visits.*, {', '.join(columns)} FROM visits "
+            f"JOIN ({values.units(spans.query(), columns, events)}) AS amounts\n"
+            "ON visits.unit = amounts.unit AND visit_day = cell"
+        )
+
+    found = _fetch_visits(scope, attributes, with_amounts)
     table = _as_unit_days(found, attributes)
     for name in request.covariates:
         if table[name].null_count == len(table):
@@ -87,8 +91,7 @@ def read_versions_by_day(scope: Scope) -> pa.Table:
     """The last year's unit-days, with no metrics."""
     last = scope.calendar.day(scope.last_event or scope.until)
     scope = _during(scope, last - _LAUNCHES_LISTED_DAYS, last)
-    _keep_visits(scope, [])
-    return _as_unit_days(scope.engine.fetch("SELECT * FROM visits"), [])
+    return _as_unit_days(_fetch_visits(scope, [], lambda events: "SELECT * FROM visits"), [])
 
 
 def _during(scope: Scope, first_day: int, last_day: int) -> Scope:
@@ -115,20 +118,45 @@ def _first_days(scope: Scope, versions: Sequence[str]) -> list[int]:
     return days
 
 
-def _keep_visits(scope: Scope, attributes: Sequence[str]) -> int:
-    """A row for each unit and day, with the last context that the day's events gave."""
+def _fetch_visits(scope: Scope, attributes: Sequence[str], query: Callable[[str], str]) -> pa.Table:
+    """Runs a query on `visits`: a row for each unit and day, with the last context that its events gave.
+
+    The query is given the condition on events that picks a slice of the units.
+    """
     fields = {f"context_{index}": sql.attribute(name) for index, name in enumerate(_context(attributes))}
-    events = {"unit": sql.event_key(scope.unit), "visit_day": scope.day(sql.TIME), "t": sql.TIME, **fields}
     # Events from a back end have no context, and must not hide that of the app.
     latest = {name: f"arg_max({name}, CASE WHEN {name} IS NOT NULL THEN t END)" for name in fields}
-    scope.engine.keep(
-        "visits",
-        f"SELECT unit, visit_day, {sql.select_list(latest)}\n"
-        f"FROM (SELECT {sql.select_list(events)} FROM {scope.events()}) AS happenings\n"
-        "WHERE unit IS NOT NULL GROUP BY unit, visit_day",
+    parts = []
+    for events in _slices(scope):
+        scope.engine.keep(
+            "visits",
+            f"SELECT unit, visit_day, {sql.select_list(latest)}\n"
+            f"FROM {_happenings(scope, fields, events)} GROUP BY unit, visit_day",
+        )
+        found = scope.engine.fetch(query(events))
+        columns = zip(found.column_names, found.columns, strict=True)
+        parts.append(
+            pa.table({name: each.dictionary_encode() if name in fields else each for name, each in columns})
+        )
+    return pa.concat_tables(parts)
+
+
+def _happenings(scope: Scope, fields: Mapping[str, str], events: str) -> str:
+    columns = {"unit": sql.event_key(scope.unit), "visit_day": scope.day(sql.TIME), "t": sql.TIME, **fields}
+    return (
+        f"(SELECT {sql.select_list(columns)} FROM {scope.events()} AND {events}) AS happenings\n"
+        "WHERE unit IS NOT NULL"
     )
-    size: int = scope.engine.fetch("SELECT count(*) AS size FROM visits")["size"][0].as_py()
-    return size
+
+
+def _slices(scope: Scope) -> list[str]:
+    """The engine needs several times the memory for a unit-day that its result does."""
+    if scope.engine.is_distributed or not scope.is_keyed:
+        return ["TRUE"]
+    found = scope.engine.fetch(
+        f"SELECT approx_count_distinct(hash(unit, visit_day)) AS size FROM {_happenings(scope, {}, 'TRUE')}"
+    )
+    return [events for _, events in scope.slices(found["size"][0].as_py())]
 
 
 def _context(attributes: Sequence[str]) -> list[str]:
