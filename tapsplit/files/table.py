@@ -4,7 +4,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -83,6 +83,11 @@ class InputTable:
                 written = self._copy(list(columns), duckdb.DuckDBPyRelation.to_arrow_table)
                 written = written.rename_columns(list(columns))
             found = self._clean_columns(columns, written)
+        for name, kind in columns.items():
+            if kind == "date" and written is not None and name not in found:
+                # A bad cell is met again below, where its row is known.
+                with suppress(TapsplitError):
+                    found[name] = self._written_dates(name, written[name])
         if rest := {name: kind for name, kind in columns.items() if name not in found}:
             with self._converting(rest, None if written is None else written.select(list(rest))) as rows:
                 found.update(zip(rest, rows.to_arrow_table().columns, strict=True))
@@ -95,6 +100,7 @@ class InputTable:
             rows.create("converted")
         for batch in self._db.cursor().table("converted").to_arrow_reader(_BATCH_ROWS):
             yield batch.rename_columns(list(columns))
+        self._db.execute("DROP TABLE converted")
 
     def _clean_columns(
         self, columns: Mapping[str, Kind], written: pa.Table | None
@@ -116,6 +122,12 @@ class InputTable:
         if not decimal and spelled.keys() & found and any(each is None or has_comma(each) for each in unread):
             return {name: column for name, column in found.items() if name not in spelled}
         return found
+
+    def _written_dates(self, name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        """They are slow to parse and few, so each is parsed once."""
+        encoded = cells.dictionary_encode().combine_chunks()
+        with self._converting({name: "date"}, pa.table({name: encoded.dictionary})) as rows:
+            return rows.to_arrow_table()[0].take(encoded.indices)
 
     @contextmanager
     def _converting(

@@ -113,6 +113,15 @@ def test_categories_are_text(frame):
     assert open_table(frame).read({"x": "text"})["x"].to_pylist() == ["b", None, "a"]
 
 
+def test_written_dates_keep_their_rows(tmp_path):
+    (path := tmp_path / "t.csv").write_text(text := "a,day\n1,25.03.2026\n2,\n3,4.3.2026\n4,25.03.2026\n")
+    late, early = date(2026, 3, 25), date(2026, 3, 4)
+    assert open_table(path).read({"day": "date"})[0].to_pylist() == [late, None, early, late]
+    path.write_text(text + "5,soon\n")
+    with pytest.raises(TapsplitError, match="line 6, column 'day': 'soon'"):
+        open_table(path).read({"day": "date"})
+
+
 def test_a_field_that_first_shows_far_into_a_file_is_a_column(tmp_path):
     (tmp_path / "t.jsonl").write_text('{"a": 1}\n' * 50_000 + json.dumps({"a": 1, "late": 2}))
     assert open_table(tmp_path / "t.jsonl").read({"late": "number"})["late"][-1].as_py() == 2
