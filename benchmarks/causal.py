@@ -1,20 +1,15 @@
 """Times `observe` beside DoubleML, and `release` on 8M unit-days through the command line.
 
-python -m benchmarks.causal [--scale 10]
+python -m benchmarks.causal [--scale 10] [--warehouse]
 """
 
 import argparse
 import json
-import resource
-import subprocess
-import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow.csv
@@ -23,7 +18,12 @@ from scipy.special import expit
 
 import tapsplit
 from benchmarks.harness import duration, print_table, side_by_side
+from benchmarks.processes import in_a_fresh_process, run_command
 from tapsplit.simulation.releases import Planted, Population, Release, simulate
+from tapsplit_assignment.admin import Admin
+from tapsplit_assignment.store import DefinitionStore
+from tapsplit_pipeline.warehouse.loading import load
+from tapsplit_protocol.folder import DataFolder
 
 COVARIATES = [f"x{index}" for index in range(20)]
 
@@ -81,39 +81,50 @@ def write_history(users, folder):
     return made.unit_days.num_rows, made.true_lift["pageviews"][-1]
 
 
-def run_release(path):
-    """Seconds, peak bytes, and the last day's recommended row."""
-    command = ["tapsplit", "release", path, "--version", "5.0", "--metric", "pageviews", "--json"]
-    started = time.perf_counter()
-    printed = subprocess.run([sys.executable, "-m", *command], capture_output=True, check=True).stdout
-    seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    rows = [row for row in json.loads(printed)["effects"] if row["population"] == "adopters"]
-    return seconds, peak * 1024, [row for row in rows if row["recommended"] and not row["segment"]][-1]
+def fill_store(folder):
+    """An event for each unit-day."""
+    store = DataFolder.open(folder / "store", create=True)
+    days = (
+        duckdb.connect().execute("SET enable_progress_bar = false").read_parquet(str(folder / "days.parquet"))
+    )
+    events = days.project(
+        """'view' AS "name", unit_id AS user_id, "date" + INTERVAL 12 HOURS AS "time", pageviews AS "value",
+        app_version, platform, os_version, country"""
+    )
+    load(store, "events", events.to_arrow_reader(1 << 19))
+    metric = {"key": "pageviews", "type": "sum", "event": "view"}
+    Admin(DefinitionStore(store.definitions), "benchmark").apply({"metrics": [metric]})
 
 
-def in_a_fresh_process(work, *arguments):
-    """A child's peak memory starts at its parent's, so nothing large may be held here."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
-
-
-def time_release(users):
-    rows = []
+def time_release(users, from_store):
+    rows, sources = [], {"Parquet": ["days.parquet"], "CSV": ["days.csv"]}
     with TemporaryDirectory() as scratch:
-        count, truth = in_a_fresh_process(write_history, users, Path(scratch))
-        for name in ("days.parquet", "days.csv"):
-            seconds, peak, last = in_a_fresh_process(run_release, Path(scratch) / name)
-            assert abs(last["lift"] - truth) < 0.02, (last["lift"], truth)
-            work = (
-                f"`release`, every method, 5 placebos, 14 days: {count:,} unit-days from {Path(name).suffix}"
+        count, truth = in_a_fresh_process(write_history, users, folder := Path(scratch))
+        if from_store:
+            in_a_fresh_process(fill_store, folder)
+            sources["the warehouse"] = ["--data", "store"]
+        for name, source in sources.items():
+            cells = run_command(
+                ["release", *source, "--version", "5.0", "--metric", "pageviews", "--json"], folder
             )
-            rows.append([work, duration(seconds), f"{peak / 1e9:.1f} GB"])
+            *_, last = (
+                row
+                for row in json.loads((folder / "printed").read_text())["effects"]
+                if row["population"] == "adopters" and row["recommended"] and not row["segment"]
+            )
+            assert abs(last["lift"] - truth) < 0.02, (last["lift"], truth)
+            rows.append(
+                [f"`release`, every method, 5 placebos, 14 days: {count:,} unit-days from {name}", *cells]
+            )
     print_table(["work", "time", "memory"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="Multiplies the sizes.")
-    scale = parser.parse_args().scale
-    time_release(round(200_000 * scale))
-    time_observe(round(1_000_000 * scale))
+    parser.add_argument(
+        "--warehouse", action="store_true", help="Also fill a store, and time `release` on it."
+    )
+    options = parser.parse_args()
+    time_release(round(200_000 * options.scale), options.warehouse)
+    time_observe(round(1_000_000 * options.scale))
