@@ -85,6 +85,10 @@ class OneOf(Condition):
     negated: bool = False
     as_typed: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
+    def __post_init__(self) -> None:
+        # A frozenset keeps its hash, and two long ones that differ are then told apart at once.
+        hash(self.values)
+
     @cached_property
     def decimals(self) -> frozenset[float]:
         """A rule's 1.50 equals the number 1.5, though not the text "1.5"."""

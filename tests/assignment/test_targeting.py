@@ -1,6 +1,8 @@
 import itertools
 import tracemalloc
+from unittest.mock import patch
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -27,13 +29,15 @@ def test_compiled_rules_agree_with_testing_each_rule(sources, asked):
         assert compiled.matched(compiled.signature(attributes)).tolist() == expected
 
 
+@pytest.mark.parametrize("few_values", [0, 100])
 @settings(max_examples=80)
 @given(rule_sources, rule_sources)
-def test_overlap_and_narrowing_agree_with_trying_every_request(one_source, other_source):
+def test_overlap_and_narrowing_agree_with_trying_every_request(few_values, one_source, other_source):
     one, other = parse_rule(one_source), parse_rule(other_source)
     answers = {other.matches(request) for request in EVERY_REQUEST if one.matches(request)}
-    assert could_both_match(one, other) == (True in answers)
-    assert narrows(one, other) == (False in answers)
+    with patch("tapsplit_assignment.safety.overlap._FEW_VALUES", few_values):
+        assert could_both_match(one, other) == (True in answers)
+        assert narrows(one, other) == (False in answers)
 
 
 SHARERS = st.fixed_dictionaries(

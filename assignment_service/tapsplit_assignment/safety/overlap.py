@@ -15,6 +15,7 @@ from tapsplit_protocol.versions import parse_version
 # Past this many trials the answer is "it could", which is the careful one for both questions.
 _MOST_TRIALS = 2_000_000
 _TRIALS_PER_BRANCH = 100
+_FEW_VALUES = 100
 _UNLISTED = "\0"
 _LOWEST_VERSION = "0-0"
 
@@ -71,7 +72,10 @@ def _values_to_try(attribute: str, conditions: set[Leaf]) -> list[object]:
         return [None, _UNLISTED, *(value for leaf in conditions for value in _telling_values(leaf))]
     lists = [leaf for leaf in conditions if isinstance(leaf, OneOf)]
     decimals = (number for leaf in lists for number in leaf.decimals)
-    return [None, _UNLISTED, *_one_of_each_kind(frozenset(leaf.values for leaf in lists)), *decimals]
+    listed = frozenset(leaf.values for leaf in lists)
+    if sum(map(len, listed)) <= _FEW_VALUES:
+        return [None, _UNLISTED, *frozenset().union(*listed), *decimals]
+    return [None, _UNLISTED, *_one_of_each_kind(listed), *decimals]
 
 
 # An audience's long list comes up again for each experiment that names it.
@@ -81,7 +85,7 @@ def _one_of_each_kind(lists: frozenset[frozenset[str]]) -> list[str]:
     kinds = [frozenset[str]().union(*lists)]
     for listed in lists:
         kinds = [part for kind in kinds for part in (kind & listed, kind - listed) if part]
-    return [next(iter(kind)) for kind in kinds if kind]
+    return [next(iter(kind)) for kind in kinds]
 
 
 def _telling_values(leaf: Leaf) -> Iterator[object]:
