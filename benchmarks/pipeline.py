@@ -32,7 +32,8 @@ from tests.support.pipeline import rows
 from tests.support.server import Command, Server, define, samples
 from tests.support.waiting import wait_until
 
-CONNECTIONS = 32
+# Each connection waits for its batch to be durable, so smaller batches need more of them to fill the log.
+EVENTS_IN_FLIGHT = 3200
 BATCH_SIZES = (100, 10)
 
 
@@ -64,13 +65,13 @@ def end_to_end(log: str, size: int, data: Path, seconds: int, *options: str) -> 
         before = accepted_by(server)
         wait_until(lambda: stored(data) == before, "the consumer to start")
         started = time.monotonic()
-        posted = load.run(server.url, load.events(size), seconds, CONNECTIONS)
+        posted = load.run(server.url, load.events(size), seconds, EVENTS_IN_FLIGHT // size)
         accepted = accepted_by(server)
         wait_until(lambda: stored(data) == accepted, "every event to be stored", seconds=50 * seconds)
         rate = (accepted - before) / (time.monotonic() - started)
     check(data, accepted)
     rates = [f"{each:,.0f}" for each in (posted.rate, posted.rate * size, rate)]
-    return [log, str(size), *rates, duration(posted.p99)]
+    return [log, str(size), str(EVENTS_IN_FLIGHT // size), *rates, duration(posted.p99)]
 
 
 def fill(settings: KafkaSettings, events: int) -> None:
@@ -126,7 +127,9 @@ def main() -> None:
                 kafka = ("--kafka", broker.servers, "--kafka-topic", f"batches-of-{size}")
                 measured.append(end_to_end("Kafka", size, path / f"kafka-{size}", options.seconds, *kafka))
             rates = ["batches a second", "events acknowledged a second", "queryable a second"]
-            print_table(["log", "events in a batch", *rates, "99th percentile of a batch"], measured)
+            print_table(
+                ["log", "events in a batch", "connections", *rates, "99th percentile of a batch"], measured
+            )
             drained = drain(
                 path / "backlog", KafkaSettings(broker.servers, "backlog"), options.backlog * 10**6
             )
