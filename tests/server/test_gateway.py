@@ -1,6 +1,8 @@
 """What only a real server shows: one thread takes every request, and nothing may hold it."""
 
 import os
+import socket
+import struct
 import sys
 import threading
 from contextlib import ExitStack
@@ -9,8 +11,10 @@ from pathlib import Path
 import pytest
 
 from tapsplit.server.http import threads
+from tapsplit.server.http.events import MOST_WAITING_BYTES
 from tapsplit.server.http.refusals import Refusal
-from tests.support.pipeline import metric
+from tapsplit_protocol.limits import MAX_BATCH_BYTES
+from tests.support.pipeline import batch, metric
 from tests.support.server import ADMIN_TOKEN, Server, define
 from tests.support.waiting import wait_until
 
@@ -110,3 +114,14 @@ def test_the_network_thread_gives_way_and_those_that_answer_do_not(server):
     # The main thread, which only waits for signals, and granian's own.
     assert 2 <= policies.count(os.SCHED_BATCH) <= 4
     assert policies.count(os.SCHED_OTHER) > 4
+
+
+@pytest.mark.parametrize("length", [f"Content-Length: {MAX_BATCH_BYTES}", "Transfer-Encoding: chunked"])
+def test_uploads_that_are_reset_at_once_give_their_room_back(server, length):
+    for _ in range(3 * MOST_WAITING_BYTES // MAX_BATCH_BYTES):
+        with server.begin_post("/v1/events", length) as reset:
+            reset.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    largest = batch(metric()).ljust(MAX_BATCH_BYTES)
+    wait_until(
+        lambda: server.client.post("/v1/events", content=largest).status_code == 202, "room", seconds=20
+    )
