@@ -28,5 +28,5 @@ def open_engine(folder: DataFolder, engine: str = "duckdb", master: str | None =
     else:
         from tapsplit_analysis.engines.duck import DuckEngine
 
-        with reading.connect(folder) as connection:
+        with reading.connect_in_memory(folder) as connection:
             yield DuckEngine(connection)

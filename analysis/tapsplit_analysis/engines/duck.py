@@ -16,7 +16,8 @@ class DuckEngine:
     def __init__(self, connection: DuckDBPyConnection) -> None:
         self._connection = connection
         # DuckDB guesses that a filter leaves few events, and would then hash the events and not the units.
-        connection.execute("SET disabled_optimizers = 'build_side_probe_side'")
+        # Its filter ahead of a join costs more than it saves, since a unit's events lie together.
+        connection.execute("SET disabled_optimizers = 'build_side_probe_side, join_filter_pushdown'")
         connection.execute("SET preserve_insertion_order = false; SET enable_progress_bar = false")
 
     def fetch(self, query: str) -> pa.Table:

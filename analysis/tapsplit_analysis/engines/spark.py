@@ -120,15 +120,14 @@ def to_spark(query: str) -> str:
     for node in reversed(list(tree.walk())):
         if isinstance(node, exp.PercentileCont):
             node.replace(exp.Anonymous(this="percentile", expressions=[node.this, node.expression]))
-        elif isinstance(node, exp.Bracket) and node.expressions[0].is_int:
-            # Without the column's type, sqlglot cannot tell that positions must count from 1.
-            node.replace(exp.Anonymous(this="try_element_at", expressions=[node.this, node.expressions[0]]))
+        elif isinstance(node, exp.Anonymous) and node.name.lower() == "list_extract":
+            node.set("this", "try_element_at")
         elif isinstance(node, exp.Anonymous) and node.name.lower() == "epoch_us":
             # The files' times have no zone, and Spark reads them as a type that unix_micros refuses.
             node.replace(exp.UnixMicros(this=exp.cast(node.expressions[0], "TIMESTAMPLTZ")))
         elif isinstance(node, exp.Anonymous) and node.name.lower() == "hash":
             # Spark's `hash` has only 32 bits. It passes over nulls, so (a, null) would equal (null, a).
-            texts = [exp.func("coalesce", each, exp.Literal.string("")) for each in node.expressions]
+            texts = [exp.func("coalesce", exp.cast(each, "TEXT"), "''") for each in node.expressions]
             node.replace(exp.Anonymous(this="xxhash64", expressions=texts))
     return tree.sql(dialect="spark")
 

@@ -9,7 +9,7 @@ from tapsplit_analysis.queries.recipes import Recipe
 # More formulas than this in one pass take more memory, and no less time.
 _FORMULAS_AT_ONCE = 12
 # Fewer metrics than this do not repay a pass of their own.
-_FEWEST_BY_NAME = 6
+_FEWEST_APART = 6
 
 
 class Pass(NamedTuple):
@@ -23,14 +23,18 @@ def plan_passes(recipes: Mapping[str, Recipe]) -> Iterator[Pass]:
     formulas = {key: _formula(recipe) for key, recipe in recipes.items()}
     uses = Counter(formulas.values())
     shared = [formula for formula, count in uses.items() if formula and count > 1]
-    if sum(uses[formula] for formula in shared) < min(_FEWEST_BY_NAME, len(recipes)):
+    if sum(uses[formula] for formula in shared) < min(_FEWEST_APART, len(recipes)):
         shared = []
     for start in range(0, len(shared), _FORMULAS_AT_ONCE):
         chosen = shared[start : start + _FORMULAS_AT_ONCE]
         yield Pass([key for key, formula in formulas.items() if formula in chosen], by_name=True)
     rest = [key for key, formula in formulas.items() if formula not in shared]
-    for start in range(0, len(rest), _FORMULAS_AT_ONCE):
-        yield Pass(rest[start : start + _FORMULAS_AT_ONCE], by_name=False)
+    named = [key for key in rest if not recipes[key].reads_any_event()]
+    # One metric of all events would make the others read them all too.
+    parts = [named, [key for key in rest if key not in named]] if len(named) >= _FEWEST_APART else [rest]
+    for keys in parts:
+        for start in range(0, len(keys), _FORMULAS_AT_ONCE):
+            yield Pass(keys[start : start + _FORMULAS_AT_ONCE], by_name=False)
 
 
 def _formula(recipe: Recipe) -> Hashable:

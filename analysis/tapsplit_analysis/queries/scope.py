@@ -69,6 +69,13 @@ class Scope:
     def day(self, moment: str) -> str:
         return self.calendar.day_sql(moment, self.first - 366 * sql.DAY, self.until)
 
+    def days(self) -> range:
+        """Every day that an event may be on, with the look-back."""
+        first = self.first - self.lookback_days * sql.DAY
+        last = self.until if self.last_event is None else min(self.until, self.last_event)
+        # The offset of a day before 1970 is not exact.
+        return range(self.calendar.day(first) - 1, self.calendar.day(max(first, last)) + 2)
+
     def events(self, lookback_days: int = 0, names: list[str] | None = None) -> str:
         """A FROM clause that ends in a condition."""
         named = "" if names is None else f" AND {sql.place_among('name', names)} > 0"

@@ -70,23 +70,11 @@ def event_field(name: str) -> str:
 
 
 def event_value(property_name: str | None) -> str:
-    """Null where the value is missing, not a number or absurdly large."""
-    raw = _raw_value(property_name)
+    """Null where the value is missing, not a number or absurdly large. No event's own is stored so."""
+    if property_name is None:
+        return '"value"'
+    raw = f"TRY_CAST({json_text('properties', property_name)} AS DOUBLE)"
     return f"CASE WHEN abs({raw}) <= {number(MAX_EVENT_VALUE)} THEN {raw} END"
-
-
-def is_unusable(property_name: str | None) -> str:
-    """Where `event_value` is null, in a form that file statistics can answer. NaN ranks highest."""
-    raw, most = _raw_value(property_name), number(MAX_EVENT_VALUE)
-    return f"({raw} IS NULL OR {raw} > {most} OR {raw} < -{most})"
-
-
-def _raw_value(property_name: str | None) -> str:
-    return (
-        '"value"'
-        if property_name is None
-        else f"TRY_CAST({json_text('properties', property_name)} AS DOUBLE)"
-    )
 
 
 def event_unit(unit: str) -> str:

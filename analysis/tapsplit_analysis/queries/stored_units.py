@@ -57,7 +57,7 @@ class StoredUnits:
             f"SELECT cell, quantile_cont(observed, [{', '.join(map(sql.number, grid))}]) AS curve "
             "FROM observations GROUP BY cell",
         )
-        middles = f"SELECT cell, curve[{len(grid) // 2 + 1}] AS middle FROM curves"
+        middles = f"SELECT cell, list_extract(curve, {len(grid) // 2 + 1}) AS middle FROM curves"
         below = fetch_cells(
             self.scope,
             [

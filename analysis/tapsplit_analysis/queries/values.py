@@ -13,6 +13,8 @@ from tapsplit_analysis.queries.scope import Scope
 from tapsplit_protocol.metrics import Metric
 from tapsplit_protocol.rules import parse_rule
 
+_WORD_BITS, _MOST_WORDS = 62, 4
+
 
 class ValueQuery:
     """Collects what some metrics need, so that one pass over the events serves them all."""
@@ -115,10 +117,22 @@ class ValueQuery:
                 value = self._event_value(metric)
                 return [self._sum(value, matches), self._count([*matches, _flag(f"{value} IS NOT NULL")])]
             case "active_days":
-                return [_capped(self._total(f"count(DISTINCT {self._event_day()})", matches), metric)]
+                return [_capped(self._active_days(matches), metric)]
             case "conversion" | "retention":
                 return [f"least({self._count(matches)}, 1)"]
         raise TypeError(f"A {metric.type} has no value for each unit.")
+
+    def _active_days(self, flags: list[str]) -> str:
+        """Where the days are few, giving each a bit is several times quicker than finding the distinct."""
+        day, days = self._event_day(), self._scope.days()
+        if len(days) > _MOST_WORDS * _WORD_BITS:
+            return self._total(f"count(DISTINCT {day})", flags)
+        words = []
+        for first in days[::_WORD_BITS]:
+            bit = f"CAST(1 AS BIGINT) << ({day} - {first})"
+            is_in_word = f"{_all(flags)} = 1 AND {day} BETWEEN {first} AND {first + _WORD_BITS - 1}"
+            words.append(f"CAST(bit_count(bit_or(CASE WHEN {is_in_word} THEN {bit} END)) AS INTEGER)")
+        return f"({' + '.join(f'coalesce({self._unit_column(word)}, 0)' for word in words)})"
 
     def _funnel(self, metric: Metric, before: bool) -> str:
         """Taking each step at the first chance finds an ordered path whenever there is one."""
@@ -156,13 +170,16 @@ class ValueQuery:
         return flags
 
     def _count(self, flags: list[str]) -> str:
-        return f"coalesce({_named(self._of_unit, f'sum({_all(flags)})', 'total')}, 0)"
+        return f"coalesce({self._unit_column(f'sum({_all(flags)})')}, 0)"
 
     def _sum(self, value: str, flags: list[str]) -> str:
-        return f"coalesce({_named(self._of_unit, f'sum({value} * {_all(flags)})', 'total')}, 0)"
+        return self._count([value, *flags])
 
     def _total(self, aggregate: str, flags: list[str]) -> str:
-        return _named(self._of_unit, f"{aggregate} FILTER (WHERE {_all(flags)} = 1)", "total")
+        return self._unit_column(f"{aggregate} FILTER (WHERE {_all(flags)} = 1)")
+
+    def _unit_column(self, aggregate: str) -> str:
+        return _named(self._of_unit, aggregate, "total")
 
     def _event_column(self, expression: str) -> str:
         return _named(self._of_event, expression, "field")

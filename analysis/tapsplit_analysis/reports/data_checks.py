@@ -134,7 +134,7 @@ def _event_values(study: Study) -> Iterator[Check]:
     shares = {
         f"{name} ({value})" if value else name: share
         for value, names in read.items()
-        for name, share in _shares(study, names, sql.is_unusable(value)).items()
+        for name, share in _shares(study, names, f"{sql.event_value(value)} IS NULL").items()
     }
     if shares:
         yield Check(

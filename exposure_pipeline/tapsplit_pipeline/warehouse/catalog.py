@@ -28,6 +28,17 @@ def listed_files(manifest: Manifest, parquet: Path) -> dict[str, list[Path]]:
     return {table: [parquet / name for name in names[table] or [empty_file(table)]] for table in STORED}
 
 
+def create_views(manifest: Manifest, parquet: Path, *, bound: bool = False) -> str:
+    """A script. `parquet` is the folder as the views are to spell it."""
+    views = {
+        f"{_SCHEMA}.{table}": f"SELECT * FROM {read_parquet(paths)}"
+        for table, paths in listed_files(manifest, parquet).items()
+    } | view_queries(manifest, f"{_SCHEMA}.")
+    option = "" if bound else "WITH (DEFER_BINDING)"
+    statements = "".join(f"CREATE VIEW {name} {option} AS {query};" for name, query in views.items())
+    return f"BEGIN; CREATE SCHEMA {_SCHEMA}; {statements} COMMIT;"
+
+
 def write_shared_catalog(
     database: DuckDBPyConnection, path: Path, manifest: Manifest, folder: DataFolder
 ) -> None:
@@ -45,18 +56,11 @@ def write_shared_catalog(
 def temporary_catalog(
     database: DuckDBPyConnection, manifest: Manifest, parquet: Path, *, bound: bool = False
 ) -> Iterator[Path]:
-    """`parquet` is the folder as the views are to spell it."""
-    views = {
-        f"{_SCHEMA}.{table}": f"SELECT * FROM {read_parquet(paths)}"
-        for table, paths in listed_files(manifest, parquet).items()
-    } | view_queries(manifest, f"{_SCHEMA}.")
-    option = "" if bound else "WITH (DEFER_BINDING)"
     with TemporaryDirectory(prefix="tapsplit-") as scratch:
         path = Path(scratch, "warehouse.duckdb")
         database.execute(
             f"""ATTACH {literal(path)} AS draft (BLOCK_SIZE 16384, STORAGE_VERSION 'v1.2.0');
-            USE draft; BEGIN; CREATE SCHEMA {_SCHEMA};
-            {"".join(f"CREATE VIEW {name} {option} AS {query};" for name, query in views.items())}
-            COMMIT; CHECKPOINT; USE memory; DETACH draft"""
+            USE draft; {create_views(manifest, parquet, bound=bound)}
+            CHECKPOINT; USE memory; DETACH draft"""
         )
         yield path

@@ -8,7 +8,7 @@ from tempfile import gettempdir
 
 import duckdb
 
-from tapsplit_pipeline.warehouse.catalog import listed_files, temporary_catalog
+from tapsplit_pipeline.warehouse.catalog import create_views, listed_files, temporary_catalog
 from tapsplit_pipeline.warehouse.files import unique_name
 from tapsplit_pipeline.warehouse.manifest import Manifest, read_manifest
 from tapsplit_pipeline.warehouse.sql import literal
@@ -24,13 +24,9 @@ def connect(folder: DataFolder, *, confined: bool = False) -> duckdb.DuckDBPyCon
     It opens a catalog of its own with absolute paths. The store's has relative ones, which DuckDB looks up
     in the working directory first, and then on a search path that cannot hold a comma.
     """
-    config: dict[str, str | bool | int | float | list[str]] = {
-        "temp_directory": str(Path(gettempdir(), unique_name("tapsplit-spill-")))
-    }
     manifest = _current_manifest(folder)
     with duckdb.connect() as writer, temporary_catalog(writer, manifest, folder.parquet) as catalog:
-        connection = duckdb.connect(catalog, read_only=True, config=config)
-    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true")
+        connection = _open(catalog, read_only=True)
     if confined:
         paths = [str(path) for paths in listed_files(manifest, folder.parquet).values() for path in paths]
         allowed = ", ".join(map(literal, {*paths, *map(glob.escape, paths)}))
@@ -38,6 +34,21 @@ def connect(folder: DataFolder, *, confined: bool = False) -> duckdb.DuckDBPyCon
             f"""SET allowed_paths = [{allowed}]; SET enable_external_access = false;
             SET enable_progress_bar = false; SET lock_configuration = true"""
         )
+    return connection
+
+
+def connect_in_memory(folder: DataFolder) -> duckdb.DuckDBPyConnection:
+    """The same snapshot for our own queries. It opens in half the time, but its views can be dropped."""
+    views = create_views(_current_manifest(folder), folder.parquet)
+    connection = _open(":memory:", read_only=False)
+    connection.execute(views)
+    return connection
+
+
+def _open(database: Path | str, *, read_only: bool) -> duckdb.DuckDBPyConnection:
+    spill = Path(gettempdir(), unique_name("tapsplit-spill-"))
+    connection = duckdb.connect(database, read_only=read_only, config={"temp_directory": str(spill)})
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true")
     return connection
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tapsplit_pipeline.warehouse.sql import key_of
 from tapsplit_protocol import tables
+from tapsplit_protocol.limits import MAX_EVENT_VALUE
 from tapsplit_protocol.tables import KEY_COLUMNS, Columns
 
 _ID_MAP = "MAP(VARCHAR, VARCHAR)"
@@ -83,6 +84,8 @@ STORED: dict[str, StoredTable] = {
 _DERIVED = {
     **{key: (name, key_of(name)) for name, key in KEY_COLUMNS.items()},
     **{name: (name, f"{case}({name})") for name, case in tables.LETTER_CASE.items()},
+    # The collector and imports refuse larger ones, and analysis counts on there being none.
+    "value": ("value", f"CASE WHEN abs(value) <= {MAX_EVENT_VALUE} THEN value END"),
     "unit_key": ("unit_id", key_of("unit_id")),
     "other_keys": (
         "other_ids",

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from tapsplit_pipeline.warehouse.manifest import Manifest
 from tapsplit_pipeline.warehouse.sql import literal
-from tapsplit_protocol.records import NOT_ENROLLED
+from tapsplit_protocol.records import FIRST_VARIANT_CODE, NOT_ENROLLED
 from tapsplit_protocol.tables import ASSIGNMENTS, CONTEXT, EXPOSURES, KEY_COLUMNS, TABLES
 
 
@@ -38,10 +38,13 @@ def _expanded_fetches(stored: str) -> list[str]:
     others = f"i.unit NOT IN ({', '.join(map(literal, KEY_COLUMNS))})"
     kinds.append((others, "r.other_ids[i.unit]", "r.other_keys[i.unit]"))
     outcome = "ascii(substring(r.outcomes, i.place, 1))"
-    meaning = {"experiment": "i.experiment", "run": "i.run", "variant": f"i.variants[{outcome}]"}
+    # A place in a list is found several times faster than a key in a map.
+    indexes = f"(SELECT *, map_values(variants) AS variant_list FROM {stored}indexes)"
+    variant = f"list_extract(i.variant_list, {outcome} - {FIRST_VARIANT_CODE - 1})"
+    meaning = {"experiment": "i.experiment", "run": "i.run", "variant": variant}
     return [
         f"""{_select(ASSIGNMENTS, **meaning, unit_id=unit_id, unit_key=unit_key)}
-        FROM {stored}fetches AS r JOIN {stored}indexes AS i ON r.revision = i.revision
+        FROM {stored}fetches AS r JOIN {indexes} AS i ON r.revision = i.revision
         WHERE {uses_unit} AND {outcome} > {ord(NOT_ENROLLED)}"""
         for uses_unit, unit_id, unit_key in kinds
     ]

@@ -86,9 +86,9 @@ def test_json_names_absurd_numbers_and_local_days(engine):
     engine.upload("sent", pa.table({"properties": [f'{{"a.b c": {price}}}' for price in prices]}))
     moment = sql.to_micros(aware(7.2))
     day = Calendar("America/New_York").day_sql(str(moment), 0, moment)
+    value = sql.event_value("a.b c")
     found = engine.fetch(
-        f"SELECT sum({sql.event_value('a.b c')}) AS total, count_if({sql.is_unusable('a.b c')}) AS unusable, "
-        f"{day} AS local_day FROM sent"
+        f"SELECT sum({value}) AS total, count_if({value} IS NULL) AS unusable, {day} AS local_day FROM sent"
     )
     assert found.to_pylist() == [{"total": 2.5, "unusable": 3, "local_day": 20519}]
 

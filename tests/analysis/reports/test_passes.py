@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tapsplit_analysis.queries import scope
+from tapsplit_analysis.queries import scope, values
 from tapsplit_analysis.queries.passes import plan_passes
 from tapsplit_analysis.queries.recipes import Recipe
 from tapsplit_analysis.reports import over_time
@@ -28,7 +28,7 @@ def test_metrics_that_differ_only_in_their_event_share_a_pass_by_name():
     keys = [metric["key"] for metric in ALIKE]
     assert passes(ALIKE) == [(keys, True)]
     assert passes([*ALIKE, {"key": "days", "type": "active_days"}]) == [(keys, True), (["days"], False)]
-    assert [each.by_name for each in passes(METRICS)] == [False, False]
+    assert [each.by_name for each in passes(METRICS)] == [False, False, False]
 
 
 @pytest.mark.parametrize("name", ["view", "purchase"])
@@ -81,3 +81,12 @@ def test_units_that_do_the_same_every_day_show_no_novelty(tmp_path):
         events=[event(unit, "view", day + 0.5) for unit in entries for day in range(14)],
     )
     assert "novelty" not in failed(store.report(fixed=True, detail=True))
+
+
+@pytest.mark.parametrize("words", [0, 99])
+def test_active_days_are_the_same_as_bits_in_several_words_or_as_distinct_days(shop, monkeypatch, words):
+    run = make_run([{"key": "days", "type": "active_days"}])
+    in_one_word = figures(shop.store.report(run, fixed=True, detail=True), "days")
+    monkeypatch.setattr(values, "_WORD_BITS", 5)
+    monkeypatch.setattr(values, "_MOST_WORDS", words)
+    assert figures(shop.store.report(run, fixed=True, detail=True), "days") == pytest.approx(in_one_word)
