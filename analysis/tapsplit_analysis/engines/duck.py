@@ -19,6 +19,8 @@ class DuckEngine:
         # Its filter ahead of a join costs more than it saves, since a unit's events lie together.
         connection.execute("SET disabled_optimizers = 'build_side_probe_side, join_filter_pushdown'")
         connection.execute("SET preserve_insertion_order = false; SET enable_progress_bar = false")
+        # The system caches the files already, and a second copy would grow with the events.
+        connection.execute("SET enable_external_file_cache = false")
 
     def fetch(self, query: str) -> pa.Table:
         with _explaining_shortages():

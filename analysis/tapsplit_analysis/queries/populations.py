@@ -122,15 +122,19 @@ def keep_prior_activity(cohort: Cohort) -> str:
     """Levels by active days in the two weeks before entry. Gives the name of the table."""
     scope = cohort.scope
     level = sql.first_true(
-        (f"count(DISTINCT event_day) <= {most}", index)
-        for index, most in enumerate(_ACTIVITY_LEVELS.values())
+        (f"active_days <= {most}", index) for index, most in enumerate(_ACTIVITY_LEVELS.values())
     )
+    start = f"entered - {_ACTIVITY_DAYS * sql.DAY}"
+    # So few days cannot share a remainder, so each has a bit of its own.
+    day_bit = sql.bit(f"(({scope.day(sql.TIME)}) % 32 + 32) % 32")
     scope.engine.keep(
         "activity",
-        f"""SELECT unit, {level} AS level FROM {cohort.name} JOIN (
-            SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t, {scope.day(sql.TIME)} AS event_day
-            FROM {scope.events(_ACTIVITY_DAYS)}
-        ) AS happenings ON unit = owner
-        WHERE t < entered - {_SAME_SESSION} AND t >= entered - {_ACTIVITY_DAYS * sql.DAY} GROUP BY unit""",
+        f"""SELECT unit, {level} AS level FROM (
+            SELECT unit, bit_count(bit_or(day_bit)) AS active_days FROM (
+                SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t, {day_bit} AS day_bit
+                FROM {scope.events(_ACTIVITY_DAYS)}
+            ) AS happenings JOIN {cohort.name} ON unit = owner
+            WHERE t < entered - {_SAME_SESSION} AND t >= {start} GROUP BY unit
+        ) AS counted""",
     )
     return "activity"

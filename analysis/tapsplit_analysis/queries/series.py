@@ -33,7 +33,11 @@ class EachPeriod(StoredUnits):
 
     @property
     def _span_cell(self) -> str:
-        return f"cell + {self._entries} * {self._stretch(self.period_of('opens'), self._last_period)}"
+        return f"cell + {self._entries} * {self._stretch(self._first_period, self._last_period)}"
+
+    @property
+    def _first_period(self) -> str:
+        return self.period_of("opens")
 
     @property
     def _last_period(self) -> str:
@@ -55,10 +59,17 @@ class EachPeriod(StoredUnits):
 
 @dataclass(frozen=True)
 class SoFar(EachPeriod):
-    """A unit counts from the period in which its span opens to the last, with all its events by then.
+    """A unit counts from period `first` to the last, with all its events by then.
 
-    Periods are whole days, and metrics are those that `adds_up`. They may have values before entry.
+    Periods are whole days, and metrics are those that `adds_up`. They may have values before entry, and a
+    window that ends in `first`.
     """
+
+    first: str
+
+    @property
+    def _first_period(self) -> str:
+        return self.first
 
     @property
     def _last_period(self) -> str:
@@ -66,14 +77,16 @@ class SoFar(EachPeriod):
 
     def _active(self, query: ValueQuery, spans: str, columns: dict[str, str], events: str) -> str:
         """A unit's running totals stand until the next period in which it has events."""
-        keys = {"slot": query.slot("cell"), "period": self.period_of("greatest(t, opens)")}
+        keys = {"slot": query.slot("cell"), "period": f"greatest({self.period_of('t')}, {self.first})"}
         over = "OVER (PARTITION BY unit, slot ORDER BY period"
         running = {
             name: f"sum({name}) {over} ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"
             for name in query.total_names
         }
         last = f"coalesce(lead(period) {over}), {self.periods}) - 1"
-        selected = sql.select_list({"slot": "slot", "period": "period", "last_period": last, **running})
+        selected = sql.select_list(
+            {name: name for name in (*query.span_columns, *keys)} | {"last_period": last, **running}
+        )
         totals = f"SELECT {selected}\nFROM ({query.totals(spans, events, keys)}) AS each_period"
         cell = f"slot + {self._entries * query.kinds} * {self._stretch('period', 'last_period')}"
         return query.select(totals, {"cell": cell, **columns})
@@ -81,7 +94,7 @@ class SoFar(EachPeriod):
 
 def adds_up(recipe: Recipe) -> bool:
     """Whether the totals behind a metric are the sums of those of whole days."""
-    return recipe.form != "quantile" and not recipe.has_window and not any(m.steps for m in recipe.metrics())
+    return recipe.form != "quantile" and not any(m.steps for m in recipe.metrics())
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,10 @@ def event_key(unit: str) -> str:
     return KEY_COLUMNS.get(unit) or event_unit(unit)
 
 
+def bit(place: str) -> str:
+    return f"(CAST(1 AS BIGINT) << ({place}))"
+
+
 def one_of(value: str, choices: Iterable[str | int]) -> str:
     listed = ", ".join(literal(choice) if isinstance(choice, str) else str(choice) for choice in choices)
     return f"{value} IN ({listed})" if listed else "FALSE"

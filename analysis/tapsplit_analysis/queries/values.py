@@ -51,6 +51,10 @@ class ValueQuery:
         return f"({cell}) * {self.kinds} + (place - 1)" if self._by_name else cell
 
     @property
+    def span_columns(self) -> list[str]:
+        return ["unit", *(["anchor", "opens", "closes"] if self._needs_times else [])]
+
+    @property
     def total_names(self) -> list[str]:
         return list(self._of_unit.values())
 
@@ -61,8 +65,7 @@ class ValueQuery:
 
     def totals(self, spans: str, events: str, keys: dict[str, str], join: str = "JOIN") -> str:
         """What `variables` are made of, for each `unit` that has events and each value of `keys`."""
-        plain = ["unit", *(["anchor", "opens", "closes"] if self._needs_times else [])]
-        grouped = {**{name: name for name in plain}, **keys}
+        grouped = {name: name for name in self.span_columns} | keys
         selected = sql.select_list(grouped | {name: total for total, name in self._of_unit.items()})
         return f"SELECT {selected}\nFROM {self._joined(spans, events, join)}\nGROUP BY {', '.join(grouped)}"
 
@@ -129,7 +132,7 @@ class ValueQuery:
             return self._total(f"count(DISTINCT {day})", flags)
         words = []
         for first in days[::_WORD_BITS]:
-            bit = f"CAST(1 AS BIGINT) << ({day} - {first})"
+            bit = sql.bit(f"{day} - {first}")
             is_in_word = f"{_all(flags)} = 1 AND {day} BETWEEN {first} AND {first + _WORD_BITS - 1}"
             words.append(f"CAST(bit_count(bit_or(CASE WHEN {is_in_word} THEN {bit} END)) AS INTEGER)")
         return f"({' + '.join(f'coalesce({self._unit_column(word)}, 0)' for word in words)})"
@@ -217,6 +220,17 @@ def window_closed(scope: Scope, recipe: Recipe) -> str:
         elif metric.window_days:
             conditions.append(f"{end} - anchor >= {round(metric.window_days * sql.DAY)}")
     return " AND ".join(dict.fromkeys(conditions))
+
+
+def first_day_known(scope: Scope, recipe: Recipe) -> str:
+    """The day by whose end a span has a value: that on which it opens, or the last of its window."""
+    days = [scope.day("opens")]
+    for metric in recipe.metrics():
+        if metric.day:
+            days.append(f"{scope.day('anchor')} + {metric.day + int(metric.window_days or 1) - 1}")
+        elif metric.window_days:
+            days.append(scope.day(f"(anchor + {round(metric.window_days * sql.DAY) - 1})"))
+    return f"greatest({', '.join(dict.fromkeys(days))})" if recipe.has_window else days[0]
 
 
 def _flag(condition: str) -> str:

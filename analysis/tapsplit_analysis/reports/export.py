@@ -27,15 +27,18 @@ def check_units_file(path: Path) -> None:
 def export_units(study: Study, path: Path) -> list[str]:
     """A quantile has no value for each unit, so it is not there."""
     measures = [each for each in study.design.measures if each.form != "quantile"]
-    names = Counter(["unit", "unit_id", "variant", "phase", "triggered", *study.request.segment_names()])
+    names = Counter(["unit_id", "variant", "phase", "triggered", *study.request.segment_names()])
     names.update(name for each in measures for end in ("", _TRIGGERED) for name in _column_names(each, end))
     if repeated := [name for name, times in names.items() if times > 1]:
         raise TapsplitError(f"Two columns of {path} would be named {repeated[0]!r}. Rename that metric.")
-    ids = study.scope.engine.fetch(f"SELECT unit, unit_id FROM {study.census.cohort.name}")
-    rows = ids.join(_rows(study, study.group("diluted"), measures, ""), "unit", join_type="inner")
+    diluted = study.group("diluted")
+    ids = study.scope.engine.fetch(
+        f"SELECT unit, unit_id FROM {diluted.spans.source} WHERE {diluted.spans.condition} ORDER BY unit_id"
+    )
+    columns = {"unit_id": ids["unit_id"], **_columns(study, diluted, ids["unit"], measures, "")}
     if study.exposed:
-        rows = rows.join(_rows(study, study.exposed, measures, _TRIGGERED), "unit")
-    rows = rows.drop_columns("unit").sort_by("unit_id")
+        columns |= _columns(study, study.exposed, ids["unit"], measures, _TRIGGERED)
+    rows = pa.table(columns)
     if path.suffix.lower() == ".parquet":
         from pyarrow.parquet import write_table
 
@@ -56,27 +59,31 @@ def _column_names(measure: Measure, ending: str) -> list[str]:
     return [f"{measure.key}{half}{time}{ending}" for time in times for half in halves]
 
 
-def _rows(study: Study, group: Group, measures: list[Measure], ending: str) -> pa.Table:
-    columns: dict[str, pa.Array] = {}
+def _columns(
+    study: Study, group: Group, units: pa.ChunkedArray, measures: list[Measure], ending: str
+) -> dict[str, pa.ChunkedArray]:
+    """In the order of `units`, with nulls for those that are not in the group."""
+    columns: dict[str, pa.ChunkedArray] = {}
     # A segment at a time, since crossing many could overflow a cell's number.
     for index, dimension in enumerate([TRIGGER, *group.segments]):
         wanted = [] if index else measures
         queries, variables = study.units(group.spans).values(wanted, [dimension])
-        found = pa.concat_tables(map(study.scope.engine.fetch, queries)).sort_by("unit")
+        found = pa.concat_tables(map(study.scope.engine.fetch, queries))
         level, phase, arm = np.unravel_index(found["cell"].to_numpy(), cell_shape([dimension], study.design))
+        own: dict[str, pa.Array] = {}
         if index:
             texts = [", ".join(filter(None, label.values())) or None for label in dimension.labels]
-            columns[f"{dimension.name}{ending}"] = pa.array(texts, pa.string()).take(level)
-            continue
-        columns["unit"] = found["unit"]
-        if not ending:
-            columns["variant"] = pa.array(study.design.variants).take(arm)
-            columns["phase"] = pa.array([each.number for each in study.request.run.phases]).take(phase)
-            columns["triggered"] = pa.array(level == 1)
-        for measure in measures:
+            own[f"{dimension.name}{ending}"] = pa.array(texts, pa.string()).take(level)
+        elif not ending:
+            own["variant"] = pa.array(study.design.variants).take(arm)
+            own["phase"] = pa.array([each.number for each in study.request.run.phases]).take(phase)
+            own["triggered"] = pa.array(level == 1)
+        for measure in wanted:
             for name, stored in zip(_column_names(measure, ending), variables[measure.key], strict=True):
-                columns[name] = found[stored]
-    return pa.table(columns)
+                own[name] = found[stored]
+        rows = pc.index_in(units, found["unit"].combine_chunks())
+        columns |= {name: pc.take(column, rows) for name, column in own.items()}
+    return columns
 
 
 def _safe(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import starmap
 
 import numpy as np
 
+from tapsplit_analysis.experiments.design import Measure
 from tapsplit_analysis.experiments.evidence import WHOLE, Breakdown, Dimension, break_down
 from tapsplit_analysis.experiments.timeline import add_novelty, add_series
 from tapsplit_analysis.queries import sql
@@ -15,6 +17,7 @@ from tapsplit_analysis.queries.populations import PRIOR_ACTIVITY, Group, keep_pr
 from tapsplit_analysis.queries.scope import EARLIEST
 from tapsplit_analysis.queries.series import EachPeriod, EarlyLessLate, SoFar, adds_up, days_since_anchor
 from tapsplit_analysis.queries.spans import Spans
+from tapsplit_analysis.queries.values import first_day_known
 from tapsplit_analysis.reports.study import Study
 from tapsplit_analysis.results import Chart, Result, Table
 
@@ -155,15 +158,30 @@ def _cumulative(study: Study, spans: Spans, days: list[int], step: int) -> Break
     """As of the end of each of `days`, which are `step` apart."""
     scope, dimension = study.scope, _numbered(day - study.first_day + 1 for day in days)
 
-    def period_of(moment: str) -> str:
-        period = f"CAST(ceil(({scope.day(moment)} - {days[0]}) / {step}) AS INTEGER)"
-        return f"least(greatest({period}, 0), {len(days) - 1})"
+    def period_of_day(day: str) -> str:
+        return f"least(greatest(CAST(ceil(({day} - {days[0]}) / {step}) AS INTEGER), 0), {len(days) - 1})"
 
-    running = study.measuring([each for each in study.design.measures if adds_up(study.recipes[each.key])])
-    units = SoFar(
-        scope, running.design, study.recipes, spans.between(spans.opens, spans.closes), len(days), period_of
-    )
-    series = break_down(units, running.design, dimension)
+    def so_far(first_day: str, measures: list[Measure]) -> Breakdown:
+        design = study.measuring(measures).design
+        units = SoFar(
+            scope,
+            design,
+            study.recipes,
+            spans.between(spans.opens, spans.closes),
+            len(days),
+            lambda moment: period_of_day(scope.day(moment)),
+            period_of_day(first_day),
+        )
+        return break_down(units, design, dimension)
+
+    # The metrics with no window come first, even if there are none, as their units are the series' own.
+    by_first_day: dict[str, list[Measure]] = {scope.day("opens"): []}
+    for each in study.design.measures:
+        if adds_up(recipe := study.recipes[each.key]):
+            by_first_day.setdefault(first_day_known(scope, recipe), []).append(each)
+    series, *windowed = starmap(so_far, by_first_day.items())
+    for part in windowed:
+        series.moments.update(part.moments)
     if rest := [each for each in study.design.measures if each.key not in series.moments]:
         ends = [*(scope.calendar.start(day + 1) for day in days[:-1]), scope.until]
         study = study.measuring(rest)
