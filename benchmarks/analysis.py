@@ -18,6 +18,7 @@ from tapsplit_protocol.folder import DataFolder
 
 EVENTS = [f"event_{index}" for index in range(5)]
 METRICS = {f"{kind}_{event}": (kind, event) for event in EVENTS for kind in ("count", "sum")}
+TOTALS = {"count": "count(e.value)", "sum": "sum(e.value)", "conversion": "max(1)"}
 SEGMENTS = ["platform", "country", "device_type"]
 COUNTRIES = ["US", "DE", "FR", "GB", "JP", "BR", "IN", "CA"]
 # The share of each experiment's units that were exposed.
@@ -108,30 +109,35 @@ def our_table(table):
     )
 
 
-def unit_table(path, experiment, sightings):
+def unit_table(path, experiment, sightings, metrics=METRICS):
     """One query for each unit's metrics and their history, as an analyst would write it."""
     totals = ", ".join(
-        f"coalesce({kind}(e.value) FILTER (e.name = '{event}' AND {when}), 0) AS {key}{ending}"
-        for key, (kind, event) in METRICS.items()
+        f"coalesce({TOTALS[kind]} FILTER (e.name = '{event}' AND {when}), 0) AS {key}{ending}"
+        for key, (kind, event) in metrics.items()
         for ending, when in (("", "e.time >= u.time"), ("_before", "e.time < u.time"))
     )
+    names = tuple(sorted({event for _, event in metrics.values()}))
+    # Where every event is wanted, a filter would only slow the peer.
+    wanted = "" if metrics is METRICS else f"AND e.name IN {names}"
     firsts = ", ".join(f"arg_min({name}, time) AS {name}" for name in ("variant", *SEGMENTS))
     with tapsplit.connect(path) as connection:
+        connection.execute("SET enable_progress_bar = false")
         return connection.sql(
             f"""WITH u AS (
                 SELECT unit_key, min(time) AS time, {firsts} FROM {sightings}
                 WHERE experiment = '{experiment}' GROUP BY unit_key
             )
             SELECT u.unit_key, u.variant, {", ".join(f"u.{name}" for name in SEGMENTS)}, {totals}
-            FROM u LEFT JOIN events AS e ON e.user_key = u.unit_key AND e.time >= u.time - INTERVAL 14 DAYS
+            FROM u LEFT JOIN events AS e
+                ON e.user_key = u.unit_key AND e.time >= u.time - INTERVAL 14 DAYS {wanted}
             GROUP BY ALL"""
         ).pl()
 
 
-def peer_table(table, population="all"):
+def peer_table(table, population="all", metrics=METRICS):
     import tea_tasting as tt
 
-    experiment = tt.Experiment({key: tt.Mean(key, f"{key}_before") for key in METRICS})
+    experiment = tt.Experiment({key: tt.Mean(key, f"{key}_before") for key in metrics})
     parts = {(): table}
     for name in SEGMENTS:
         parts |= table.partition_by(name, as_dict=True)
@@ -142,11 +148,14 @@ def peer_table(table, population="all"):
     }
 
 
-def peer_report(path, experiment):
-    if not EXPERIMENTS[experiment]:
-        return peer_table(unit_table(path, experiment, "assignment_log"))
-    diluted = peer_table(unit_table(path, experiment, "assignment_log"), "diluted")
-    return diluted | peer_table(unit_table(path, experiment, "exposures"), "triggered")
+def peer_report(path, experiment, is_exposed, metrics=METRICS):
+    sources = (
+        {"diluted": "assignment_log", "triggered": "exposures"} if is_exposed else {"all": "assignment_log"}
+    )
+    effects = {}
+    for population, sightings in sources.items():
+        effects |= peer_table(unit_table(path, experiment, sightings, metrics), population, metrics)
+    return effects
 
 
 def _peak_in_this_process(work):
@@ -246,8 +255,8 @@ def main():
             print_table(["work", "time", "memory"], rows)
             return
         rows = [
-            race(names[key], partial(our_report, path, key), partial(peer_report, path, key), 3, memory=True)
-            for key in EXPERIMENTS
+            race(names[key], partial(our_report, path, key), partial(peer_report, path, key, share), 5, True)
+            for key, share in EXPERIMENTS.items()
         ]
         table = unit_table(path, "unexposed", "assignment_log")
         rows.append(race("From a table of units", partial(our_table, table), partial(peer_table, table), 9))
