@@ -64,7 +64,9 @@ def test_a_sink_with_neither_kafka_nor_a_disk_says_so_and_keeps_its_notes(tmp_pa
 
 
 @pytest.mark.parametrize("kind", [KafkaAdminClient, KafkaConsumer, KafkaProducer])
-def test_trying_again_and_again_leaks_no_threads_or_sockets(kind):
+def test_trying_again_and_again_leaks_no_threads_or_sockets(kind, caplog):
+    # As in the server. A captured record would keep its error's socket alive.
+    caplog.set_level("CRITICAL", "kafka")
     settings, threads = KafkaSettings(f"127.0.0.1:{free_port()}"), set(threading.enumerate())
     descriptors = len(os.listdir("/dev/fd"))  # noqa: PTH208
     for _ in range(5):
