@@ -151,9 +151,9 @@ def _not_excluded(scope: Scope, exclusions: Sequence[Exclusion]) -> str:
 def _triggered(scope: Scope, spans: Spans, event: str) -> Spans:
     scope.engine.keep(
         "reached",
-        f"""SELECT unit, unit_key, min(t) AS entered FROM {spans.source} JOIN (
+        f"""SELECT unit, unit_key, min(t) AS entered FROM (
             SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t FROM {scope.events(names=[event])}
-        ) AS happenings ON unit = owner
+        ) AS happenings JOIN {spans.source} ON unit = owner
         WHERE t >= {spans.anchor} AND {spans.condition} GROUP BY unit, unit_key""",
     )
     size = scope.engine.fetch("SELECT count(*) AS units FROM reached")["units"][0].as_py()

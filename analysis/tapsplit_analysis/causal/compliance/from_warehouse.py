@@ -141,8 +141,8 @@ def _received_day(study: Study, spans: Spans, receipt: Receipt, units: pa.Chunke
         events += f" AND {scope.filters.condition(rule, sql.attribute, events)}"
     found = scope.engine.fetch(
         f"SELECT unit, CAST(floor(min(t - anchor) / {sql.DAY}) + 1 AS DOUBLE) AS received FROM "
-        f"({spans.query()}) AS spans\nJOIN (SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t "
-        f"FROM {events}) AS happenings\nON unit = owner AND t >= opens AND t < closes GROUP BY unit"
+        f"(SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t FROM {events}) AS happenings\n"
+        f"JOIN ({spans.query()}) AS spans\nON unit = owner AND t >= opens AND t < closes GROUP BY unit"
     )
     if not found.num_rows:
         what = (
