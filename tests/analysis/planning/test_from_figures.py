@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from statsmodels.stats.power import NormalIndPower, TTestIndPower
 
@@ -67,9 +67,16 @@ def test_power_with_daily_looks_agrees_with_a_simulation(planned_units, variants
 
 @settings(max_examples=8)
 @given(st.floats(0.5, 60), st.integers(50_000, 10**8), st.booleans(), st.sampled_from([[1, 1], [4, 1, 2]]))
+@example(0.5, 50_000, True, [4, 1, 2])
+@example(0.5, 250_000, False, [4, 1, 2])
 def test_size_effect_and_power_give_each_other_back(rate, units, fixed, split):
     shared = {"rate": rate, "fixed": fixed, "split": split}
-    lift = 100 * plan(units=units, **shared).about["lift"]
+    if (found := plan(units=units, **shared)).about["lift"] is None:
+        # Right only where the smaller arm expects too few conversions for any verdict.
+        assert units * min(split) / sum(split) * rate / 100 < 160
+        assert any("a verdict needs about" in check.message for check in found.checks if not check.passed)
+        return
+    lift = 100 * found.about["lift"]
     assert plan(lift=lift, **shared).about["units"] == pytest.approx(units, rel=0.002)
     assert plan(lift=lift, units=units, **shared).about["power"] == pytest.approx(0.8, abs=0.001)
 
