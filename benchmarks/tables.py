@@ -148,9 +148,8 @@ def race_frames(units=1_000_000):
         np.testing.assert_allclose([found[key] for key in expected], list(expected.values()), rtol=1e-6)
     rows = []
     for name, frame in frames.items():
-        ours, peer = side_by_side(
-            {"ours": partial(our_table, frame), "peer": partial(peer_table, table)}
-        ).values()
+        works = {"ours": partial(our_table, frame), "peer": partial(peer_table, table)}
+        ours, peer = side_by_side(works, rounds=9).values()
         rows.append([name, duration(ours), duration(peer), f"{peer / ours:.1f}×"])
     print_table([f"`analyze`, {units:,} units in", "Tapsplit", "tea-tasting on Polars", "ratio"], rows)
 
