@@ -4,12 +4,11 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from mmh3 import mmh3_x64_128_digest
 
-from tapsplit_assignment.evaluation.evaluator import Chosen, Evaluator
-from tapsplit_assignment.evaluation.replies import Replies
+from tapsplit_assignment.evaluation.evaluator import Chosen, Memory
 from tapsplit_assignment.explain import Explanation, explain
 from tapsplit_assignment.keys import environment_grants
 from tapsplit_assignment.serving.access import Access, Caller
@@ -17,6 +16,7 @@ from tapsplit_assignment.serving.chores import Chore
 from tapsplit_assignment.serving.indexes import IndexOutbox
 from tapsplit_assignment.serving.snapshot import Snapshot, stored_snapshot, take_snapshot
 from tapsplit_assignment.serving.sticky_upkeep import StickyUpkeep
+from tapsplit_assignment.serving.timeline import Live, Timeline
 from tapsplit_assignment.sticky import StickyAssignments
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.folder import DataFolder
@@ -32,16 +32,9 @@ _STOP_SECONDS = 3
 log = logging.getLogger(__name__)
 
 
-class Live(NamedTuple):
-    """Replaced whole, so that a request never sees parts of two revisions."""
-
-    snapshot: Snapshot
-    evaluator: Evaluator
-    replies: Replies
-
-
 class AssignmentService:
-    _live: Live
+    _snapshot: Snapshot
+    _timeline: Timeline
 
     def __init__(
         self,
@@ -61,16 +54,17 @@ class AssignmentService:
             from tapsplit_assignment.serving import relay
 
             self._relay = relay.Relay(redis_url)
-        self._sticky = StickyAssignments(folder, self._relay)
-        upkeep = StickyUpkeep(self._sticky, self._relay)
+        self.sticky = StickyAssignments(folder, self._relay)
+        upkeep = StickyUpkeep(self.sticky, self._relay)
         self._indexes = IndexOutbox(folder, sink)
         self._lock = threading.RLock()
         self.is_replica = self.store.replica_file.exists()
         self._serve(stored_snapshot(self.store), None)
         self._chores = [
             Chore("Reading the definitions", self._read_store, _STORE_POLL_SECONDS),
+            Chore("Compiling ahead", lambda: self._timeline.prepare(clock()), _UPKEEP_SECONDS),
             Chore("Logging the revision's index", self._indexes.send, _UPKEEP_SECONDS),
-            Chore("Keeping sticky assignments", lambda: upkeep.run(self._live.snapshot), _UPKEEP_SECONDS),
+            Chore("Keeping sticky assignments", lambda: upkeep.run(self._snapshot), _UPKEEP_SECONDS),
         ]
         if self._relay:
             self._chores.append(
@@ -85,7 +79,7 @@ class AssignmentService:
     def close(self) -> None:
         for chore in self._chores:
             chore.stop(_STOP_SECONDS)
-        self._sticky.close()
+        self.sticky.close()
         if self._relay:
             self._relay.close()
 
@@ -97,16 +91,16 @@ class AssignmentService:
 
     @property
     def revision(self) -> int:
-        return self._live.snapshot.revision
+        return self._snapshot.revision
 
     @property
     def ready(self) -> bool:
         return self.revision > 0 or self.redis_connected is not False
 
     @property
-    def asks_redis(self) -> bool:
-        """Whether a fetch may wait on the network."""
-        return self._relay is not None and bool(self._live.snapshot.sticky_scopes)
+    def units(self) -> list[str]:
+        """The kinds of id that are in use."""
+        return self._timeline.units
 
     @property
     def failing(self) -> list[str]:
@@ -122,51 +116,42 @@ class AssignmentService:
     def admin_by_fingerprint(self, fingerprint: str) -> Caller | None:
         return self._access.admin_by_fingerprint(fingerprint)
 
-    def fetch(self, request: AssignmentRequest) -> tuple[bytes, str]:
+    def fetch(self, request: AssignmentRequest, memory: Memory | None = None) -> tuple[bytes, str]:
         """The reply as JSON, and its ETag."""
-        live, chosen = self.assign(request)
+        live, chosen = self.assign(request, memory)
         body = live.replies.body(chosen)
         return body, etag(body)
 
-    def assign(self, request: AssignmentRequest) -> tuple[Live, Chosen]:
+    def assign(self, request: AssignmentRequest, memory: Memory | None = None) -> tuple[Live, Chosen]:
+        """Only `memory` may wait on I/O, and if it raises nothing is logged. The default is `sticky`."""
         now = self.clock()
-        snapshot, evaluator, replies = live = self.live(now)
+        revision, evaluator, replies = live = self._timeline.at(now)
         ids, attributes = request.ids, request.attributes
-        chosen = evaluator.choose(ids, attributes, self._sticky)
-        self.sink.note(FetchRecord(now, snapshot.revision, ids, attributes, replies.outcomes(chosen)))
+        chosen = evaluator.choose(ids, attributes, memory or self.sticky)
+        self.sink.note(FetchRecord(now, revision, ids, attributes, replies.outcomes(chosen)))
         return live, chosen
 
     def explain(self, ids: Mapping[str, Id], attributes: Mapping[str, Scalar]) -> list[Explanation]:
-        return explain(self.live(self.clock()).evaluator, ids, attributes, self._sticky.read_only())
+        return explain(self._timeline.at(self.clock()).evaluator, ids, attributes, self.sticky.read_only())
 
-    def live(self, now: float) -> Live:
-        live = self._live
-        if live.evaluator.valid_from <= now < live.evaluator.valid_until:
-            return live
-        with self._lock:
-            if not self._live.evaluator.valid_from <= now < self._live.evaluator.valid_until:
-                self._live = _compiled(self._live.snapshot, now)
-            return self._live
-
-    def _serve(self, snapshot: Snapshot, before: Live | None) -> None:
+    def _serve(self, snapshot: Snapshot, before: Snapshot | None) -> None:
         self._access = Access([*snapshot.grants, *self._environment], self.clock)
-        if before and snapshot.differs_only_in_keys(before.snapshot):
-            self._live = before._replace(snapshot=snapshot)
-            return
-        live = _compiled(snapshot, self.clock())
-        self._indexes.add(IndexRecord(snapshot.revision, live.evaluator.index()))
-        self._live = live
-        if before:
-            log.info("Serving revision %d", snapshot.revision)
+        if not (before and snapshot.differs_only_in_keys(before)):
+            timeline = Timeline(snapshot, self.clock())
+            self._indexes.add(IndexRecord(snapshot.revision, timeline.index))
+            self._timeline = timeline
+            if before:
+                log.info("Serving revision %d", snapshot.revision)
+        self._snapshot = snapshot
 
     def _read_store(self) -> None:
         if self.is_replica:
             return
         with self._lock:
             with self.store.reading() as store:
-                snapshot = None if store.stamp() == self._live.snapshot.stamp else take_snapshot(store)
+                snapshot = None if store.stamp() == self._snapshot.stamp else take_snapshot(store)
             if snapshot and not self.is_replica:
-                self._serve(snapshot, self._live)
+                self._serve(snapshot, self._snapshot)
 
     def _replicate(self) -> None:
         from redis import RedisError
@@ -174,15 +159,15 @@ class AssignmentService:
         from tapsplit_assignment.serving.replication import follow, publish
 
         assert self._relay
-        mine = self._live.snapshot
+        mine = self._snapshot
         try:
             if mine.revision and not self.is_replica:
                 publish(self._relay, self.store, mine)
             elif theirs := follow(self._relay, self.store, mine):
                 with self._lock:
-                    if self._live.snapshot is mine:
+                    if self._snapshot is mine:
                         self.is_replica = True
-                        self._serve(theirs, self._live)
+                        self._serve(theirs, self._snapshot)
         except RedisError:
             self.redis_connected = False
             self._relay.rest()
@@ -192,8 +177,3 @@ class AssignmentService:
 
 def etag(body: bytes) -> str:
     return f'"{mmh3_x64_128_digest(body).hex()}"'
-
-
-def _compiled(snapshot: Snapshot, now: float) -> Live:
-    evaluator = Evaluator(snapshot.definitions, snapshot.sticky_scopes, now)
-    return Live(snapshot, evaluator, Replies(evaluator, snapshot.revision))

@@ -11,7 +11,7 @@ from tapsplit.server.http.events import EventRoute
 from tapsplit.server.http.fetches import AllFlagsRoute, FetchRoute, OneFlagRoute
 from tapsplit.server.http.middleware import Middleware
 from tapsplit.server.http.rate_limits import RateLimits
-from tapsplit.server.http.threads import Threads
+from tapsplit.server.http.sticky_lookups import StickyLookups
 from tapsplit.server.http.whole_bodies import WholeRequest
 from tapsplit.server.monitoring.monitor import Monitor
 from tapsplit.server.monitoring.roster import Roster
@@ -44,8 +44,8 @@ def create_app(
     assignments = AssignmentService(
         folder, sink, clock, redis_url=redis, client_key=client_key, admin_token=admin_token
     )
-    monitor = Monitor(assignments, sink, roster)
-    parts = Services(folder, sink, clock, assignments, Collector(sink, clock), monitor, Threads())
+    monitor, lookups = Monitor(assignments, sink, roster), StickyLookups(assignments.sticky)
+    parts = Services(folder, sink, clock, assignments, Collector(sink, clock), monitor, lookups)
     rates = RateLimits.standard(clock) if rate_limits else RateLimits.none()
 
     app = Flask("tapsplit", static_folder=None)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from tapsplit.server.http.threads import Threads
+from tapsplit.server.http.sticky_lookups import StickyLookups
 from tapsplit.server.monitoring.monitor import Monitor
 from tapsplit.server.monitoring.status import Status, store_status
 from tapsplit_assignment.service import AssignmentService
@@ -21,7 +21,7 @@ class Services:
     assignments: AssignmentService
     collector: Collector
     monitor: Monitor
-    threads: Threads
+    lookups: StickyLookups
     # What must finish its requests before the rest closes.
     answering: ExitStack = field(default_factory=ExitStack)
 
@@ -31,7 +31,7 @@ class Services:
 
     def close(self) -> None:
         """Stop the background threads. The sink is its maker's to close."""
-        self.threads.close()
+        self.lookups.close()
         self.answering.close()
         self.assignments.close()
         self.monitor.close()

@@ -108,6 +108,28 @@ def test_sticky_variants_are_shared_put_back_into_an_emptied_redis_and_erased_ev
     wait_until(lambda: sticky_records(redis_server) == 0, "the records to be dropped")
 
 
+def test_a_fetch_asks_redis_once_for_all_its_units_and_not_at_all_once_they_are_known(tmp_path, redis_server):
+    lab = Lab(tmp_path / "store", redis_url=redis_server.url)
+    with closing(lab.service):
+        lab.apply(
+            *(experiment(f"e{n}", sticky=True, unit=unit) for n, unit in enumerate(["user_id", "team"] * 2))
+        )
+        for _ in range(2):
+            assert len(lab.fetch(ids={"user_id": "u1", "team": "t1"})["assignments"]) == 4
+    assert (
+        redis_server.client.info("commandstats")["cmdstat_eval"]["calls"],
+        sticky_records(redis_server),
+    ) == (1, 4)
+
+
+def test_many_offers_at_once_keep_their_order_and_every_bit_of_their_units(redis_server):
+    offers = [(f"s{n % 3}", 2**63 - 1 - n, f"v{n}" if n % 5 else None) for n in range(4500)]
+    with closing(Relay(f"{redis_server.url}?socket_timeout=60")) as relay:
+        assert relay.settle(offers) == [offer for _, _, offer in offers]
+        again = relay.settle([(scope, unit, "late") for scope, unit, _ in offers])
+    assert again == [offer or "late" for _, _, offer in offers]
+
+
 def test_a_second_control_plane_cannot_take_over(serve, tmp_path, caplog):
     control, replica = serve("control"), serve("replica")
     control.apply(experiment())
@@ -152,7 +174,7 @@ def test_a_sticky_variant_is_recalled_while_every_other_thread_waits_on_redis(re
         relay.refill("kept", [(1, "first")])
         for _ in range(THREADS - 1):
             relay._fetcher.connection_pool.get_connection()
-        assert relay.settle(1, {"kept": "second"}) == {"kept": "first"}
+        assert relay.settle([("kept", 1, "second")]) == ["first"]
 
 
 def test_an_index_that_the_log_never_took_is_sent_after_a_crash(lab):

@@ -1,3 +1,4 @@
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from threading import Barrier
@@ -5,7 +6,7 @@ from threading import Barrier
 import pytest
 
 from tapsplit_assignment.changes import NeedsForce
-from tapsplit_assignment.sticky import StickyAssignments, forget_units
+from tapsplit_assignment.sticky import Lookup, StickyAssignments, forget_units
 from tests.support.assignment import Lab, counts, experiment
 
 
@@ -85,13 +86,32 @@ def test_a_damaged_memory_does_not_stop_fetches(lab, caplog):
     assert caplog.text.count("Sticky assignments cannot be kept") == 1
 
 
+def test_a_write_that_fails_costs_no_unit_the_variants_that_it_has(lab, monkeypatch):
+    monkeypatch.setattr("tapsplit_assignment.sticky._LOCK_WAIT_SECONDS", 0)
+    lab.apply(sticky(weights=(1, 0)))
+    assert lab.variant() == "control"
+    lab.apply(sticky(weights=(0, 1)), sticky(key="new", weights=(0, 1)))
+    with closing(sqlite3.connect(lab.folder.root / "sticky.sqlite")) as other_writer:
+        other_writer.execute("BEGIN IMMEDIATE")
+        assert (lab.variant(), lab.variant(key="new")) == ("control", "b")
+
+
+def test_look_ups_done_together_keep_apart_and_the_first_offer_stands(lab):
+    asked = [{"u1": {"a": "x", "b": None}}, {"u1": {"a": "y"}, "d1": {"b": 'é"'}}, {"u2": {"a": None}}]
+    lookups = [Lookup(offers) for offers in asked]
+    with closing(StickyAssignments(lab.folder)) as memory:
+        memory.recall(lookups)
+        memory.complete(lookups)
+    assert [lookup.variants for lookup in lookups] == [{"a": "x"}, {"a": "x", "b": 'é"'}, {}]
+
+
 def test_workers_that_meet_a_unit_at_once_agree_on_its_variant(lab):
     together = Barrier(4)
 
     def settle(offer):
         with closing(StickyAssignments(lab.folder)) as worker:
             together.wait()
-            return [worker.settle(f"u{number}", {"scope": offer})["scope"] for number in range(20)]
+            return [worker.settle({f"u{number}": {"scope": offer}})["scope"] for number in range(20)]
 
     with ThreadPoolExecutor(4) as pool:
         first, *others = pool.map(settle, "abcd")

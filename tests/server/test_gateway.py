@@ -5,6 +5,7 @@ import socket
 import struct
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,6 +14,8 @@ import pytest
 from tapsplit.server.http import threads
 from tapsplit.server.http.events import MOST_WAITING_BYTES
 from tapsplit.server.http.refusals import Refusal
+from tapsplit.server.http.rounds import Rounds
+from tapsplit.server.processes import scheduling
 from tapsplit_protocol.limits import MAX_BATCH_BYTES
 from tests.support.pipeline import batch, metric
 from tests.support.server import ADMIN_TOKEN, Server, define
@@ -77,16 +80,24 @@ def test_a_header_with_underscores_cannot_pass_for_a_proxys(server):
     assert (is_secure("X_Forwarded_Proto"), is_secure("X-Forwarded-Proto")) == (False, True)
 
 
-def test_a_fetch_that_waits_on_redis_holds_up_no_other_request(data, redis_server):
-    define(data, sticky=True)
-    with Server(data, "--no-consumer", "--redis", f"{redis_server.url}?socket_timeout=60") as server:
-        server.wait_until_ready()
-        redis_server.freeze()
-        with begun(server, "/v1/assignments", f"Content-Length: {len(FETCH)}") as waiting:
-            waiting.sendall(FETCH)
-            assert server.client.get("/healthz", timeout=20).status_code == 200
-            redis_server.thaw()
-            assert b"200 OK" in waiting.recv(100)
+def test_a_round_ends_though_more_keeps_arriving():
+    taken, go = [], threading.Event()
+
+    def handle(arrivals):
+        go.wait()
+        taken.append([])
+        for number in arrivals:
+            taken[-1].append(number)
+            if number < 5:
+                rounds.add(number + 2)
+
+    rounds = Rounds("test", handle)
+    rounds.add(1)
+    rounds.add(2)
+    go.set()
+    wait_until(lambda: any(6 in numbers for numbers in taken), "the last to be taken")
+    rounds.close()
+    assert taken[:3] == [[1, 2], [3, 4], [5, 6]]
 
 
 def test_requests_past_the_queues_end_are_refused_until_it_shortens(monkeypatch):
@@ -114,6 +125,19 @@ def test_the_network_thread_gives_way_and_those_that_answer_do_not(server):
     # The main thread, which only waits for signals, and granian's own.
     assert 2 <= policies.count(os.SCHED_BATCH) <= 4
     assert policies.count(os.SCHED_OTHER) > 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has this policy.")
+def test_a_policy_that_is_already_set_is_not_ours_to_undo():
+    with ThreadPoolExecutor(1) as thread:
+        assert [thread.submit(scheduling.give_way).result() for _ in range(2)] == [True, False]
+
+
+def test_a_system_without_the_policy_is_left_alone(monkeypatch):
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(sys, "platform", "darwin")
+        elsewhere.delattr(os, "SCHED_BATCH", raising=False)
+        assert not scheduling.give_way()
 
 
 @pytest.mark.parametrize("length", [f"Content-Length: {MAX_BATCH_BYTES}", "Transfer-Encoding: chunked"])

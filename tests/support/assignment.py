@@ -60,10 +60,7 @@ class Lab:
     def everyone(self, count=2000, first=0, **attributes):
         """For each experiment, each enrolled user's variant."""
         self.service.refresh()
-        found = {
-            experiment.key: {}
-            for experiment in self.service.live(self.clock()).snapshot.definitions.experiments
-        }
+        found = {experiment.key: {} for experiment in self.service._snapshot.definitions.experiments}
         for user in map("u{}".format, range(first, first + count)):
             for key, given in self._fetch({"user_id": user}, attributes)["assignments"].items():
                 found[key][user] = given["variant"]

@@ -20,6 +20,8 @@ from tapsplit_protocol.wire import Id, Scalar
 Way = Literal["assigned", "sticky", "override", "rollout"]
 # Indexes into `Evaluator.placements`, at most one for each experiment.
 Chosen = NDArray[np.intp]
+# By unit id and then by sticky scope, the variant that the unit would get if it had none.
+Offers = dict[str, dict[str, str | None]]
 
 _EVERYONE = (0, BUCKETS)
 
@@ -33,8 +35,8 @@ class Placement(NamedTuple):
 
 
 class Memory(Protocol):
-    def settle(self, unit_id: str, offers: dict[str, str | None]) -> dict[str, str]:
-        """For each scope, the variant that the unit first got, which may be the one on offer now."""
+    def settle(self, offers: Offers) -> dict[str, str]:
+        """For each scope, the variant that its unit first got, which may be the one on offer now."""
 
 
 class Evaluator:
@@ -58,6 +60,7 @@ class Evaluator:
         self._rivals = self._find_rivals()
         self._pins = self._find_pins()
         self._sticky = self._find_sticky(sticky_scopes)
+        self._by_scope = {scope: found for some in self._sticky.values() for scope, found in some.items()}
         self.entry_of = np.array([placement.entry for placement in self.placements], np.intp)
         self._spared = self._find_spared()
         # Rollouts that give way, parameter by parameter, to an experiment.
@@ -204,18 +207,22 @@ class Evaluator:
     ) -> Chosen:
         numbers = np.full(len(self.entries), -1, np.intp)
         numbers[self.entry_of.take(chosen)] = chosen
+        offers: Offers = {}
+        offered: dict[str, str | None] = {}
         for unit, scopes in self._sticky.items():
-            offers = {
-                scope: self.variant_key(self.placements[numbers[entry]]) if numbers[entry] >= 0 else None
-                for scope, (entry, _) in scopes.items()
-                if allowed is None or allowed[entry]
-            }
-            if offers and (unit_id := id_text(ids.get(unit))):
-                for scope, variant in memory.settle(unit_id, offers).items():
-                    entry, placements = scopes[scope]
-                    # A worker that is a revision ahead may have stored a variant that is new.
-                    if variant != offers[scope] and variant in placements:
-                        numbers[entry] = placements[variant]
+            if unit_id := id_text(ids.get(unit)):
+                own = {
+                    scope: self.variant_key(self.placements[numbers[entry]]) if numbers[entry] >= 0 else None
+                    for scope, (entry, _) in scopes.items()
+                    if allowed is None or allowed[entry]
+                }
+                offers.setdefault(unit_id, {}).update(own)
+                offered |= own
+        for scope, variant in memory.settle(offers).items() if offered else ():
+            entry, placements = self._by_scope[scope]
+            # A worker that is a revision ahead may have stored a variant that is new.
+            if variant != offered[scope] and variant in placements:
+                numbers[entry] = placements[variant]
         return numbers[numbers >= 0]
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 
-from tapsplit_assignment.evaluation.evaluator import Evaluator, Placement
+from tapsplit_assignment.evaluation.evaluator import Memory, Placement
 from tapsplit_assignment.history import utc
 from tapsplit_assignment.ofrep.flags import Flags
-from tapsplit_assignment.service import AssignmentService, Live
+from tapsplit_assignment.service import AssignmentService
+from tapsplit_assignment.serving.timeline import Live
 from tapsplit_protocol import limits
 from tapsplit_protocol.records import BatchRecord
 from tapsplit_protocol.undecodable import UNDECODABLE, explain, explain_request
@@ -36,15 +37,15 @@ class Evaluations:
 
     def read(self, body: bytes) -> tuple[str, AssignmentRequest]:
         """The targeting key, and the fetch that the context stands for."""
-        return _read_context(body, self._service.live(self._service.clock()).evaluator)
+        return _read_context(body, self._service.units)
 
-    def all(self, asked: AssignmentRequest) -> bytes:
-        live, chosen = self._service.assign(asked)
+    def all(self, asked: AssignmentRequest, memory: Memory) -> bytes:
+        live, chosen = self._service.assign(asked, memory)
         return self._flags_of(live.evaluator).all(chosen)
 
-    def one(self, asked: AssignmentRequest, key: str) -> bytes:
+    def one(self, asked: AssignmentRequest, key: str, memory: Memory) -> bytes:
         """Logs an exposure too, if an experiment gives the flag."""
-        live, chosen = self._service.assign(asked)
+        live, chosen = self._service.assign(asked, memory)
         flags = self._flags_of(live.evaluator)
         if found := flags.one(chosen, key):
             self._service.sink.note(_exposure(live, found[1], asked, self._service.clock()))
@@ -54,7 +55,7 @@ class Evaluations:
         return flags.defaults[key]
 
 
-def _read_context(sent: bytes, evaluator: Evaluator) -> tuple[str, AssignmentRequest]:
+def _read_context(sent: bytes, units: list[str]) -> tuple[str, AssignmentRequest]:
     """`targetingKey` stands in for every kind of id that the context does not name."""
     try:
         context = msgspec.json.decode(sent, type=_Request).context
@@ -67,7 +68,7 @@ def _read_context(sent: bytes, evaluator: Evaluator) -> tuple[str, AssignmentReq
         raise Failure("TARGETING_KEY_MISSING", "Set the context's targetingKey to the unit's id.")
     if not isinstance(targeting_key, str):
         raise Failure("INVALID_CONTEXT", "The context's targetingKey must be text.")
-    ids = {unit: context.pop(unit, targeting_key) for unit in dict.fromkeys([DEFAULT_UNIT, *evaluator.units])}
+    ids = {unit: context.pop(unit, targeting_key) for unit in dict.fromkeys([DEFAULT_UNIT, *units])}
     # Rules read single values only.
     attributes = {name: value for name, value in context.items() if not isinstance(value, dict | list)}
     body = msgspec.json.encode({"ids": ids, "attributes": attributes})
@@ -89,7 +90,7 @@ def _exposure(live: Live, placement: Placement, asked: AssignmentRequest, now: f
         time=utc(now),
         experiment=experiment.key,
         variant=live.evaluator.variant_key(placement),
-        revision=live.snapshot.revision,
+        revision=live.revision,
         unit=experiment.unit,
     )
     batch = EventBatch(ids=asked.ids, attributes=asked.attributes, events=[exposure])

@@ -6,7 +6,7 @@ the sticky assignments that it knows, so an emptied Redis is refilled.
 
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,13 +15,29 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from tapsplit_assignment.serving.snapshot import Snapshot, decode_snapshot
+from tapsplit_assignment.sticky import Offer
 from tapsplit_protocol.errors import TapsplitError
 
 _SNAPSHOT, _GENERATION, _STICKY = "tapsplit:snapshot", "tapsplit:generation", "tapsplit:sticky:"
 _WATCHER_TIMEOUT, _FETCH_TIMEOUT = 2.0, 0.25
 _REST_AFTER_FAILURE = 1.0
-# A thread holds one at most. Past redis-py's default of 100, a burst of fetches would look like an outage.
+# A thread holds one at most. Past redis-py's default of 100, a burst of requests would look like an outage.
 _MOST_CONNECTIONS = 2**31
+# One command for many offers, as redis-py takes far longer over a command than Redis does.
+_SETTLE = """
+local found = {}
+for n, offer in ipairs(cjson.decode(ARGV[1])) do
+  local key, unit, variant = KEYS[offer[1]], offer[2], offer[3]
+  found[n] = redis.call('HGET', key, unit)
+  if not found[n] then
+    found[n] = variant
+    if variant ~= cjson.null then redis.call('HSET', key, unit, variant) end
+  end
+end
+return cjson.encode(found)
+"""
+# Redis does nothing else while a script runs.
+_OFFERS_AT_ONCE = 2000
 
 
 class Posted(NamedTuple):
@@ -80,22 +96,24 @@ class Relay:
     def drop(self, scope: str) -> None:
         self._watcher.unlink(_STICKY + scope)
 
-    def settle(self, unit: int, offers: dict[str, str | None]) -> dict[str, str]:
-        """Runs within a fetch, so it gives up soon, and then leaves Redis alone for a while."""
-        if time.monotonic() < self._resting_until:
-            return {}
-        pipeline = self._fetcher.pipeline(transaction=False)
-        for scope, offer in offers.items():
-            if offer is not None:
-                pipeline.hsetnx(_STICKY + scope, unit, offer)
-        for scope in offers:
-            pipeline.hget(_STICKY + scope, unit)
-        try:
-            found = pipeline.execute()[-len(offers) :]
-        except redis.RedisError:
-            self.rest()
-            return {}
-        return {scope: variant.decode() for scope, variant in zip(offers, found, strict=True) if variant}
+    def settle(self, offers: Sequence[Offer]) -> list[str | None]:
+        """Fetches wait for this, so it gives up soon, and then leaves Redis alone for a while."""
+        found: list[str | None] = []
+        while len(found) < len(offers) and time.monotonic() >= self._resting_until:
+            try:
+                found += self._settle(offers[len(found) : len(found) + _OFFERS_AT_ONCE])
+            except redis.RedisError:
+                self.rest()
+        return found + [None] * (len(offers) - len(found))
+
+    def _settle(self, offers: Sequence[Offer]) -> Any:
+        numbers: dict[str, int] = {}
+        # Units go as text, since Lua's numbers hold only 53 bits.
+        rows = [
+            (numbers.setdefault(scope, len(numbers) + 1), str(unit), offer) for scope, unit, offer in offers
+        ]
+        keys = [_STICKY + scope for scope in numbers]
+        return msgspec.json.decode(self._fetcher.eval(_SETTLE, len(keys), *keys, msgspec.json.encode(rows)))
 
     def rest(self) -> None:
         self._resting_until = time.monotonic() + _REST_AFTER_FAILURE

@@ -1,4 +1,4 @@
-"""A request to a client route, from its head to its reply. No step of it waits."""
+"""A request to a client route, from its head to its reply. No step of it waits on I/O."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -64,7 +64,8 @@ class Call:
         try:
             if method != "POST":
                 raise Refusal(405, "This route takes POST.", ("Allow", "OPTIONS, POST"))
-            if (stated := self.header("content-length")) and not self.header("transfer-encoding"):
+            stated = self.header("content-length")
+            if stated and stated.isdecimal() and not self.header("transfer-encoding"):
                 self.length = int(stated)
             route.admit(self)
             if self.length and self.length > route.most_bytes:

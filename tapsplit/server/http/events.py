@@ -1,7 +1,7 @@
 """`POST /v1/events`. Batches are checked and made durable on a thread of their own, many at a time."""
 
-from queue import SimpleQueue
-from threading import Lock, Thread
+from collections.abc import Iterator
+from threading import Lock
 
 import msgspec
 
@@ -9,6 +9,7 @@ from tapsplit.server.http.bodies import unpacked
 from tapsplit.server.http.calls import Call, Route
 from tapsplit.server.http.rate_limits import WaitFor
 from tapsplit.server.http.refusals import JSON, Refusal, log_unavailable, no_key, too_fast
+from tapsplit.server.http.rounds import Rounds
 from tapsplit.server.parts import Services
 from tapsplit_pipeline.batches import InvalidBatch
 from tapsplit_pipeline.collector import Accepted
@@ -28,9 +29,7 @@ class EventRoute(Route):
         super().__init__(parts.monitor)
         self._parts, self._wait_for = parts, wait_for
         self._room, self._measuring = MOST_WAITING_BYTES, Lock()
-        self._waiting: SimpleQueue[tuple[Call, bytes] | None] = SimpleQueue()
-        self._thread = Thread(target=self._collect, name="collector", daemon=True)
-        self._thread.start()
+        self._waiting = Rounds("collector", self._collect)
 
     def admit(self, call: Call) -> None:
         if not self._parts.assignments.is_client(call.header("authorization") or ""):
@@ -43,27 +42,26 @@ class EventRoute(Route):
         call.on_finish = lambda: self._free(size)
 
     def answer(self, call: Call, body: bytes) -> None:
-        self._waiting.put((call, body))
+        self._waiting.add((call, body))
 
     def close(self) -> None:
         """Answers the batches in hand first."""
-        self._waiting.put(None)
-        self._thread.join()
+        self._waiting.close()
 
     def _free(self, size: int) -> None:
         with self._measuring:
             self._room += size
 
-    def _collect(self) -> None:
+    def _collect(self, arrivals: Iterator[tuple[Call, bytes]]) -> None:
         group: dict[Call, Accepted] = {}
         size = 0
-        for call, body in iter(self._waiting.get, None):
+        for call, body in arrivals:
             try:
                 group[call] = accepted = self._check(call, body)
                 size += len(accepted.record.body)
             except Exception as error:
                 call.fail(error)
-            if size >= _GROUP_BYTES or self._waiting.empty():
+            if size >= _GROUP_BYTES:
                 self._commit(group)
                 group, size = {}, 0
         self._commit(group)

@@ -1,5 +1,7 @@
 """The routes that assign a unit: `POST /v1/assignments`, and OFREP's two."""
 
+from functools import partial
+
 import msgspec
 
 from tapsplit.server.http.bodies import unpacked
@@ -10,11 +12,13 @@ from tapsplit.server.http.refusals import JSON, Refusal, Reply, no_key, too_fast
 from tapsplit.server.parts import Services
 from tapsplit_assignment.ofrep.evaluations import Evaluations, Failure
 from tapsplit_assignment.service import etag
+from tapsplit_assignment.sticky import Settled, Unsettled
 from tapsplit_protocol.limits import MAX_FETCH_BYTES
 from tapsplit_protocol.undecodable import UNDECODABLE, explain_request
 from tapsplit_protocol.wire import AssignmentRequest, main_id
 
 _decode = msgspec.json.Decoder(AssignmentRequest).decode
+_NO_LOOKUP = Settled()
 
 
 class FetchRoute(Route):
@@ -23,7 +27,7 @@ class FetchRoute(Route):
 
     def __init__(self, parts: Services, wait_for: WaitFor) -> None:
         super().__init__(parts.monitor)
-        self._assignments, self._threads, self._wait_for = parts.assignments, parts.threads, wait_for
+        self._assignments, self._lookups, self._wait_for = parts.assignments, parts.lookups, wait_for
 
     def admit(self, call: Call) -> None:
         if not self._assignments.is_client(call.header("authorization") or ""):
@@ -36,14 +40,15 @@ class FetchRoute(Route):
         if not self._assignments.ready:
             # An empty answer would take the phone out of every experiment.
             raise Refusal(503, "This replica has no experiments yet. Try again later.", ("Retry-After", "1"))
-        if self._assignments.asks_redis:
-            self._threads.run(self._finish_later, call, request)
-        else:
-            call.finish(self._reply(call, request))
+        self._attempt(call, request, _NO_LOOKUP)
 
-    def _finish_later(self, call: Call, request: AssignmentRequest) -> None:
+    def _attempt(self, call: Call, request: AssignmentRequest, memory: Settled) -> None:
+        """A fetch that needs a sticky look-up is made again once that is done."""
         try:
-            call.finish(self._reply(call, request))
+            call.finish(self._reply(call, request, memory))
+        except Unsettled as need:
+            again = partial(self._attempt, call, request, Settled(need.lookup))
+            self._lookups.settle(need.lookup, call, again)
         except Exception as error:
             call.fail(error)
 
@@ -55,8 +60,8 @@ class FetchRoute(Route):
             raise Refusal(400, f"The request is not valid: {explain_request(error, body)}") from None
         return main_id(request.ids), request
 
-    def _reply(self, call: Call, request: AssignmentRequest) -> Reply:
-        body, tag = self._assignments.fetch(request)
+    def _reply(self, call: Call, request: AssignmentRequest, memory: Settled) -> Reply:
+        body, tag = self._assignments.fetch(request, memory)
         return cacheable(call.header, body, tag)
 
 
@@ -88,13 +93,13 @@ class AllFlagsRoute(FetchRoute):
     def _read(self, body: bytes) -> tuple[str, AssignmentRequest]:
         return self._evaluations.read(body)
 
-    def _reply(self, call: Call, request: AssignmentRequest) -> Reply:
-        body = self._evaluations.all(request)
+    def _reply(self, call: Call, request: AssignmentRequest, memory: Settled) -> Reply:
+        body = self._evaluations.all(request, memory)
         return cacheable(call.header, body, etag(body))
 
 
 class OneFlagRoute(AllFlagsRoute):
     path = f"{AllFlagsRoute.path}/"
 
-    def _reply(self, call: Call, request: AssignmentRequest) -> Reply:
-        return 200, [JSON], self._evaluations.one(request, call.path.removeprefix(self.path))
+    def _reply(self, call: Call, request: AssignmentRequest, memory: Settled) -> Reply:
+        return 200, [JSON], self._evaluations.one(request, call.path.removeprefix(self.path), memory)

@@ -1,7 +1,7 @@
 """Takes requests from granian's callbacks, which all come on one thread.
 
 The client routes are answered on that thread, since handing the GIL between threads costs more than a fetch.
-It must never wait: granian calls back once a body has arrived, and Flask runs on other threads.
+It must never wait: granian calls back once a body has arrived, and all I/O is done on other threads.
 """
 
 from granian.rsgi import HTTPProtocol, Scope
@@ -14,8 +14,11 @@ from tapsplit.server.http.threads import Threads
 
 
 class Gateway:
-    def __init__(self, app: Middleware, threads: Threads) -> None:
-        self._app, self._threads = app, threads
+    def __init__(self, app: Middleware) -> None:
+        self._app, self._threads = app, Threads()
+
+    def close(self) -> None:
+        self._threads.close()
 
     def on_request(self, protocol: HTTPProtocol, scope: Scope) -> None:
         path = scope.path

@@ -1,19 +1,24 @@
 """The whole app as WSGI. It answers the client routes ahead of Flask, and counts all."""
 
 from collections.abc import Callable, Iterable
-from http import HTTPStatus
 from queue import SimpleQueue
 from time import perf_counter
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from werkzeug.datastructures import EnvironHeaders
-from werkzeug.wsgi import get_path_info
+from werkzeug.exceptions import ClientDisconnected
+from werkzeug.wrappers import Response
+from werkzeug.wsgi import LimitedStream, get_input_stream, get_path_info
 
 from tapsplit.server.http.calls import Call, Route
 from tapsplit.server.http.refusals import Headers, Reply
 from tapsplit.server.monitoring.counts import route_of
 from tapsplit.server.monitoring.monitor import Monitor
+
+
+class _Response(Response):
+    default_mimetype = None
 
 
 class Middleware:
@@ -29,8 +34,7 @@ class Middleware:
         started, path = perf_counter(), get_path_info(environ)
         if route := self.route_for(path):
             status, headers, body = _reply_of(route, path, environ)
-            start_response(f"{status} {HTTPStatus(status).phrase}", headers)
-            return [body]
+            return _Response(body, status, headers)(environ, start_response)
 
         def start(status: str, headers: Headers, *rest: Any) -> Callable[[bytes], object]:
             self._counters[route_of(path)].add(int(status[:3]), perf_counter() - started)
@@ -43,5 +47,11 @@ def _reply_of(route: Route, path: str, environ: WSGIEnvironment) -> Reply:
     replies: SimpleQueue[Reply] = SimpleQueue()
     call = Call(route, path, EnvironHeaders(environ).get, lambda *reply: replies.put(reply))
     if call.wants_body(environ["REQUEST_METHOD"]):
-        call.take_body(environ["wsgi.input"].read(call.length or route.most_bytes + 1))
+        most = route.most_bytes + 1 if call.length is None else call.length
+        try:
+            body = LimitedStream(get_input_stream(environ), most, is_max=call.length is None).read()
+        except ClientDisconnected:
+            call.lose_body()
+        else:
+            call.take_body(body)
     return replies.get()

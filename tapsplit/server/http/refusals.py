@@ -45,5 +45,9 @@ def log_unavailable() -> Refusal:
     )
 
 
+def too_busy() -> Refusal:
+    return Refusal(503, "The server has too many requests in hand. Try again.", ("Retry-After", "1"))
+
+
 def server_fault() -> Refusal:
     return Refusal(500, "The server failed. Its log says where.")

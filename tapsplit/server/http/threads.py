@@ -1,10 +1,10 @@
-"""The threads for requests that may wait: Flask's, and fetches that ask Redis."""
+"""The threads that Flask runs on."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from threading import Semaphore
 
-from tapsplit.server.http.refusals import Refusal
+from tapsplit.server.http.refusals import too_busy
 
 THREADS = 256
 WAITING_REQUESTS = 4096
@@ -14,13 +14,13 @@ class Threads:
     """They are started only as they are needed."""
 
     def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(THREADS, "request")
+        self._pool = ThreadPoolExecutor(THREADS, "flask")
         self._places = Semaphore(THREADS + WAITING_REQUESTS)
 
     def run(self, work: Callable[..., object], *arguments: object) -> None:
         """Returns at once, or raises `Refusal`."""
         if not self._places.acquire(blocking=False):
-            raise Refusal(503, "The server has too many requests in hand. Try again.", ("Retry-After", "1"))
+            raise too_busy()
         self._pool.submit(work, *arguments).add_done_callback(lambda _: self._places.release())
 
     def close(self) -> None:

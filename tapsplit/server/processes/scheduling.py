@@ -9,10 +9,21 @@ import sys
 from contextlib import suppress
 
 
-def interrupt_others(may: bool) -> None:
-    """Holds for this thread, and for those that it starts later."""
+def give_way() -> bool:
+    """Holds for this thread and those that it starts later. Says whether the policy was changed."""
+    return _change(to_batch=True)
+
+
+def stop_giving_way() -> None:
+    _change(to_batch=False)
+
+
+def _change(to_batch: bool) -> bool:
     if sys.platform == "linux":
+        old, new = (os.SCHED_OTHER, os.SCHED_BATCH) if to_batch else (os.SCHED_BATCH, os.SCHED_OTHER)
         # A sandbox may forbid it. A policy that the operator chose is left alone.
         with suppress(OSError):
-            if os.sched_getscheduler(0) in (os.SCHED_OTHER, os.SCHED_BATCH):
-                os.sched_setscheduler(0, os.SCHED_OTHER if may else os.SCHED_BATCH, os.sched_param(0))
+            if os.sched_getscheduler(0) == old:
+                os.sched_setscheduler(0, new, os.sched_param(0))
+                return True
+    return False

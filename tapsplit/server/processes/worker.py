@@ -18,7 +18,7 @@ from tapsplit.server.monitoring.status import spool_of
 from tapsplit.server.processes.garbage import collect_garbage_seldom
 from tapsplit.server.processes.options import ServeOptions
 from tapsplit.server.processes.orphans import end_with_parent
-from tapsplit.server.processes.scheduling import interrupt_others
+from tapsplit.server.processes.scheduling import give_way, stop_giving_way
 from tapsplit.server.processes.stalls import watch_for_stalls
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_protocol.errors import TapsplitError
@@ -51,11 +51,12 @@ class Worker:
             self._opened.close()
             sys.exit(1)
         self._opened.callback(services(app).close)
-        self._gateway = Gateway(app.wsgi_app, services(app).threads)  # type: ignore[arg-type]
+        self._gateway = Gateway(app.wsgi_app)  # type: ignore[arg-type]
+        self._opened.callback(self._gateway.close)
         # granian would hand each request to an asyncio task on another thread, which halves the rate.
         # It has no setting for this, and so its version is held to one minor release.
         AsyncIORSGIApp.on_request = self._on_request  # type: ignore[method-assign, assignment]
-        self._has_answered = False
+        self._gives_way = False
         threading.Thread(
             target=watch_for_stalls, args=(options.port, MAX_REQUEST_SECONDS), daemon=True
         ).start()
@@ -66,12 +67,13 @@ class Worker:
 
     def __rsgi_init__(self) -> None:
         """Called just before granian starts its threads."""
-        interrupt_others(False)
+        self._gives_way = give_way()
 
     def _on_request(self, protocol: HTTPProtocol, scope: Scope) -> None:
-        if not self._has_answered:
-            self._has_answered = True
-            interrupt_others(True)
+        if self._gives_way:
+            # This thread inherited the policy, and would pass it on to Flask's threads and their processes.
+            self._gives_way = False
+            stop_giving_way()
         self._gateway.on_request(protocol, scope)
 
     def __rsgi_del__(self) -> None:

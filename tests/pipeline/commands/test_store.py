@@ -102,9 +102,9 @@ def test_forget_erases_sticky_assignments_of_linked_ids_too(pipeline):
     pipeline.sink.close()
     with closing(StickyAssignments(pipeline.folder)) as sticky:
         for unit in ("u1", "d1", "u2"):
-            sticky.settle(unit, {"feed": "large"})
+            sticky.settle({unit: {"feed": "large"}})
         command(pipeline.folder, "forget", "u1")
-        assert [sticky.settle(unit, {"feed": None}) for unit in ("u1", "d1", "u2")] == [
+        assert [sticky.settle({unit: {"feed": None}}) for unit in ("u1", "d1", "u2")] == [
             {},
             {},
             {"feed": "large"},

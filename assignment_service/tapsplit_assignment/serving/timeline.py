@@ -1,0 +1,54 @@
+"""A revision's compiled forms. It needs a new one whenever an experiment starts or ends."""
+
+import threading
+from typing import NamedTuple
+
+from tapsplit_assignment.evaluation.evaluator import Evaluator
+from tapsplit_assignment.evaluation.replies import Replies
+from tapsplit_assignment.serving.snapshot import Snapshot
+
+_AHEAD_SECONDS = 30
+
+
+class Live(NamedTuple):
+    """Replaced whole, so that a request never sees parts of two revisions."""
+
+    revision: int
+    evaluator: Evaluator
+    replies: Replies
+
+
+class Timeline:
+    def __init__(self, snapshot: Snapshot, now: float) -> None:
+        self._snapshot, self._compiling = snapshot, threading.Lock()
+        first = self._compile(now)
+        self._forms = [first]
+        # These do not depend on the time.
+        self.index, self.units = first.evaluator.index(), first.evaluator.units
+
+    def _compiled(self, now: float) -> Live | None:
+        for live in self._forms:
+            if live.evaluator.valid_from <= now < live.evaluator.valid_until:
+                return live
+        return None
+
+    def at(self, now: float) -> Live:
+        return self._compiled(now) or self._add(now, [])
+
+    def prepare(self, now: float) -> None:
+        """Compiles the next form shortly before its time, so that no fetch waits for it."""
+        current = self.at(now)
+        if (change := current.evaluator.valid_until) - now < _AHEAD_SECONDS:
+            self._add(change, [current])
+
+    def _add(self, time: float, kept: list[Live]) -> Live:
+        with self._compiling:
+            if (live := self._compiled(time)) is None:
+                live = self._compile(time)
+                self._forms = [live, *kept]
+            return live
+
+    def _compile(self, time: float) -> Live:
+        snapshot = self._snapshot
+        evaluator = Evaluator(snapshot.definitions, snapshot.sticky_scopes, time)
+        return Live(snapshot.revision, evaluator, Replies(evaluator, snapshot.revision))
