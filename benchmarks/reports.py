@@ -45,7 +45,9 @@ def stores(folder, users):
 def race_peer(compacted, raw):
     metrics = {each["key"]: (each["type"], each["event"]) for each in app_store.REPORTED["ten"]}
     rows = [
-        race(name, partial(our_report, path, "ten"), partial(peer_report, path, "ten", True, metrics), 1, True)
+        race(
+            name, partial(our_report, path, "ten"), partial(peer_report, path, "ten", True, metrics), 1, True
+        )
         for name, path in (("Compacted", compacted), ("Not yet compacted", raw))
     ]
     print_table(["10 metrics", "Tapsplit", "tea-tasting", "speed-up", "our memory", "its"], rows)

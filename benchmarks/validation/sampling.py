@@ -167,6 +167,6 @@ def _quantiles(arm: Arm, copies: np.ndarray, days: Sequence[int], design: Design
         units = UnitRows(
             design=by_look, arms=rows // size, values={}, observations={arm.key: (values[places], owners)}
         )
-        return units.quantiles(design.measures[0], [WHOLE]).moments[arm.key]
+        return units.quantiles(design.measures[0], [WHOLE])[0].moments[arm.key]
 
     return Moments.joined([one_run(drawn) for drawn in copies])

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from tapsplit.api.warehouse import up_to_date
 from tapsplit_analysis.engines import Engine
 from tapsplit_pipeline.warehouse import reading
+from tapsplit_pipeline.warehouse.compaction import cheap_slices
+from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.folder import DataFolder
 
@@ -29,4 +31,4 @@ def open_engine(folder: DataFolder, engine: str = "duckdb", master: str | None =
         from tapsplit_analysis.engines.duck import DuckEngine
 
         with reading.connect_in_memory(folder) as connection:
-            yield DuckEngine(connection)
+            yield DuckEngine(connection, cheap_slices(read_manifest(folder).files.get("events", [])))

@@ -81,8 +81,8 @@ class Store:
         request = Request(**{"run": run or make_run(), "now": self.now, "detail": False, **options})
         if engine:
             return report_run(engine, request)
-        with reading.connect(self.folder) as connection:
-            return report_run(DuckEngine(connection), request)
+        with reading.connect_in_memory(self.folder) as connection:
+            return report_run(DuckEngine(connection, cheap_slices=1 << 10), request)
 
 
 def _arrow(rows):

@@ -1,5 +1,6 @@
 """What runs the queries: DuckDB in this process, or a Spark cluster."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import pyarrow as pa
@@ -11,8 +12,13 @@ class Engine(Protocol):
     name: str
     # Whether it divides a large job up by itself.
     is_distributed: bool
+    # In how many ranges of unit keys the events can be read, at little more cost than all together.
+    cheap_slices: int
 
     def fetch(self, query: str) -> pa.Table: ...
+
+    def fetch_all(self, queries: Sequence[str], at_once: int) -> pa.Table:
+        """Their rows, end to end. There is memory for `at_once` of them to run together."""
 
     def keep(self, name: str, query: str) -> None:
         """Compute a temporary table once, replacing any of that name."""

@@ -1,40 +1,71 @@
 """Runs queries in DuckDB."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 import pyarrow as pa
 from duckdb import DuckDBPyConnection, IOException, OutOfMemoryException
 
 from tapsplit_protocol.errors import TapsplitError
 
+_UNWANTED_OPTIMISERS = (
+    # It guesses that a filter leaves few events, and would then hash the events and not the units.
+    "build_side_probe_side",
+    # This costs more than it saves, since a unit's events lie together.
+    "join_filter_pushdown",
+    # It would hold every fetch in memory.
+    "grouping_sets",
+)
+
 
 class DuckEngine:
     name = "duckdb"
     is_distributed = False
 
-    def __init__(self, connection: DuckDBPyConnection) -> None:
-        self._connection = connection
-        # DuckDB guesses that a filter leaves few events, and would then hash the events and not the units.
-        # Its filter ahead of a join costs more than it saves, since a unit's events lie together.
-        connection.execute("SET disabled_optimizers = 'build_side_probe_side, join_filter_pushdown'")
+    def __init__(self, connection: DuckDBPyConnection, cheap_slices: int = 1) -> None:
+        """The connection is to a database in memory, which the engine has to itself."""
+        self._connection, self.cheap_slices = connection, cheap_slices
+        connection.execute(f"SET disabled_optimizers = '{','.join(_UNWANTED_OPTIMISERS)}'")
         connection.execute("SET preserve_insertion_order = false; SET enable_progress_bar = false")
         # The system caches the files already, and a second copy would grow with the events.
         connection.execute("SET enable_external_file_cache = false")
+        [(self._threads,)] = connection.execute("SELECT current_setting('threads')").fetchall()
 
     def fetch(self, query: str) -> pa.Table:
-        with _explaining_shortages():
-            return self._connection.sql(query).to_arrow_table()
+        return _fetch(self._connection, query)
+
+    def fetch_all(self, queries: Sequence[str], at_once: int) -> pa.Table:
+        """A thread for each query is quicker than all threads on one, which must then merge their groups."""
+        if at_once < self._threads or len(queries) < 2 * self._threads:
+            return pa.concat_tables(map(self.fetch, queries))
+        with ExitStack() as undo:
+            self._connection.execute("SET threads = 1")
+            undo.callback(self._connection.execute, f"SET threads = {self._threads}")
+            cursors = [undo.enter_context(self._connection.cursor()) for _ in queries]
+            pool = undo.enter_context(ThreadPoolExecutor(self._threads))
+            for cursor in cursors:
+                cursor.execute("SET enable_progress_bar = false")
+                # On Ctrl-C or a fault, the pool would otherwise wait for its queries.
+                undo.callback(cursor.interrupt)
+            return pa.concat_tables(pool.map(_fetch, cursors, queries))
 
     def keep(self, name: str, query: str) -> None:
         with _explaining_shortages():
-            self._connection.execute(f"CREATE OR REPLACE TEMPORARY TABLE {name} AS {query}")
+            self._connection.execute(f"CREATE OR REPLACE TABLE {name} AS {query}")
 
     def define(self, name: str, query: str) -> None:
-        self._connection.execute(f"CREATE OR REPLACE TEMPORARY VIEW {name} AS {query}")
+        self._connection.execute(f"CREATE OR REPLACE VIEW {name} AS {query}")
 
     def upload(self, name: str, rows: pa.Table) -> None:
-        self._connection.register(name, rows)
+        # A copy, since other threads' cursors cannot see what is registered.
+        self._connection.register("uploaded", rows)
+        self.keep(name, "FROM uploaded")
+
+
+def _fetch(connection: DuckDBPyConnection, query: str) -> pa.Table:
+    with _explaining_shortages():
+        return connection.sql(query).to_arrow_table()
 
 
 @contextmanager

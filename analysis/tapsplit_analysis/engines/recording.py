@@ -1,5 +1,7 @@
 """Notes every statement that an engine runs, as a script that DuckDB can run again."""
 
+from collections.abc import Sequence
+
 import pyarrow as pa
 
 from tapsplit_analysis.engines import Engine
@@ -9,12 +11,17 @@ from tapsplit_analysis.queries.sql import literal
 class RecordingEngine:
     def __init__(self, engine: Engine) -> None:
         self.name, self.is_distributed = engine.name, engine.is_distributed
+        self.cheap_slices = engine.cheap_slices
         self.statements: list[str] = []
         self._engine = engine
 
     def fetch(self, query: str) -> pa.Table:
         self.statements.append(query)
         return self._engine.fetch(query)
+
+    def fetch_all(self, queries: Sequence[str], at_once: int) -> pa.Table:
+        self.statements += queries
+        return self._engine.fetch_all(queries, at_once)
 
     def keep(self, name: str, query: str) -> None:
         self.statements.append(f"CREATE OR REPLACE TEMPORARY TABLE {name} AS {query}")

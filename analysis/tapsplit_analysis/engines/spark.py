@@ -26,12 +26,16 @@ _LOOPBACK = "127.0.0.1"
 class SparkEngine:
     name = "spark"
     is_distributed = True
+    cheap_slices = 1
 
     def __init__(self, session: "SparkSession") -> None:
         self._session = session
 
     def fetch(self, query: str) -> pa.Table:
         return self._session.sql(to_spark(query)).toArrow()
+
+    def fetch_all(self, queries: Sequence[str], at_once: int) -> pa.Table:
+        return pa.concat_tables(map(self.fetch, queries))
 
     def keep(self, name: str, query: str) -> None:
         # A checkpoint also cuts the plan short, and Spark plans every later query that much sooner.

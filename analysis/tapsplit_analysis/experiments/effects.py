@@ -65,19 +65,18 @@ def compare(
     window: Window | None = None,
 ) -> list[Comparison]:
     """`progress` gives an arm's `units_so_far`. With a `window`, the levels are days."""
+    measures = [measure for measure in design.measures if measure.key in breakdown.moments]
+    estimates = {arm: _estimate_all(measures, breakdown, arm) for arm in design.treatments}
     comparisons = []
-    for measure in design.measures:
-        for arm in design.treatments if measure.key in breakdown.moments else ():
-            arms = breakdown.pair(measure, arm)
-            best = unadjusted = estimate(measure, arms)
-            if best.adjusted.any():
-                unadjusted = estimate(measure, arms.of_variables(range(measure.width)))
+    for measure in measures:
+        for arm in design.treatments:
+            best, unadjusted, needed = estimates[arm][measure.key]
             writer = _Writer(design, measure, arm, breakdown, population, progress(arm), window)
             others = []
             if window is None and best.adjusted.any():
                 others = [row for level, row in writer.rows(unadjusted).items() if best.adjusted[level]]
             if window is None and measure.form == "proportion":
-                others = list(writer.pooled_rows(best, arms).values())
+                others = list(writer.pooled_rows(best, breakdown.pair(measure, arm)).values())
             for row in others:
                 row.recommended = False
             comparisons.append(
@@ -87,12 +86,31 @@ def compare(
                     breakdown,
                     best,
                     unadjusted,
-                    units_needed(arms, measure.form == "ratio"),
+                    needed,
                     writer.rows(best),
                     others,
                 )
             )
     return comparisons
+
+
+def _estimate_all(
+    measures: Sequence[Measure], breakdown: Breakdown, arm: int
+) -> dict[str, tuple[Contrast, Contrast, Floats]]:
+    """The best estimate, the unadjusted one and the units needed. Metrics of one shape share each call."""
+    shapes: dict[tuple[str, int], list[Measure]] = {}
+    for measure in measures:
+        shapes.setdefault((measure.form, breakdown.moments[measure.key].variables), []).append(measure)
+    levels, found = len(breakdown.counts), {}
+    for first, *others in shapes.values():
+        arms = Moments.joined([breakdown.pair(measure, arm) for measure in (first, *others)])
+        best = unadjusted = estimate(first, arms)
+        if best.adjusted.any():
+            unadjusted = estimate(first, arms.of_variables(range(first.width)))
+        for index, measure in enumerate((first, *others)):
+            own = slice(index * levels, (index + 1) * levels)
+            found[measure.key] = best[own], unadjusted[own], units_needed(arms[own], first.form == "ratio")
+    return found
 
 
 def sitewide(design: Design, evidence: Evidence, diluted: Comparison, withheld: str | None) -> Effect:

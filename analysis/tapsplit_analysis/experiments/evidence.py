@@ -78,20 +78,17 @@ class Units(Protocol):
 
     def cells(self, measures: Sequence[Measure], dimensions: Sequence[Dimension]) -> Cells: ...
 
-    def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> Cells:
-        """Quantiles do not merge, so no id may be repeated."""
+    def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> list[Cells]:
+        """By each dimension alone, since quantiles do not merge. No id may be repeated."""
 
 
 def summarise(units: Units, design: Design, dimensions: Sequence[Dimension] = ()) -> Population:
     """Break a population down by each dimension, in as few passes over it as possible."""
-    mergeable = [measure for measure in design.measures if measure.form != "quantile"]
-    found: dict[str, Breakdown] = {}
-    for bundle in _bundles([WHOLE, *dimensions]):
-        cells = units.cells(mergeable, bundle)
-        for dimension in bundle:
-            found[dimension.name] = margin(cells, bundle, dimension, design)
-    for breakdown in found.values():
-        add_quantiles(breakdown, units, design)
+    found = {
+        breakdown.dimension.name: breakdown
+        for bundle in _bundles([WHOLE, *dimensions])
+        for breakdown in _by_each(units, design, bundle)
+    }
     return Population(
         whole=found.pop(WHOLE.name), by_trigger=found.pop(TRIGGER.name, None), segments=list(found.values())
     )
@@ -99,17 +96,16 @@ def summarise(units: Units, design: Design, dimensions: Sequence[Dimension] = ()
 
 def break_down(units: Units, design: Design, dimension: Dimension) -> Breakdown:
     """By one dimension, whose levels may share units."""
-    mergeable = [measure for measure in design.measures if measure.form != "quantile"]
-    breakdown = margin(units.cells(mergeable, [dimension]), [dimension], dimension, design)
-    add_quantiles(breakdown, units, design)
-    return breakdown
+    return _by_each(units, design, [dimension])[0]
 
 
-def add_quantiles(breakdown: Breakdown, units: Units, design: Design) -> None:
-    alone = [breakdown.dimension]
-    for measure in design.measures:
-        if measure.form == "quantile":
-            breakdown.moments.update(margin(units.quantiles(measure, alone), alone, alone[0], design).moments)
+def _by_each(units: Units, design: Design, dimensions: Sequence[Dimension]) -> list[Breakdown]:
+    cells = units.cells([measure for measure in design.measures if measure.form != "quantile"], dimensions)
+    breakdowns = [margin(cells, dimensions, dimension, design) for dimension in dimensions]
+    for measure in (measure for measure in design.measures if measure.form == "quantile"):
+        for breakdown, own in zip(breakdowns, units.quantiles(measure, dimensions), strict=True):
+            breakdown.moments.update(margin(own, [breakdown.dimension], breakdown.dimension, design).moments)
+    return breakdowns
 
 
 def cell_shape(dimensions: Sequence[Dimension], design: Design) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """Measures an audience over past days, just as a report would have if an experiment had run then."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from tapsplit_analysis.queries.aggregates import floats, with_caps
 from tapsplit_analysis.queries.audience import active_units, unit_values
 from tapsplit_analysis.queries.recipes import Recipe
 from tapsplit_analysis.queries.scope import Scope
+from tapsplit_analysis.queries.slices import key_ranges
 from tapsplit_analysis.queries.spans import Spans
 from tapsplit_analysis.queries.values import ValueQuery
 from tapsplit_analysis.results import Row
@@ -25,6 +27,7 @@ _LONGEST_SEARCH_DAYS = 1000
 # A day with less than this share of a usual recent day's events holds only strays.
 _QUIET = 0.05
 _USUAL_DAYS = 14
+_ENOUGH_UNITS, _USUAL_PARTS, _MOST_UNITS = 260_000, 4, 1_300_000
 _EVERYONE = AllOf(())
 
 
@@ -83,8 +86,11 @@ class Rehearsal:
             exposed = _growth(scope, spans, days)
             if not exposed[-1]:
                 _refuse_trigger(scope, audience.trigger)
-        # One slice of a large audience is as good as all of it, and bounds the memory.
-        sample = scope.slices(spans.size)[0][0]
+        # A part of a large audience is as good as all of it, and bounds the memory.
+        parts = max(
+            min(math.ceil(spans.size / _ENOUGH_UNITS), _USUAL_PARTS), math.ceil(spans.size / _MOST_UNITS)
+        )
+        sample = key_ranges(scope, parts)[0].units
         return cls(
             scope, days, replace(spans, condition=f"{spans.condition} AND {sample}"), assigned, exposed
         )

@@ -91,7 +91,7 @@ def _steadier_variance(units: UnitRows, measure: Measure) -> float | None:
         return None
     tail = len(units.observations[measure.key][0]) * min(measure.quantile, 1 - measure.quantile)
     count = min(max(int(tail // _TAIL_VALUES_IN_A_GROUP), 1), _MOST_GROUPS)
-    groups = in_arms(units, np.arange(len(units.arms)) % count, count).quantiles(measure, [WHOLE])
+    groups = in_arms(units, np.arange(len(units.arms)) % count, count).quantiles(measure, [WHOLE])[0]
     moments = groups.moments[measure.key]
     variances = moments.covariance_of_mean[:, 0, 0] * moments.n
     return float(variances.mean()) if np.isfinite(variances).all() else None

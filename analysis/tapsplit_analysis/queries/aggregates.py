@@ -8,12 +8,14 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from tapsplit_analysis.arrow import to_floats
+from tapsplit_analysis.experiments.design import Measure
 from tapsplit_analysis.experiments.evidence import Cells
 from tapsplit_analysis.queries import sql
 from tapsplit_analysis.queries.recipes import Recipe
 from tapsplit_analysis.queries.scope import Scope
 from tapsplit_analysis.queries.spans import Spans
 from tapsplit_analysis.queries.values import ValueQuery
+from tapsplit_analysis.stats import quantiles
 from tapsplit_analysis.stats.arrays import Floats
 from tapsplit_analysis.stats.moments import Moments
 
@@ -21,16 +23,17 @@ from tapsplit_analysis.stats.moments import Moments
 _MOST_DEVIATIONS = 1e4
 
 
-def fetch_cells(scope: Scope, queries: Sequence[str], variables: Mapping[str, Sequence[str]]) -> Cells:
+def fetch_cells(
+    scope: Scope, queries: Sequence[str], variables: Mapping[str, Sequence[str]], at_once: int = 1
+) -> Cells:
     """Moments by `cell`. A metric's variables must be null together."""
     aggregates = {"cell": "cell", "units": "count(*)"}
     for names in variables.values():
         aggregates.update(_aggregates(names))
-    rows = pa.concat_tables(
-        scope.engine.fetch(
-            f"SELECT {sql.select_list(aggregates)}\nFROM ({query}) AS units GROUP BY cell ORDER BY cell"
-        )
-        for query in queries
+    selected = sql.select_list(aggregates)
+    rows = scope.engine.fetch_all(
+        [f"SELECT {selected}\nFROM ({query}) AS units GROUP BY cell ORDER BY cell" for query in queries],
+        at_once,
     )
     moments = {names: _moments(rows, names) for names in set(map(tuple, variables.values()))}
     return Cells(
@@ -38,6 +41,26 @@ def fetch_cells(scope: Scope, queries: Sequence[str], variables: Mapping[str, Se
         floats(rows, "units"),
         {key: moments[tuple(names)] for key, names in variables.items()},
     )
+
+
+def fetch_quantiles(scope: Scope, rows: str, measure: Measure) -> Cells:
+    """From a query of `unit`, `cell` and `observed`."""
+    engine, grid = scope.engine, quantiles.probabilities(measure.quantile)
+    engine.keep(
+        "curves",
+        f"SELECT cell, quantile_cont(observed, [{', '.join(map(sql.number, grid))}]) AS curve "
+        f"FROM ({rows}) AS observed_rows GROUP BY cell",
+    )
+    middles = f"SELECT cell, list_extract(curve, {len(grid) // 2 + 1}) AS middle FROM curves"
+    units = f"""SELECT cell, CAST(count(*) FILTER (WHERE observed <= middle) AS DOUBLE) AS below,
+        CAST(count(*) AS DOUBLE) AS counted
+        FROM ({rows}) AS observed_rows JOIN ({middles}) AS middles USING (cell) GROUP BY cell, unit"""
+    below = fetch_cells(scope, [units], {measure.key: ["below", "counted"]})
+    curves = engine.fetch("SELECT curve FROM curves ORDER BY cell")["curve"].to_pylist()
+    found = quantiles.as_moments(
+        measure.quantile, np.reshape(curves, (-1, len(grid))), below.moments[measure.key]
+    )
+    return Cells(below.ids, below.counts, {measure.key: found})
 
 
 def floats(rows: pa.Table, column: str, missing: float = 0.0) -> Floats:

@@ -68,21 +68,33 @@ class Cohort:
     def build(self) -> None:
         engine, found = self.scope.engine, f"{self.name}_and_contexts"
         engine.keep(found, self._judged(self._firsts(self._marked())))
-        columns = ", ".join([*self._kept, "fate", "entered", "exposed"])
+        columns = {name: name for name in (*self._kept, "fate", "exposed")}
+        columns.setdefault("unit_key", "unit")
         engine.define(
-            self.name, f"SELECT {columns} FROM {found} WHERE context IS NULL AND entered IS NOT NULL"
+            self.name,
+            f"SELECT {sql.select_list(columns)} FROM {found} WHERE texts IS NULL AND entered IS NOT NULL",
         )
 
     def keep_contexts(self) -> None:
         """The table `contexts` has each `context` with its `texts`."""
-        texts = sql.select_list({text: f"coalesce({text}, '')" for text in self.texts})
+        texts = {
+            text: f"coalesce(list_extract(texts, {place}), '')" for place, text in enumerate(self.texts, 1)
+        }
         self.scope.engine.keep(
-            "contexts", f"SELECT context, {texts} FROM {self.name}_and_contexts WHERE context IS NOT NULL"
+            "contexts",
+            f"SELECT {sql.select_list({'context': 'entered_in', **texts})}\n"
+            f"FROM {self.name}_and_contexts WHERE texts IS NOT NULL",
         )
 
     @property
     def _kept(self) -> list[str]:
-        return ["unit", "unit_key", "entry", "entered_in", "exposed_in", *(["unit_id"] * self.keeps_ids)]
+        """As few columns as will do, since each is held for every unit."""
+        ids = [
+            "unit",
+            *([] if self.scope.is_keyed else ["unit_key"]),
+            *(["unit_id"] if self.keeps_ids else []),
+        ]
+        return [*ids, "entry", "entered", "entered_in", "exposed_in"]
 
     def _marked(self) -> str:
         filters = self.scope.filters
@@ -121,15 +133,15 @@ class Cohort:
         order = f"CASE WHEN {is_open} THEN 2 * t + is_exposure END"
         columns = {
             "unit": "unit",
-            "unit_key": "unit" if self.scope.is_keyed else "min(unit_key)",
+            **({} if self.scope.is_keyed else {"unit_key": "min(unit_key)"}),
             **({"unit_id": "min(unit_id)"} if self.keeps_ids else {}),
             "entered": f"min(CASE WHEN {is_open} THEN t END)",
             # The lowest and the highest arm of the unit's first phase.
             "entry": self._least(f"phase * {arms} + arm", is_open),
             "mirrored_entry": self._least(f"phase * {arms} + {arms - 1} - arm", is_open),
             "mark": f"arg_min(mark, {order})" if self.run.testers or self.exclusions else str(COUNTED),
-            "entered_in": f"arg_min(context, {order})",
-            **{name: name for name in ("context", *self.texts)},
+            "entered_in": f"coalesce(context, arg_min(context, {order}))",
+            "texts": f"CASE WHEN context IS NOT NULL THEN [{', '.join(self.texts)}] END",
         }
         rows = f"({marked}) AS marked WHERE phase IS NOT NULL"
         return f"""(SELECT {sql.select_list(columns)}\nFROM {rows}
@@ -163,7 +175,7 @@ class Cohort:
             if exclusion.max_daily_events:
                 fates.append((f"unit IN ({self._busier_than(exclusion.max_daily_events)})", fate))
         columns = {
-            **{name: name for name in (*self._kept, "entered", "context", *self.texts)},
+            **{name: name for name in (*self._kept, "texts")},
             "fate": sql.first_true(fates, COUNTED),
             "exposed": f"CASE WHEN exposed < {self.ends} THEN greatest(exposed, entered) END",
         }

@@ -1,8 +1,6 @@
 """What every query of one analysis shares."""
 
-import math
 from dataclasses import dataclass
-from itertools import pairwise
 
 from tapsplit_analysis.engines import Engine
 from tapsplit_analysis.queries import sql
@@ -10,13 +8,6 @@ from tapsplit_analysis.queries.calendar import Calendar
 from tapsplit_analysis.queries.filters import Filters
 from tapsplit_protocol.tables import KEY_COLUMNS
 
-_KEYS = 2**63
-# Units are taken in slices, so that memory does not grow with the experiment. Small slices stay in the
-# processor's cache, but each reads a part of every file, so only a few are worth having.
-_SMALL_SLICE, _MOST_SMALL_SLICES = 260_000, 4
-_LARGE_SLICE = 1_300_000
-# Where a unit has a row for each period or each name that it has events in.
-_MOST_ROWS = 5_000_000
 # Before this, a time is a fault. It also keeps arithmetic on dates within range.
 EARLIEST = -50 * 365 * sql.DAY
 # A phone's clock may be this far ahead without being corrected.
@@ -80,21 +71,6 @@ class Scope:
         """A FROM clause that ends in a condition."""
         named = "" if names is None else f" AND {sql.place_among('name', names)} > 0"
         return f"events WHERE {sql.during(self.first - lookback_days * sql.DAY, self.until)}{named}"
-
-    def slices(self, units: int, most_rows_each: int = 1) -> list[tuple[str, str]]:
-        """Conditions on `unit_key`, and on events, that divide the units evenly."""
-        count = math.ceil(units / _LARGE_SLICE)
-        if (rows := units * most_rows_each) > count * _MOST_ROWS:
-            events = self.engine.fetch("SELECT count(*) AS events FROM events")["events"][0].as_py()
-            count = max(count, math.ceil(min(rows, events) / _MOST_ROWS))
-        if self.is_keyed:
-            count = max(count, min(math.ceil(units / _SMALL_SLICE), _MOST_SMALL_SLICES))
-        if count <= 1 or self.engine.is_distributed:
-            return [("TRUE", "TRUE")]
-        edges = [-_KEYS + 1, *(_KEYS * index // count for index in range(1, count)), _KEYS]
-        ranges = [f"BETWEEN {low} AND {high - 1}" for low, high in pairwise(edges)]
-        key = KEY_COLUMNS.get(self.unit)
-        return [(f"unit_key {within}", f"{key} {within}" if key else "TRUE") for within in ranges]
 
 
 def _latest(engine: Engine, column: str, condition: str = "TRUE") -> int | None:

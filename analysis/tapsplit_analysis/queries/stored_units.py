@@ -1,5 +1,6 @@
 """A population in the warehouse, summarised by cell."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,13 +9,13 @@ import numpy as np
 from tapsplit_analysis.experiments.design import Design, Measure
 from tapsplit_analysis.experiments.evidence import Cells, Dimension, cell_shape
 from tapsplit_analysis.queries import sql
-from tapsplit_analysis.queries.aggregates import fetch_cells, floats
+from tapsplit_analysis.queries.aggregates import fetch_cells, fetch_quantiles, floats
 from tapsplit_analysis.queries.passes import Pass, plan_passes
 from tapsplit_analysis.queries.recipes import Recipe
 from tapsplit_analysis.queries.scope import Scope
+from tapsplit_analysis.queries.slices import slice_units
 from tapsplit_analysis.queries.spans import Spans
 from tapsplit_analysis.queries.values import ValueQuery, window_closed
-from tapsplit_analysis.stats import quantiles
 from tapsplit_analysis.stats.arrays import Floats, Ints
 from tapsplit_analysis.stats.moments import Moments
 
@@ -44,34 +45,21 @@ class StoredUnits:
         columns, names = self._columns(query, measures)
         return [
             query.units(self._spans(dimensions, units), columns, events)
-            for units, events in self.scope.slices(self.spans.size)
+            for units, events in slice_units(self.scope, self.spans.size).each
         ], names
 
-    def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> Cells:
-        engine, recipe = self.scope.engine, self.recipes[measure.key]
-        query = ValueQuery(self.scope, [recipe])
-        engine.keep("observations", query.observations(recipe, self._spans(dimensions), self._event_cell))
-        grid = quantiles.probabilities(measure.quantile)
-        engine.keep(
-            "curves",
-            f"SELECT cell, quantile_cont(observed, [{', '.join(map(sql.number, grid))}]) AS curve "
-            "FROM observations GROUP BY cell",
+    def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> list[Cells]:
+        recipe, shape = self.recipes[measure.key], cell_shape(dimensions, self.design)
+        observations = ValueQuery(self.scope, [recipe]).observations(
+            recipe, self._spans(dimensions), self._event_cell
         )
-        middles = f"SELECT cell, list_extract(curve, {len(grid) // 2 + 1}) AS middle FROM curves"
-        below = fetch_cells(
-            self.scope,
-            [
-                f"""SELECT cell, CAST(count(*) FILTER (WHERE observed <= middle) AS DOUBLE) AS below,
-                CAST(count(*) AS DOUBLE) AS counted
-                FROM observations JOIN ({middles}) AS middles USING (cell) GROUP BY cell, unit"""
-            ],
-            {measure.key: ["below", "counted"]},
-        )
-        curves = engine.fetch("SELECT curve FROM curves ORDER BY cell")["curve"].to_pylist()
-        found = quantiles.as_moments(
-            measure.quantile, np.reshape(curves, (-1, len(grid))), below.moments[measure.key]
-        )
-        return Cells(below.ids, below.counts, {measure.key: found})
+        self.scope.engine.keep("observations", observations)
+        entries, found = self.design.weights.size, []
+        for axis in range(len(dimensions)):
+            level = f"CAST(floor(cell / {math.prod(shape[axis + 1 :])}) AS INTEGER) % {shape[axis]}"
+            rows = f"SELECT unit, observed, {level} * {entries} + cell % {entries} AS cell FROM observations"
+            found.append(fetch_quantiles(self.scope, rows, measure))
+        return found
 
     def _spans(self, dimensions: Sequence[Dimension], within: str = "TRUE") -> str:
         return self.spans.query(dimensions, cell_shape(dimensions, self.design), within)
@@ -89,7 +77,9 @@ class StoredUnits:
         )
         rows, cells = self._spread(floats(found, "counted_cell").astype(np.int64))
         ids, places = np.unique(cells, return_inverse=True)
-        units = {each: np.bincount(places, floats(found, name)[rows]) for each, name in names.items()}
+        units = {
+            each: np.bincount(places, floats(found, name)[rows]).astype(float) for each, name in names.items()
+        }
         return ids, units[""], {key: units[each] for key, each in closed.items()}
 
     def _measure(
@@ -98,14 +88,15 @@ class StoredUnits:
         """Each metric's cells, which may repeat, and its moments among the units with events."""
         query = ValueQuery(self.scope, [self.recipes[key] for key in batch.keys], by_name=batch.by_name)
         columns, names = self._columns(query, [measures[key] for key in batch.keys])
-        slices = self.scope.slices(self.spans.size, query.kinds * self._rows_for_each_span)
+        slices = slice_units(self.scope, self.spans.size, query.kinds * self._rows_for_each_span)
         found = fetch_cells(
             self.scope,
             [
                 self._active(query, self._spans(dimensions, units), columns, events)
-                for units, events in slices
+                for units, events in slices.each
             ],
             names,
+            slices.at_once,
         )
         cells, kinds = np.divmod(found.ids, query.kinds)
         for key in batch.keys:

@@ -30,6 +30,9 @@ class Contrast:
     covariance: Floats
     adjusted: Flags
 
+    def __getitem__(self, groups: slice) -> "Contrast":
+        return Contrast(*(figures[groups] for figures in vars(self).values()))
+
     @property
     def se(self) -> Floats:
         return np.sqrt(np.where(self.variance > 0, self.variance, np.nan))

@@ -96,8 +96,11 @@ class UnitRows(Placed):
             batches[-1][1].update(own)
         return batches
 
-    def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> Cells:
-        ids, size = self.cell_ids(dimensions)
+    def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> list[Cells]:
+        return [self._quantiles_by(measure, dimension) for dimension in dimensions]
+
+    def _quantiles_by(self, measure: Measure, dimension: Dimension) -> Cells:
+        ids, size = self.cell_ids([dimension])
         values, owners = self.observations[measure.key]
         cell_of_value = ids[owners]
         order, sizes = sort_into_groups(cell_of_value, size)
@@ -132,5 +135,5 @@ class SummaryRows(Placed):
             ids[kept], self.counts[kept], {each.key: self.moments[each.key][kept] for each in measures}
         )
 
-    def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> Cells:
+    def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> list[Cells]:
         raise TypeError("Summaries hold no quantiles.")

@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from tapsplit_pipeline.warehouse.files import GROUP_ROWS
 from tapsplit_pipeline.warehouse.manifest import DataFile
 from tapsplit_pipeline.warehouse.sql import KEY_BITS
 from tapsplit_pipeline.warehouse.stored import STORED
@@ -46,6 +47,15 @@ def next_slicing(table: str, files: Sequence[DataFile]) -> list[DataFile]:
     full = [file for file in files if _fullness(file) >= 1 and not file.is_slice]
     is_due = len(full) >= _FILES_PER_MERGE and STORED[table].order.startswith("user_key")
     return full[:_FILES_PER_MERGE] if is_due else []
+
+
+def cheap_slices(files: Sequence[DataFile]) -> int:
+    """In how many ranges of keys the files can be read, for half as much work again as reading them whole.
+
+    Each further range reads one row group again, in every file that its edge runs through.
+    """
+    again = sum(min(file.rows, GROUP_ROWS) / (_FILES_PER_MERGE if file.is_slice else 1) for file in files)
+    return 1 + int(sum(file.rows for file in files) / 2 / max(again, 1))
 
 
 def slices(rows: str, count: int) -> list[str]:

@@ -12,7 +12,7 @@ from scipy.special import expit
 import tapsplit
 from tapsplit import TapsplitError
 from tapsplit.api.causal import release_history
-from tapsplit_analysis.queries import scope
+from tapsplit_analysis.queries import slices
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.warehouse.loading import load
@@ -47,7 +47,7 @@ def test_release_matches_the_file(store, unit_days):
 def test_slices_of_the_units_give_the_same_release(store, monkeypatch):
     options = {"version": "5.0", "metric": "capped", "covariate": "plan", "days": 2, "data": store}
     whole = tapsplit.release(**options)
-    monkeypatch.setattr(scope, "_LARGE_SLICE", whole.about["rows"] // 3)
+    monkeypatch.setattr(slices, "_MOST_UNITS", whole.about["rows"] // 3)
     assert tapsplit.release(**options).to_dict() == whole.to_dict()
 
 

@@ -1,5 +1,7 @@
 """What every engine must do. Spark runs with two executors in processes of their own."""
 
+import os
+
 import pyarrow as pa
 import pytest
 
@@ -73,6 +75,16 @@ def test_text_stays_text_and_a_kept_table_can_be_replaced(engine):
     engine.keep("chosen", "SELECT word FROM words")
     engine.keep("chosen", f"SELECT word FROM words WHERE word = {sql.literal(ODD_TEXT)}")
     assert engine.fetch("SELECT word FROM chosen")["word"].to_pylist() == [ODD_TEXT]
+
+
+def test_queries_that_run_at_once_see_its_tables_and_a_fault_leaves_it_usable(engine):
+    engine.upload("words", pa.table({"word": ["1", "2", "x"]}))
+    engine.keep("chosen", "SELECT word FROM words WHERE word <> 'x'")
+    count = 2 if engine.is_distributed else 2 * os.cpu_count()
+    queries = [f"SELECT {n} + count(*) AS n FROM chosen JOIN words USING (word)" for n in range(count)]
+    with pytest.raises(Exception, match="'x'"):
+        engine.fetch_all(["SELECT CAST(word AS INTEGER) AS n FROM words", *queries], count)
+    assert engine.fetch_all(queries, count)["n"].to_pylist() == list(range(2, count + 2))
 
 
 def test_a_hash_tells_which_text_is_missing(engine):

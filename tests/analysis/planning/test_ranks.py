@@ -25,7 +25,7 @@ def test_any_choice_of_buckets_has_the_quantiles_of_its_units(seed, size, quanti
     measure = Measure(key="q", form="quantile", quantile=quantile)
     design = Design(variants=("a", "b"), weights=np.ones((1, 2)), measures=(measure,))
     units = UnitRows(design=design, arms=arm[buckets], values={}, observations={"q": (values, owners)})
-    expected = units.quantiles(measure, [WHOLE]).moments["q"]
+    expected = units.quantiles(measure, [WHOLE])[0].moments["q"]
     found = tally.moments(np.array([arm == 0, arm == 1], float), quantile)
     assert found.n.tolist() == expected.n.tolist()
     assert found.mean == pytest.approx(expected.mean)

@@ -12,7 +12,7 @@ from scipy import stats
 import tapsplit
 from tapsplit_analysis.engines.duck import DuckEngine
 from tapsplit_analysis.engines.recording import RecordingEngine
-from tapsplit_analysis.queries import scope
+from tapsplit_analysis.queries import slices
 from tapsplit_pipeline.warehouse import reading
 from tests.support import cli
 from tests.support.experiments import effect, effects, failed
@@ -185,8 +185,9 @@ def test_funnel_steps_and_activation_delay(shop, detailed):
     assert row["median_hours"] == pytest.approx(np.median(delays))
 
 
-def test_taking_units_in_slices_changes_nothing(shop, result, monkeypatch):
-    monkeypatch.setattr(scope, "_SMALL_SLICE", 400)
+@pytest.mark.parametrize("limit", ["_MOST_UNITS", "_FEW_UNITS"], ids=["in turn", "at once"])
+def test_taking_units_in_slices_changes_nothing(shop, result, monkeypatch, limit):
+    monkeypatch.setattr(slices, limit, 250)
     sliced = shop.store.report(RUN, segments=["plan", "platform*plan"], fixed=True)
     assert [row.n for row in sliced.effects] == [row.n for row in result.effects]
     assert [row.ci_low for row in sliced.effects] == pytest.approx([row.ci_low for row in result.effects])
@@ -203,7 +204,7 @@ def test_exported_units_give_the_report_again(shop, tmp_path, name):
 
 
 def test_the_recorded_queries_run_again_on_their_own(shop):
-    with reading.connect(shop.store.folder) as connection:
+    with reading.connect_in_memory(shop.store.folder) as connection:
         recorder = RecordingEngine(DuckEngine(connection))
         shop.store.report(RUN, recorder)
     with reading.connect(shop.store.folder) as connection:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tapsplit_analysis.queries import scope, values
+from tapsplit_analysis.queries import slices, values
 from tapsplit_analysis.queries.passes import plan_passes
 from tapsplit_analysis.queries.recipes import Recipe
 from tapsplit_analysis.reports import over_time
@@ -36,7 +36,7 @@ def test_a_pass_by_name_gives_what_each_event_gives_alone(shop, name, monkeypatc
     own = [metric for metric in ALIKE if metric["event"] == name]
     assert not any(each.by_name for each in passes(own))
     alone = shop.store.report(make_run(own), fixed=True, detail=True)
-    monkeypatch.setattr(scope, "_MOST_ROWS", 8000)
+    monkeypatch.setattr(slices, "_MOST_ROWS", 8000)
     together = shop.store.report(make_run(ALIKE), fixed=True, detail=True)
     for metric in own:
         assert figures(together, metric["key"]) == pytest.approx(figures(alone, metric["key"]))

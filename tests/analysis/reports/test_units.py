@@ -3,6 +3,7 @@
 from datetime import date, datetime
 
 import pytest
+from msgspec.structs import asdict
 
 from tapsplit_protocol.errors import TapsplitError
 from tests.support.experiments import (
@@ -183,7 +184,11 @@ def test_a_missing_history_drops_nobody(tmp_path):
     half = effect(Store(tmp_path, events=views(people[:50], days=-3)).report())
     assert (half.method, sizes(half)) == ("cuped", sizes(plain))
     assert half.se < plain.se
-    assert effect(store.report(adjust=False)) == plain
+    # Threads add in no fixed order, so the last digit may differ.
+    assert asdict(effect(store.report(adjust=False))) == {
+        name: pytest.approx(cell, rel=1e-12) if isinstance(cell, float) else cell
+        for name, cell in asdict(plain).items()
+    }
 
 
 def test_counts_are_judged_by_the_weights_at_enrolment(tmp_path):

@@ -5,9 +5,9 @@ from datetime import date
 import duckdb
 import pyarrow as pa
 import pytest
-import sqlglot
 from msgspec.structs import replace
 
+from tapsplit_analysis.engines.spark import to_spark
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.reading import connect, snapshot
 from tapsplit_pipeline.warehouse.statistics import data_version
@@ -187,7 +187,7 @@ def test_spark_sees_the_same_rows(pipeline, monkeypatch):
         for name, paths in shared.files.items():
             spark.read.parquet(*paths).createOrReplaceTempView(name)
         for name, query in shared.views.items():
-            spark.sql(sqlglot.transpile(query, read="duckdb", write="spark")[0]).createOrReplaceTempView(name)
+            spark.sql(to_spark(query)).createOrReplaceTempView(name)
         for name in ("assignments", "exposures", "unit_days"):
             ours = rows(pipeline.folder, f"FROM {name}")
             assert sorted(map(tuple, spark.table(name).collect()), key=repr) == sorted(ours, key=repr)

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from tapsplit_pipeline.warehouse import compaction
-from tapsplit_pipeline.warehouse.compaction import next_merge
+from tapsplit_pipeline.warehouse.compaction import cheap_slices, next_merge
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.manifest import DataFile, manifest_path, read_manifest
 from tapsplit_pipeline.warehouse.publisher import Tally
@@ -184,3 +184,12 @@ def test_expired_history_can_be_imported_again_once_retention_is_off(pipeline):
     keep(pipeline, None)
     assert load(pipeline.folder, "events", history, pipeline.clock) == Tally(added=1, known=1)
     assert load(pipeline.folder, "events", history, pipeline.clock) == Tally(known=2)
+
+
+def test_slices_are_cheap_only_where_files_hold_ranges_of_keys():
+    def files(count, rows, is_slice=False):
+        return [DataFile(f"{n}.parquet", rows, 0, 0, is_slice=is_slice) for n in range(count)]
+
+    assert cheap_slices([]) == cheap_slices(files(100, 50_000)) == 1
+    assert cheap_slices(files(5, 1_000_000)) == 5
+    assert cheap_slices(files(16, 1_000_000, is_slice=True)) == 33

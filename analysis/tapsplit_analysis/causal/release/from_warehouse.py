@@ -12,6 +12,7 @@ from tapsplit_analysis.queries import sql
 from tapsplit_analysis.queries.aggregates import with_caps
 from tapsplit_analysis.queries.recipes import Recipe
 from tapsplit_analysis.queries.scope import Scope
+from tapsplit_analysis.queries.slices import slice_units
 from tapsplit_analysis.queries.spans import Spans
 from tapsplit_analysis.queries.values import ValueQuery
 from tapsplit_protocol.errors import TapsplitError, UnknownName
@@ -156,7 +157,7 @@ def _slices(scope: Scope) -> list[str]:
     found = scope.engine.fetch(
         f"SELECT approx_count_distinct(hash(unit, visit_day)) AS size FROM {_happenings(scope, {}, 'TRUE')}"
     )
-    return [events for _, events in scope.slices(found["size"][0].as_py())]
+    return [each.events for each in slice_units(scope, found["size"][0].as_py()).each]
 
 
 def _context(attributes: Sequence[str]) -> list[str]:
