@@ -53,7 +53,7 @@ class Worker:
         self._opened.callback(services(app).close)
         self._gateway = Gateway(app.wsgi_app)  # type: ignore[arg-type]
         self._opened.callback(self._gateway.close)
-        # granian would hand each request to an asyncio task on another thread, which halves the rate.
+        # granian would hand each request to an asyncio task on another thread, which costs 40% of the rate.
         # It has no setting for this, and so its version is held to one minor release.
         AsyncIORSGIApp.on_request = self._on_request  # type: ignore[method-assign, assignment]
         self._gives_way = False
