@@ -4,9 +4,7 @@ import argparse
 import math
 import resource
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 
 import duckdb
@@ -14,6 +12,7 @@ import numpy as np
 
 import tapsplit
 from benchmarks.harness import duration, print_table, side_by_side
+from benchmarks.processes import in_a_fresh_process
 from tapsplit_protocol.folder import DataFolder
 
 EVENTS = [f"event_{index}" for index in range(5)]
@@ -24,6 +23,7 @@ COUNTRIES = ["US", "DE", "FR", "GB", "JP", "BR", "IN", "CA"]
 # The share of each experiment's units that were exposed.
 EXPERIMENTS = {"unexposed": 0, "exposed": 0.2}
 RESAMPLES = 200
+MEMORY_LIMIT = 4 * 10**9
 
 
 def fill_store(path, units):
@@ -168,8 +168,7 @@ def _peak_in_this_process(work):
 
 
 def peak_memory(work):
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return f"{process.submit(_peak_in_this_process, work).result() / 1e9:.2f} GB"
+    return f"{in_a_fresh_process(_peak_in_this_process, work) / 1e9:.2f} GB"
 
 
 def race(name, ours, peer, rounds, memory=False):
@@ -237,18 +236,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--units", type=int, default=1_000_000, help="Each has ten events, on average.")
     parser.add_argument(
-        "--alone", action="store_true", help="Only our report, as for sizes the peer cannot hold."
+        "--alone",
+        action="store_true",
+        help="Only our report, limited to 4 GB, as for sizes the peer cannot hold.",
     )
     parser.add_argument("--store", type=Path, help="Keep the generated store here, or reuse the one there.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         path = options.store or Path(scratch, "store")
         if not path.exists():
-            fill_store(path, options.units)
+            in_a_fresh_process(fill_store, path, options.units)
         define(path)
         names = {"unexposed": "Report, no exposures", "exposed": "Report, diluted and triggered"}
         print(f"{options.units:,} units, {10 * options.units:,} events, 10 adjusted metrics, 3 segments\n")
         if options.alone:
+            resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
             works = {names[key]: partial(our_report, path, key) for key in EXPERIMENTS}
             seconds = side_by_side(works, rounds=1)
             rows = [[name, duration(seconds[name]), peak_memory(work)] for name, work in works.items()]

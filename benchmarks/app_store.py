@@ -18,7 +18,7 @@ from tapsplit_protocol.records import IndexEntry, IndexRecord
 
 EXPERIMENTS, EVENT_NAMES = 200, 60
 SESSIONS_FOR_EACH_USER, EVENTS_FOR_EACH_SESSION = 4, 2.5
-# The experiments run for the second half.
+# The reported experiments run for the second half, and others before them.
 DAYS = 28
 FILE_ROWS = 100_000
 COUNTRIES = ["US", "DE", "FR", "GB", "JP", "BR", "IN", "CA", "NG", "MX", "ES", "IT", "KR", "SE", "PL", "ID"]
@@ -85,14 +85,15 @@ def _queries(users: int) -> dict[str, tuple[int, int, str]]:
     sent = f"md5('e' || i) AS event_id, {later}, md5('s' || visit) AS session_id, {sender}"
     return {
         "fetches": (
-            sessions // 2,
+            0,
             sessions,
-            f"SELECT began AS time, 1 AS revision, outcomes, {sender} FROM {fetches}",
+            f"""SELECT began AS time, if(i < {sessions // 2}, 1, 2) AS revision, outcomes, {sender}
+            FROM {fetches}""",
         ),
         "exposures": (
             sessions // 2,
             sessions,
-            f"""SELECT {sent}, 1 AS revision, user_id AS unit_id, {list(REPORTED)}[place] AS experiment,
+            f"""SELECT {sent}, 2 AS revision, user_id AS unit_id, {list(REPORTED)}[place] AS experiment,
                 if(outcomes[place] = '0', 'control', 'new') AS variant
             FROM {fetches}, range(1, {reported + 1}) AS places(place) WHERE hash(i, place) % 5 = 0""",
         ),
@@ -129,7 +130,8 @@ def fill(path: Path, users: int) -> None:
     )
     keys = [*REPORTED, *(f"test-{number}" for number in range(len(REPORTED), EXPERIMENTS))]
     with FileSink(folder.log, fsync=False) as sink:
-        sink.note(IndexRecord(1, [IndexEntry(key, 1, "user_id", variants) for key in keys]))
+        for revision, listed in enumerate(([f"earlier-{key}" for key in keys], keys), 1):
+            sink.note(IndexRecord(revision, [IndexEntry(key, 1, "user_id", variants) for key in listed]))
     with Consumer(folder, FileSource(folder.log)) as consumer:
         consumer.catch_up()
     with publishing(folder, time.time) as change:

@@ -9,14 +9,9 @@ from duckdb import DuckDBPyConnection, IOException, OutOfMemoryException
 
 from tapsplit_protocol.errors import TapsplitError
 
-_UNWANTED_OPTIMISERS = (
-    # It guesses that a filter leaves few events, and would then hash the events and not the units.
-    "build_side_probe_side",
-    # This costs more than it saves, since a unit's events lie together.
-    "join_filter_pushdown",
-    # It would hold every fetch in memory.
-    "grouping_sets",
-)
+# The first would hash the events and not the units, guessing that a filter leaves few. The second would hold
+# every fetch in memory.
+_UNWANTED_OPTIMISERS = "build_side_probe_side,grouping_sets"
 
 
 class DuckEngine:
@@ -26,11 +21,11 @@ class DuckEngine:
     def __init__(self, connection: DuckDBPyConnection, cheap_slices: int = 1) -> None:
         """The connection is to a database in memory, which the engine has to itself."""
         self._connection, self.cheap_slices = connection, cheap_slices
-        connection.execute(f"SET disabled_optimizers = '{','.join(_UNWANTED_OPTIMISERS)}'")
         connection.execute("SET preserve_insertion_order = false; SET enable_progress_bar = false")
         # The system caches the files already, and a second copy would grow with the events.
         connection.execute("SET enable_external_file_cache = false")
         [(self._threads,)] = connection.execute("SELECT current_setting('threads')").fetchall()
+        self._configure(self._threads, _UNWANTED_OPTIMISERS)
 
     def fetch(self, query: str) -> pa.Table:
         return _fetch(self._connection, query)
@@ -40,8 +35,9 @@ class DuckEngine:
         if at_once < self._threads or len(queries) < 2 * self._threads:
             return pa.concat_tables(map(self.fetch, queries))
         with ExitStack() as undo:
-            self._connection.execute("SET threads = 1")
-            undo.callback(self._connection.execute, f"SET threads = {self._threads}")
+            # A join's filter cannot narrow a slice further, and would only slow it.
+            self._configure(1, f"{_UNWANTED_OPTIMISERS},join_filter_pushdown")
+            undo.callback(self._configure, self._threads, _UNWANTED_OPTIMISERS)
             cursors = [undo.enter_context(self._connection.cursor()) for _ in queries]
             pool = undo.enter_context(ThreadPoolExecutor(self._threads))
             for cursor in cursors:
@@ -61,6 +57,9 @@ class DuckEngine:
         # A copy, since other threads' cursors cannot see what is registered.
         self._connection.register("uploaded", rows)
         self.keep(name, "FROM uploaded")
+
+    def _configure(self, threads: int, without: str) -> None:
+        self._connection.execute(f"SET threads = {threads}; SET disabled_optimizers = '{without}'")
 
 
 def _fetch(connection: DuckDBPyConnection, query: str) -> pa.Table:

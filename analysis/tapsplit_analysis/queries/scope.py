@@ -69,7 +69,7 @@ class Scope:
 
     def events(self, lookback_days: int = 0, names: list[str] | None = None) -> str:
         """A FROM clause that ends in a condition."""
-        named = "" if names is None else f" AND {sql.place_among('name', names)} > 0"
+        named = "" if names is None else f" AND {sql.is_among('name', names)}"
         return f"events WHERE {sql.during(self.first - lookback_days * sql.DAY, self.until)}{named}"
 
 

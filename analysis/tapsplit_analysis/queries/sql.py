@@ -1,6 +1,6 @@
 """Small pieces of SQL. Times are microseconds since 1970, which both engines treat alike."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 
 from tapsplit_protocol.errors import TapsplitError
@@ -102,6 +102,12 @@ def one_of(value: str, choices: Iterable[str | int]) -> str:
 def place_among(text: str, choices: Iterable[str]) -> str:
     """From 1, and null or 0 if it is not there. DuckDB works it out once for each distinct text."""
     return f"array_position([{', '.join(map(literal, choices))}], {text})"
+
+
+def is_among(text: str, choices: Collection[str]) -> str:
+    """Quicker than IN. The range lets an engine skip files, such as the import of some other event."""
+    within = f"{text} BETWEEN {literal(min(choices))} AND {literal(max(choices))}"
+    return f"{within} AND {place_among(text, choices)} > 0"
 
 
 def lookup(
