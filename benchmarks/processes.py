@@ -18,10 +18,12 @@ def in_a_fresh_process(work, *arguments):
 
 def run_command(arguments, folder):
     """Its time and memory as cells of a table. What it printed is left in the folder's file `printed`."""
-    with (folder / "printed").open("wb") as printed:
+    with (folder / "printed").open("wb") as printed, (folder / "remarks").open("wb") as remarks:
         started = time.perf_counter()
-        process = subprocess.Popen([sys.executable, "-m", "tapsplit", *arguments], stdout=printed, cwd=folder)
+        process = subprocess.Popen(
+            [sys.executable, "-m", "tapsplit", *arguments], stdout=printed, stderr=remarks, cwd=folder
+        )
         _, process.returncode, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - started
-    assert process.returncode == 0, arguments
+    assert process.returncode == 0, (arguments, (folder / "remarks").read_text())
     return [duration(seconds), f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB"]

@@ -16,7 +16,7 @@ from tapsplit_analysis.queries.scope import Scope
 from tapsplit_analysis.queries.spans import Spans
 from tapsplit_analysis.queries.values import ValueQuery
 from tapsplit_analysis.stats import quantiles
-from tapsplit_analysis.stats.arrays import Floats
+from tapsplit_analysis.stats.arrays import Floats, divide
 from tapsplit_analysis.stats.moments import Moments
 
 # A third moment comes from a raw sum, which is all rounding error when the mean is this many deviations.
@@ -76,7 +76,7 @@ def _aggregates(names: Sequence[str]) -> Iterator[tuple[str, str]]:
     for left, right in combinations(names, 2):
         yield f"covariance_{left}_{right}", f"covar_pop({left}, {right})"
     for i, j in _cubed(names):
-        yield f"cube_{names[i]}_{names[j]}", f"avg({names[i]} * {names[i]} * {names[j]})"
+        yield f"cube_{names[i]}_{names[j]}", f"sum({names[i]} * {names[i]} * {names[j]})"
 
 
 def _cubed(names: Sequence[str]) -> list[tuple[int, int]]:
@@ -100,7 +100,7 @@ def _moments(rows: pa.Table, names: Sequence[str]) -> Moments:
     moments.squares[:] = n[:, None, None] * covariance
     is_precise = mean**2 < _MOST_DEVIATIONS**2 * np.diagonal(covariance, axis1=1, axis2=2)
     for i, j in _cubed(names):
-        raw = floats(rows, f"cube_{names[i]}_{names[j]}")
+        raw = divide(floats(rows, f"cube_{names[i]}_{names[j]}"), n, 0.0)
         centred = (
             raw - mean[:, j] * (covariance[:, i, i] + mean[:, i] ** 2) - 2 * mean[:, i] * covariance[:, i, j]
         )

@@ -190,7 +190,8 @@ class Cohort:
         }
 
     def _end_of(self, phase: str) -> str:
-        return sql.lookup(phase, self._phase_ends, self.scope.until)
+        until = self.scope.until
+        return sql.lookup(phase, self._phase_ends, until) if self._phase_ends else str(until)
 
     def _busier_than(self, events: int) -> str:
         owner, day = sql.event_key(self.scope.unit), self.scope.day(sql.TIME)

@@ -27,6 +27,8 @@ class Scope:
     # The warehouse has heard nothing since, so a window that ends later has not closed.
     known_until: int
     last_event: int | None
+    # The latest of all, which may come after `until`.
+    newest_event: int | None
     lookback_days: int = 0
 
     @classmethod
@@ -36,7 +38,8 @@ class Scope:
         """Everything up to `until`, or else up to now."""
         present = round(now * 10**6)
         until = present + _CLOCK_SKEW if until is None else min(until, present + _CLOCK_SKEW)
-        calendar, last_event = Calendar(time_zone), _latest(engine, '"time"')
+        calendar = Calendar(time_zone)
+        last_event = newest_event = _latest(engine, '"time"')
         known_until = min(until, present, _latest(engine, "received_at") or present)
         if last_event is not None and last_event >= until:
             last_event = _latest(engine, '"time"', sql.during(None, until))
@@ -51,6 +54,7 @@ class Scope:
             until=until,
             known_until=known_until,
             last_event=last_event,
+            newest_event=newest_event,
         )
 
     @property
@@ -70,7 +74,8 @@ class Scope:
     def events(self, lookback_days: int = 0, names: list[str] | None = None) -> str:
         """A FROM clause that ends in a condition."""
         named = "" if names is None else f" AND {sql.is_among('name', names)}"
-        return f"events WHERE {sql.during(self.first - lookback_days * sql.DAY, self.until)}{named}"
+        end = None if (self.newest_event or 0) < self.until else self.until
+        return f"events WHERE {sql.during(self.first - lookback_days * sql.DAY, end)}{named}"
 
 
 def _latest(engine: Engine, column: str, condition: str = "TRUE") -> int | None:

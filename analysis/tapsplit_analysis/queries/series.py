@@ -32,6 +32,10 @@ class EachPeriod(StoredUnits):
         return self.periods
 
     @property
+    def _needs_time_join(self) -> bool:
+        return True
+
+    @property
     def _span_cell(self) -> str:
         return f"cell + {self._entries} * {self._stretch(self._first_period, self._last_period)}"
 

@@ -23,6 +23,8 @@ class Spans:
     levels: Mapping[str, str] = field(default_factory=dict)
     # About how many rows there are.
     size: int
+    # Whether a unit may have several.
+    overlap: bool = False
 
     def query(
         self, dimensions: Sequence[Dimension] = (), shape: Sequence[int] = (), within: str = "TRUE"
@@ -53,4 +55,5 @@ class Spans:
             source=f"{self.source} CROSS JOIN (VALUES {rows}) AS periods(period, period_end)",
             levels={name: "period"},
             size=self.size * len(ends),
+            overlap=True,
         )

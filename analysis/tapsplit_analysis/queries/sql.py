@@ -39,7 +39,7 @@ def micros(column: str) -> str:
     return f"epoch_us({column})"
 
 
-def during(start: int | None, end: int) -> str:
+def during(start: int | None, end: int | None) -> str:
     """A filter on `time` that lets an engine skip whole files."""
     bounds = [(">=", start), ("<", end)]
     return " AND ".join(

@@ -86,7 +86,7 @@ class StoredUnits:
         self, batch: Pass, measures: Mapping[str, Measure], dimensions: Sequence[Dimension]
     ) -> Iterator[tuple[str, Ints, Moments]]:
         """Each metric's cells, which may repeat, and its moments among the units with events."""
-        query = ValueQuery(self.scope, [self.recipes[key] for key in batch.keys], by_name=batch.by_name)
+        query = ValueQuery(self.scope, [self.recipes[key] for key in batch.keys], batch.by_name, self.spans)
         columns, names = self._columns(query, [measures[key] for key in batch.keys])
         slices = slice_units(self.scope, self.spans.size, query.kinds * self._rows_for_each_span)
         found = fetch_cells(
@@ -125,6 +125,10 @@ class StoredUnits:
         return 1
 
     @property
+    def _needs_time_join(self) -> bool:
+        return self.spans.overlap
+
+    @property
     def _span_cell(self) -> str:
         return "cell"
 
@@ -134,7 +138,9 @@ class StoredUnits:
 
     def _active(self, query: ValueQuery, spans: str, columns: dict[str, str], events: str) -> str:
         """Rows of `columns`, and of a `cell` that is the true one × the number of kinds + the kind."""
-        totals = query.totals(spans, events, {"slot": query.slot(self._event_cell)})
+        totals = query.totals(
+            spans, events, {"slot": query.slot(self._event_cell)}, in_time=self._needs_time_join
+        )
         return query.select(totals, {"cell": "slot", **columns})
 
     def _spread(self, cells: Ints) -> tuple[Ints, Ints]:

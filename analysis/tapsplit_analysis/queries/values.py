@@ -10,6 +10,7 @@ from typing import Any
 from tapsplit_analysis.queries import sql
 from tapsplit_analysis.queries.recipes import Recipe, both
 from tapsplit_analysis.queries.scope import Scope
+from tapsplit_analysis.queries.spans import Spans
 from tapsplit_protocol.metrics import Metric
 from tapsplit_protocol.rules import parse_rule
 
@@ -19,9 +20,16 @@ _WORD_BITS, _MOST_WORDS = 62, 4
 class ValueQuery:
     """Collects what some metrics need, so that one pass over the events serves them all."""
 
-    def __init__(self, scope: Scope, recipes: Sequence[Recipe], by_name: bool = False) -> None:
-        """With `by_name`, each metric reads one event, and a span has a row of `totals` for each `kind`."""
+    def __init__(
+        self, scope: Scope, recipes: Sequence[Recipe], by_name: bool = False, spans: Spans | None = None
+    ) -> None:
+        """With `by_name`, each metric reads one event, and a span has a row of `totals` for each `kind`.
+
+        Knowing the `spans` beforehand spares each event the tests that cannot fail.
+        """
         self._scope, self._by_name = scope, by_name
+        self._opens = "anchor" if spans and spans.opens == spans.anchor else "opens"
+        self._until_close = "" if spans and spans.closes == str(scope.until) else " AND t < closes"
         self._names = list(dict.fromkeys(name for recipe in recipes for name in recipe.event_names()))
         self._reads_any_event = any(recipe.reads_any_event() for recipe in recipes)
         self.kinds = len(self._names) if by_name else 1
@@ -63,11 +71,17 @@ class ValueQuery:
         totals = self.totals(spans, events, {"cell": "cell"}, "RIGHT JOIN") if self._of_unit else spans
         return self.select(totals, {"unit": "unit", "cell": "cell", **columns})
 
-    def totals(self, spans: str, events: str, keys: dict[str, str], join: str = "JOIN") -> str:
-        """What `variables` are made of, for each `unit` that has events and each value of `keys`."""
+    def totals(
+        self, spans: str, events: str, keys: dict[str, str], join: str = "JOIN", in_time: bool = True
+    ) -> str:
+        """What `variables` are made of, for each `unit` that has events and each value of `keys`.
+
+        Without `in_time`, events outside a span join it too, and add nothing. The join is then quicker.
+        """
         grouped = {name: name for name in self.span_columns} | keys
         selected = sql.select_list(grouped | {name: total for total, name in self._of_unit.items()})
-        return f"SELECT {selected}\nFROM {self._joined(spans, events, join)}\nGROUP BY {', '.join(grouped)}"
+        rows = self._joined(spans, events, join) + (self._in_time() if in_time else "")
+        return f"SELECT {selected}\nFROM {rows}\nGROUP BY {', '.join(grouped)}"
 
     def select(self, totals: str, columns: dict[str, str]) -> str:
         for step, name in self._steps.items():
@@ -94,11 +108,14 @@ class ValueQuery:
         columns |= {"place": sql.place_among("name", self._names)} if self._by_name else {}
         columns |= {name: expression for expression, name in self._of_event.items()}
         source = self._scope.events(self._lookback_days, None if self._reads_any_event else self._names)
-        start = f"anchor - {self._lookback_days * sql.DAY}" if self._lookback_days else "opens"
         return (
             f"(SELECT {sql.select_list(columns)}\nFROM {source} AND {events}) AS happenings\n"
-            f"{join} ({spans}) AS spans\nON unit = owner AND t >= {start} AND t < closes"
+            f"{join} ({spans}) AS spans\nON unit = owner"
         )
+
+    def _in_time(self) -> str:
+        start = f"anchor - {self._lookback_days * sql.DAY}" if self._lookback_days else self._opens
+        return f" AND t >= {start}{self._until_close}"
 
     def _values(self, recipe: Recipe, before: bool) -> list[str]:
         metric = recipe.metric
@@ -154,8 +171,13 @@ class ValueQuery:
         return f"CASE WHEN {reached} IS NULL THEN 0 ELSE 1 END"
 
     def _matches(self, metric: Metric, event: str | None, where: dict[str, Any], before: bool) -> list[str]:
-        """Flags that must all be 1. The join has already kept only events from the look-back to `closes`."""
-        flags = [_flag("t < anchor" if before else "t >= opens")]
+        """Flags that must all be 1."""
+        if before:
+            flags = [
+                _all([_flag("t < anchor"), _flag(f"t >= anchor - {self._scope.lookback_days * sql.DAY}")])
+            ]
+        else:
+            flags = [_flag(f"t >= {self._opens}{self._until_close}")]
         if where:
             events = self._scope.events(self._scope.lookback_days, [event] if event else None)
             condition = self._scope.filters.condition(parse_rule(where), sql.event_field, events)

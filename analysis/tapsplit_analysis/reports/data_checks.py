@@ -33,7 +33,7 @@ def data_checks(study: Study, whole: Breakdown) -> Iterator[Check]:
 def future_events(study: Study) -> Iterator[Check]:
     """Only an import can store them, and a report that stops at the present would pass them over unseen."""
     scope = study.scope
-    if scope.until < study.request.now * 10**6:
+    if scope.until < study.request.now * 10**6 or (scope.newest_event or 0) < scope.until:
         return
     found = scope.engine.fetch(
         f"SELECT count(*) AS n FROM events WHERE NOT ({sql.during(None, scope.until)}) "
