@@ -1,13 +1,11 @@
 """The data path without HTTP: collector, file log, consumer, compaction, and what rows cost on disk."""
 
 import argparse
-import multiprocessing
 import random
 import resource
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,6 +15,7 @@ import msgspec
 import numpy as np
 
 from benchmarks.harness import duration, median_seconds, print_table
+from benchmarks.processes import in_a_fresh_process
 from tapsplit_pipeline.collector import Collector
 from tapsplit_pipeline.consumer import Consumer
 from tapsplit_pipeline.log.file_sink import FileSink
@@ -118,12 +117,6 @@ def consume(folder: DataFolder) -> tuple[Cost, Cost]:
     return storing, compacting
 
 
-def alone(work: Callable, *arguments: object):
-    """In a process of its own, so that the peak memory is this work's."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
-
-
 def speed_row(work: str, rows: int, cost: Cost, with_memory: bool = True) -> list[str]:
     memory = f"{cost.peak_megabytes:.0f} MB" if with_memory else ""
     return [work, f"{rows:,}", f"{rows / cost.seconds:,.0f}", duration(cost.cpu_seconds / rows), memory]
@@ -162,9 +155,9 @@ def main() -> None:
             (f"Fetch of {EXPERIMENTS} experiments", options.events // 4, (note,)),
         ):
             folder = DataFolder.open(Path(scratch, str(len(disk))), create=True)
-            logging = alone(write[0], folder, rows, *write[1:])
+            logging = in_a_fresh_process(write[0], folder, rows, *write[1:])
             logged = statistics(folder).backlog_bytes
-            storing, compacting = alone(consume, folder)
+            storing, compacting = in_a_fresh_process(consume, folder)
             assert sum(statistics(folder).rows.values()) == rows
             speeds += [
                 speed_row(f"{kind}: into the log", rows, logging, False),
