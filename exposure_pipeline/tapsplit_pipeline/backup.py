@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tapsplit_pipeline.disk import sync
 from tapsplit_pipeline.warehouse.manifest import read_manifest, write_manifest
 from tapsplit_pipeline.warehouse.publisher import Clock, publish_settings, publishing_lock, upkeep_lock
+from tapsplit_protocol.disk import sync
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 

@@ -78,6 +78,7 @@ def _add_batch(records: Records, record: BatchRecord, origin: object) -> int:
         return len(record.body) + _ROW_WEIGHT
     records.batches.append(batch)
     records.batch_times.append(record.received_at)
+    records.batch_sources.append(record.source)
     if batch.rejected:
         raws = raw_events(record.body)
         for bad in batch.rejected:

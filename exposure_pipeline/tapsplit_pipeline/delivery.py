@@ -15,7 +15,7 @@ from tapsplit_pipeline.batches import CLOCK_TOLERANCE_SECONDS, CheckedBatch, ids
 from tapsplit_pipeline.warehouse.publisher import Arrivals, Change, Tally
 from tapsplit_pipeline.warehouse.seen import hash_ids
 from tapsplit_protocol.records import FIRST_VARIANT_CODE, FetchRecord, IndexRecord
-from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES, KEY_COLUMNS
+from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES, KEY_COLUMNS, Source
 from tapsplit_protocol.wire import EVENTS_DROPPED, Exposure, MetricEvent, Scalar
 
 _PAYLOAD_BYTES_KEPT = 2048
@@ -38,6 +38,7 @@ class Reject(msgspec.Struct, gc=False):
 class Records:
     batches: list[CheckedBatch] = field(default_factory=list)
     batch_times: list[float] = field(default_factory=list)
+    batch_sources: list[Source | None] = field(default_factory=list)
     fetches: list[FetchRecord] = field(default_factory=list)
     fetch_payloads: list[bytes] = field(default_factory=list)
     indexes: dict[int, IndexRecord] = field(default_factory=dict)
@@ -48,7 +49,7 @@ class Delivery:
     """Building one is the slow part, and needs no lock."""
 
     def __init__(self, records: Records) -> None:
-        self._arrivals = _event_arrivals(records.batches, records.batch_times) if records.batches else {}
+        self._arrivals = _event_arrivals(records) if records.batches else {}
         if records.fetches:
             self._arrivals["fetches"] = _fetch_arrivals(records.fetches, records.fetch_payloads)
         if records.rejects:
@@ -112,9 +113,11 @@ def _other_ids(ids: Sequence[dict[str, str]]) -> pa.Array:
     return pa.array(others, pa.map_(pa.string(), pa.string()))
 
 
-def _event_arrivals(batches: Sequence[CheckedBatch], batch_times: Sequence[float]) -> dict[str, Arrivals]:
+def _event_arrivals(records: Records) -> dict[str, Arrivals]:
+    batches, batch_times = records.batches, records.batch_times
     ids = [batch.ids for batch in batches]
     senders = _senders(ids, [batch.attributes for batch in batches])
+    senders["source"] = _text(records.batch_sources)
     events = list(chain.from_iterable(batch.events for batch in batches))
     batch_of = np.repeat(np.arange(len(batches), dtype=np.int32), [len(batch.events) for batch in batches])
     properties = _json(list(chain.from_iterable(batch.properties for batch in batches)))

@@ -9,11 +9,17 @@ import msgspec
 
 from tapsplit_protocol.drafts import write_durably
 from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.migrations import NewerFormat
 
-FORMAT = 1
+# Each part of a store has a format and migrations of its own. This goes up whenever one of those does.
+FORMAT = 2
 DEFAULT_FOLDER = "tapsplit-data"
 FOLDER_VARIABLE = "TAPSPLIT_DATA"
 MAX_RETENTION_DAYS = 36_500
+
+
+class UpgradeBlocked(TapsplitError):
+    """The store cannot be upgraded while an earlier release serves from it."""
 
 
 class _Versioned(msgspec.Struct, frozen=True, kw_only=True):
@@ -88,6 +94,11 @@ class DataFolder:
         return self.root / "warehouse"
 
     @property
+    def results(self) -> Path:
+        """Holds the final results of experiments whose rows retention has deleted."""
+        return self.root / "results"
+
+    @property
     def cache(self) -> Path:
         """Holds only what can be computed again."""
         return self.root / "cache"
@@ -96,13 +107,30 @@ class DataFolder:
         stored = self.settings_file.read_bytes()
         try:
             if (found := msgspec.json.decode(stored, type=_Versioned).format) > FORMAT:
-                raise TapsplitError(
+                raise NewerFormat(
                     f"The store in {self.root} has format {found}, and this release reads up to {FORMAT}. "
                     "Upgrade Tapsplit. Nothing was changed."
                 )
             return msgspec.json.decode(stored, type=Settings)
         except msgspec.DecodeError as error:
             raise TapsplitError(f"{self.settings_file} is not valid: {error}.") from None
+
+    def upgrade(self) -> None:
+        """Shuts earlier releases out of the store. Call it before writing what they would misread."""
+        if self.settings().format == FORMAT:
+            return
+        # Imported here, since commands that need no store also work where there is no `flock`.
+        from tapsplit_protocol.disk import is_locked, locked
+
+        # A server upgrades the store before it starts, so one that runs now is of an earlier release.
+        if any(map(is_locked, self.root.glob("run/server-*/lock"))) and self.settings().format < FORMAT:
+            raise UpgradeBlocked(
+                f"A server of an earlier release is running on {self.root}, and would not see this change. "
+                "Upgrade that server first, or make the change through it with --url. Nothing was changed."
+            )
+        # Earlier releases read the format under this lock, before each change to the warehouse.
+        with locked(self.parquet / "publish.lock"):
+            self.save_settings(msgspec.structs.replace(self.settings(), format=FORMAT))
 
     def save_settings(self, settings: Settings) -> None:
         write_durably(self.settings_file, msgspec.json.format(msgspec.json.encode(settings)) + b"\n")

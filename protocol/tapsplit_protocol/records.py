@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from typing import Protocol
+from zlib import crc32
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, msgpack
 
+from tapsplit_protocol.tables import Source
 from tapsplit_protocol.wire import Id, Scalar
 
 KAFKA_TOPIC = "tapsplit-events"
@@ -29,6 +31,8 @@ class FetchRecord(Record, tag="fetch"):
     ids: dict[str, Id]
     attributes: dict[str, Scalar]
     outcomes: str
+    # The `key` of the index that the server used. The first release did not send it.
+    index_key: int | None = None
 
 
 class IndexEntry(Struct, array_like=True, frozen=True):
@@ -44,12 +48,19 @@ class IndexRecord(Record, tag="index"):
     revision: int
     entries: list[IndexEntry]
 
+    @property
+    def key(self) -> int:
+        """Tells apart two indexes with one revision number, as a disk that was rolled back can give."""
+        return crc32(msgpack.encode(self.entries)) >> 1
+
 
 class BatchRecord(Record, tag="batch"):
     """An `EventBatch` as JSON. Trusted back ends write these straight to Kafka."""
 
     received_at: float
     body: bytes
+    # The first release did not say, so its batches may be from anyone.
+    source: Source | None = None
 
 
 class RecordGroup(Record, tag="group"):

@@ -1,6 +1,12 @@
 """The columns of the warehouse's tables. Times are UTC without a zone."""
 
+from typing import Literal
+
 Columns = dict[str, str]
+
+# What brought a row: a client key, which anyone can take from an app, a secret server key, or an import.
+Source = Literal["client", "server", "import"]
+TRUSTED_SOURCES: tuple[Source, ...] = ("server", "import")
 
 CONTEXT_ATTRIBUTES = ("platform", "os_version", "app_version", "device_type", "country")
 CONTEXT: Columns = {**dict.fromkeys(CONTEXT_ATTRIBUTES, "VARCHAR"), "attributes": "JSON"}
@@ -36,6 +42,7 @@ EXPOSURES: Columns = {
     **CONTEXT,
     "unit_key": "BIGINT",
     "properties": "JSON",
+    "source": "VARCHAR",
 }
 
 EVENTS: Columns = {
@@ -51,6 +58,7 @@ EVENTS: Columns = {
     "properties": "JSON",
     **CONTEXT,
     **dict.fromkeys(KEY_COLUMNS.values(), "BIGINT"),
+    "source": "VARCHAR",
 }
 
 UNIT_DAYS: Columns = {"unit_id": "VARCHAR", "date": "DATE", **CONTEXT}

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tapsplit_pipeline.disk import locked
 from tapsplit_pipeline.log.file_source import FileSource, backlog_bytes
 from tapsplit_pipeline.warehouse.manifest import read_manifest
+from tapsplit_protocol.disk import locked
 from tapsplit_protocol.folder import DataFolder
 
 if TYPE_CHECKING:

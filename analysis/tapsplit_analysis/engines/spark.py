@@ -10,6 +10,7 @@ import sqlglot
 from sqlglot import exp
 
 from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.tables import Columns
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -50,7 +51,7 @@ class SparkEngine:
 
 @contextmanager
 def open_spark(
-    files: Mapping[str, Sequence[str]], views: Mapping[str, str], master: str | None
+    files: Mapping[str, tuple[Columns, Sequence[str]]], views: Mapping[str, str], master: str | None
 ) -> Iterator[SparkEngine]:
     """Uses the running Spark application, if there is one, and leaves its settings and views alone."""
     try:
@@ -76,8 +77,10 @@ def open_spark(
         session = application.newSession()
         for setting, value in _SEMANTICS.items():
             session.conf.set(setting, value)
-        for name, paths in files.items():
-            session.read.parquet(*map(_hadoop_path, paths)).createOrReplaceTempView(name)
+        for name, (columns, paths) in files.items():
+            # Given a schema, Spark reads a column that an older file lacks as null.
+            reader = session.read.schema(_schema(columns))
+            reader.parquet(*map(_hadoop_path, paths)).createOrReplaceTempView(name)
         engine = SparkEngine(session)
         for name, query in views.items():
             engine.define(name, query)
@@ -134,6 +137,11 @@ def to_spark(query: str) -> str:
             texts = [exp.func("coalesce", exp.cast(each, "TEXT"), "''") for each in node.expressions]
             node.replace(exp.Anonymous(this="xxhash64", expressions=texts))
     return tree.sql(dialect="spark")
+
+
+def _schema(columns: Columns) -> str:
+    types = (exp.DataType.build(kind.replace("JSON", "TEXT"), dialect="duckdb") for kind in columns.values())
+    return ", ".join(f"`{name}` {kind.sql('spark')}" for name, kind in zip(columns, types, strict=True))
 
 
 def _hadoop_path(pattern: str) -> str:

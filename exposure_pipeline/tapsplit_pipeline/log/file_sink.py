@@ -10,9 +10,9 @@ from pathlib import Path
 from threading import Event, Lock, Thread
 from typing import Self
 
-from tapsplit_pipeline.disk import sync
 from tapsplit_pipeline.log.frames import SEGMENT_SUFFIX, frame
 from tapsplit_pipeline.log.notes import EMPTY_GROUP, NoteBuffer, encode_record
+from tapsplit_protocol.disk import sync
 from tapsplit_protocol.records import LogRecord, LogUnavailable
 
 _FLUSH_SECONDS = 0.2

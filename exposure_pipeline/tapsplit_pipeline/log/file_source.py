@@ -9,9 +9,9 @@ from typing import IO
 
 import msgspec
 
-from tapsplit_pipeline.disk import try_lock
 from tapsplit_pipeline.log.frames import SEGMENT_SUFFIX, read_frames
 from tapsplit_pipeline.log.source import Entry
+from tapsplit_protocol.disk import try_lock
 from tapsplit_protocol.records import LogUnavailable
 
 _OFFSETS = "offsets.json"

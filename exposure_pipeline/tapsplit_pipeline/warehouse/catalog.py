@@ -8,30 +8,24 @@ from tempfile import TemporaryDirectory
 
 from duckdb import DuckDBPyConnection
 
-from tapsplit_pipeline.disk import sync
 from tapsplit_pipeline.warehouse.manifest import Manifest
 from tapsplit_pipeline.warehouse.sql import literal, read_parquet
 from tapsplit_pipeline.warehouse.stored import STORED
 from tapsplit_pipeline.warehouse.views import view_queries
+from tapsplit_protocol.disk import sync
 from tapsplit_protocol.folder import DataFolder
 
 _SCHEMA = "files"
 
 
-def empty_file(table: str) -> str:
-    return f"{table}-empty.parquet"
-
-
 def listed_files(manifest: Manifest, parquet: Path) -> dict[str, list[Path]]:
-    """Each stored table's files. A table without rows has one that gives just its columns."""
-    names = {table: [file.name for file in manifest.files.get(table, ())] for table in STORED}
-    return {table: [parquet / name for name in names[table] or [empty_file(table)]] for table in STORED}
+    return {table: [parquet / file.name for file in manifest.files.get(table, ())] for table in STORED}
 
 
 def create_views(manifest: Manifest, parquet: Path, *, bound: bool = False) -> str:
     """A script. `parquet` is the folder as the views are to spell it."""
     views = {
-        f"{_SCHEMA}.{table}": f"SELECT * FROM {read_parquet(paths)}"
+        f"{_SCHEMA}.{table}": f"SELECT * FROM {read_parquet(paths, STORED[table].columns)}"
         for table, paths in listed_files(manifest, parquet).items()
     } | view_queries(manifest, f"{_SCHEMA}.")
     option = "" if bound else "WITH (DEFER_BINDING)"

@@ -11,8 +11,8 @@ from tapsplit_pipeline.warehouse.files import workspace
 from tapsplit_pipeline.warehouse.forgotten import is_forgotten
 from tapsplit_pipeline.warehouse.manifest import DataFile, read_manifest
 from tapsplit_pipeline.warehouse.publisher import Clock, publishing, upkeep_lock, utc
-from tapsplit_pipeline.warehouse.sql import key_of, literal, read_files
-from tapsplit_pipeline.warehouse.stored import STORED
+from tapsplit_pipeline.warehouse.sql import key_of, literal
+from tapsplit_pipeline.warehouse.stored import STORED, read_files
 from tapsplit_pipeline.warehouse.upkeep import Upkeep
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.wire import DEFAULT_UNIT
@@ -39,7 +39,8 @@ def find_person(folder: DataFolder, ids: Mapping[str, str]) -> Person:
         for table, files in read_manifest(folder).files.items():
             if files and (id_map := STORED[table].id_map):
                 for user_id, device_id, others in database.execute(
-                    f"""SELECT DISTINCT user_id, device_id, {id_map} FROM {read_files(folder, files)} AS r
+                    f"""SELECT DISTINCT user_id, device_id, {id_map}
+                    FROM {read_files(folder, table, files)} AS r
                     WHERE {is_forgotten(database, table, marks)}"""
                 ).fetchall():
                     seen |= {("user_id", user_id), ("device_id", device_id), *(others or {}).items()}
@@ -102,6 +103,6 @@ def _holders(
             condition += f""" OR r.user_id IS NULL AND r.device_id IS NULL
                 AND list_bool_or([contains(r.payload, id) FOR id IN [{listed}]])"""
         for file in manifest.files.get(table, ()):
-            query = f"SELECT count(*) FROM {read_files(folder, [file])} AS r WHERE {condition}"
+            query = f"SELECT count(*) FROM {read_files(folder, table, [file])} AS r WHERE {condition}"
             if rows := database.execute(query).fetchall()[0][0]:
                 yield table, file, condition, rows

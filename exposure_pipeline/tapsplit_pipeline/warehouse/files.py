@@ -8,10 +8,10 @@ from uuid import uuid4
 
 import duckdb
 
-from tapsplit_pipeline.disk import sync
 from tapsplit_pipeline.warehouse.manifest import DataFile
 from tapsplit_pipeline.warehouse.sql import literal
 from tapsplit_pipeline.warehouse.stored import STORED
+from tapsplit_protocol.disk import sync
 from tapsplit_protocol.folder import DataFolder
 
 # What can go wrong with a write through no fault of the rows, such as a full disk.

@@ -20,9 +20,10 @@ from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.tables import KEY_COLUMNS, TABLES, Columns
 
-_KEYS = {"unit_key", *KEY_COLUMNS.values()}
+# The store fills these in, whatever a file says.
+_DERIVED = {"unit_key", *KEY_COLUMNS.values(), "source"}
 LOADABLE: dict[str, Columns] = {
-    table: {name: kind for name, kind in TABLES[table].items() if name not in _KEYS}
+    table: {name: kind for name, kind in TABLES[table].items() if name not in _DERIVED}
     for table in ("assignments", "exposures", "events")
 }
 _BATCH_ROWS = 500_000
@@ -104,7 +105,7 @@ def _gathered_columns(table: str, names: list[str]) -> Columns:
     columns: Columns = {}
     members = defaultdict[str, list[str]](list)
     for position, name in enumerate(names):
-        if name not in _KEYS:
+        if name not in _DERIVED:
             column, member = split_column(table, name)
             if member:
                 members[column].append(f"{literal(member)}, c{position}")
@@ -133,6 +134,7 @@ def _identified(database: DuckDBPyConnection, table: str, rows: pa.Table, now: f
         columns["event_id"] = or_else("event_id", f"digest || coalesce('-' || {copy}, '')")
     if "received_at" in LOADABLE[table]:
         columns["received_at"] = or_else("received_at", f"TIMESTAMP {literal(utc(now))}")
+        columns["source"] = "'import'"
     if table == "events":
         columns |= _id_columns(given)
     database.register("incoming", rows)

@@ -6,9 +6,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from tapsplit_pipeline.disk import sync
+from tapsplit_protocol.disk import sync
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.losses import Loss
 
 
 class DataFile(Struct, frozen=True, omit_defaults=True):
@@ -43,6 +44,9 @@ class Manifest(Struct, kw_only=True):
     time_zone: str = "UTC"
     # Retention has deleted every row that was stored with an earlier time.
     expired_before: datetime | None = None
+    # For each of Kafka's partitions, the offset of the first message that is not stored.
+    offsets: dict[str, int] = {}
+    losses: list[Loss] = []
     # Running totals, which erasure and retention leave alone.
     added: dict[str, int] = {}
     duplicates: int = 0

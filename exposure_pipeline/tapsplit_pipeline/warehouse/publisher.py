@@ -14,14 +14,13 @@ from duckdb import DuckDBPyConnection
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from tapsplit_pipeline.disk import locked
-from tapsplit_pipeline.warehouse.catalog import empty_file, write_shared_catalog
-from tapsplit_pipeline.warehouse.files import GROUP_ROWS, copy_to_parquet, unique_name, workspace, write_rows
+from tapsplit_pipeline.warehouse.catalog import write_shared_catalog
+from tapsplit_pipeline.warehouse.files import GROUP_ROWS, unique_name, workspace, write_rows
 from tapsplit_pipeline.warehouse.forgotten import is_forgotten
 from tapsplit_pipeline.warehouse.manifest import DataFile, KeyFile, read_manifest, write_manifest
 from tapsplit_pipeline.warehouse.seen import Hashes, KeySet, first_copies, hash_ids, write_union
-from tapsplit_pipeline.warehouse.sql import read_files
-from tapsplit_pipeline.warehouse.stored import STORED, conformed
+from tapsplit_pipeline.warehouse.stored import STORED, conformed, read_files
+from tapsplit_protocol.disk import locked
 from tapsplit_protocol.folder import DataFolder, Settings
 
 Clock = Callable[[], float]
@@ -121,7 +120,8 @@ class Change:
         self._database.register("arrived", rows)
         query = f"SELECT * FROM (SELECT {conformed(table, rows.column_names)} FROM arrived) AS r"
         if STORED[table].holds_activity and (forgotten := self.manifest.files.get("forgotten")):
-            query += f" WHERE NOT {is_forgotten(self._database, table, read_files(self._folder, forgotten))}"
+            marks = read_files(self._folder, "forgotten", forgotten)
+            query += f" WHERE NOT {is_forgotten(self._database, table, marks)}"
         # Readers can skip only whole row groups, so a file of one gains nothing from order.
         written = write_rows(
             self._database,
@@ -172,7 +172,6 @@ def publishing(folder: DataFolder, clock: Clock, *, same_answers: bool = False) 
             if not same_rows or after.time_zone != before.time_zone:
                 after.data_version = unique_name("")
             after.published_at = now
-            _write_empty_files(database, folder)
             # A draft that outlives its writer tells the next one that the catalog is behind.
             write_shared_catalog(database, draft, after, folder)
             for name in before.data_files() - after.data_files():
@@ -200,15 +199,6 @@ def _catalog_draft(folder: DataFolder) -> Path:
 
 def catalog_is_behind(folder: DataFolder) -> bool:
     return not folder.catalog.exists() or _catalog_draft(folder).exists()
-
-
-def _write_empty_files(database: DuckDBPyConnection, folder: DataFolder) -> None:
-    for table in STORED:
-        if (folder.parquet / empty_file(table)).exists():
-            continue
-        draft = folder.parquet / unique_name(f"{table}-", ".parquet")
-        copy_to_parquet(database, f"SELECT {conformed(table, ())} LIMIT 0", draft)
-        draft.replace(folder.parquet / empty_file(table))
 
 
 def discard(folder: DataFolder, names: set[str]) -> None:

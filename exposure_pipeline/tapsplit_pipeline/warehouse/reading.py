@@ -12,8 +12,10 @@ from tapsplit_pipeline.warehouse.catalog import create_views, listed_files, temp
 from tapsplit_pipeline.warehouse.files import unique_name
 from tapsplit_pipeline.warehouse.manifest import Manifest, read_manifest
 from tapsplit_pipeline.warehouse.sql import literal
+from tapsplit_pipeline.warehouse.stored import STORED
 from tapsplit_pipeline.warehouse.views import view_queries
 from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.tables import Columns
 
 _STORED_PREFIX = "stored_"
 
@@ -56,8 +58,8 @@ def _open(database: Path | str, *, read_only: bool) -> duckdb.DuckDBPyConnection
 class Snapshot:
     """What another engine needs to see the same tables."""
 
-    # Each stored table's Parquet files, with the characters of a glob pattern escaped.
-    files: dict[str, list[str]]
+    # Each stored table's columns, and its Parquet files with the characters of a glob pattern escaped.
+    files: dict[str, tuple[Columns, list[str]]]
     # Queries over those, in DuckDB's dialect and in dependency order.
     views: dict[str, str]
 
@@ -65,7 +67,7 @@ class Snapshot:
 def snapshot(folder: DataFolder) -> Snapshot:
     manifest = _current_manifest(folder)
     files = {
-        f"{_STORED_PREFIX}{table}": [glob.escape(str(path)) for path in paths]
+        f"{_STORED_PREFIX}{table}": (STORED[table].columns, [glob.escape(str(path)) for path in paths])
         for table, paths in listed_files(manifest, folder.parquet).items()
     }
     return Snapshot(files, view_queries(manifest, _STORED_PREFIX))

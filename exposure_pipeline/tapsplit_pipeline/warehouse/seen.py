@@ -12,7 +12,7 @@ import mmh3
 import numpy as np
 from numpy.typing import NDArray
 
-from tapsplit_pipeline.disk import sync
+from tapsplit_protocol.disk import sync
 
 # Days wrap around, which bounds the work that scattered times can cause.
 _BUCKETS = 512

@@ -4,8 +4,7 @@ import glob
 from collections.abc import Iterable
 from pathlib import Path
 
-from tapsplit_pipeline.warehouse.manifest import DataFile
-from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.tables import Columns
 
 # Keys are never negative.
 KEY_BITS = 63
@@ -22,11 +21,14 @@ def key_of(text: str) -> str:
     return f"CAST(md5_number({text}) >> {128 - KEY_BITS} AS BIGINT)"
 
 
-def read_parquet(paths: Iterable[Path]) -> str:
+def read_parquet(paths: Iterable[Path], columns: Columns) -> str:
+    """A relation with exactly these columns. They go by name, and are null in a file that lacks them."""
     # DuckDB would take brackets in a folder's name for a pattern, and `a=b` for a column.
     listed = ", ".join(literal(glob.escape(str(path))) for path in paths)
-    return f"read_parquet([{listed}], hive_partitioning = false)"
-
-
-def read_files(folder: DataFolder, files: Iterable[DataFile]) -> str:
-    return read_parquet(folder.parquet / file.name for file in files)
+    if not listed:
+        nulls = ", ".join(f'CAST(NULL AS {kind}) AS "{name}"' for name, kind in columns.items())
+        return f"(SELECT {nulls} LIMIT 0)"
+    schema = ", ".join(
+        f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in columns.items()
+    )
+    return f"read_parquet([{listed}], schema = MAP {{{schema}}}, hive_partitioning = false)"

@@ -1,10 +1,12 @@
 """What the Parquet files hold. The tables that analysts query are views over these."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from tapsplit_pipeline.warehouse.sql import key_of
+from tapsplit_pipeline.warehouse.manifest import DataFile
+from tapsplit_pipeline.warehouse.sql import key_of, read_parquet
 from tapsplit_protocol import tables
+from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.limits import MAX_EVENT_VALUE
 from tapsplit_protocol.tables import KEY_COLUMNS, Columns
 
@@ -101,3 +103,8 @@ def conformed(table: str, given: Collection[str]) -> str:
         source, expression = _DERIVED.get(name, (name, f'"{name}"'))
         selected.append(f'CAST({expression if source in given else "NULL"} AS {kind}) AS "{name}"')
     return ", ".join(selected)
+
+
+def read_files(folder: DataFolder, table: str, files: Iterable[DataFile]) -> str:
+    """A relation with the table's present columns, whichever release wrote the files."""
+    return read_parquet((folder.parquet / file.name for file in files), STORED[table].columns)

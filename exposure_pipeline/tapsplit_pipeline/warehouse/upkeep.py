@@ -9,7 +9,6 @@ from pathlib import Path
 
 import duckdb
 
-from tapsplit_pipeline.warehouse.catalog import empty_file
 from tapsplit_pipeline.warehouse.compaction import next_merge, next_slicing, slices
 from tapsplit_pipeline.warehouse.files import SPILL_PREFIX, workspace, write_rows
 from tapsplit_pipeline.warehouse.manifest import DataFile, read_manifest
@@ -23,8 +22,8 @@ from tapsplit_pipeline.warehouse.publisher import (
     retention_cutoff,
     upkeep_lock,
 )
-from tapsplit_pipeline.warehouse.sql import literal, read_files
-from tapsplit_pipeline.warehouse.stored import STORED
+from tapsplit_pipeline.warehouse.sql import literal
+from tapsplit_pipeline.warehouse.stored import read_files
 from tapsplit_protocol.folder import DataFolder
 
 # How long a reader's snapshot lasts.
@@ -47,8 +46,10 @@ def rows_before(folder: DataFolder, cutoff: datetime) -> int:
     with workspace(folder) as database:
         is_old = f"time < TIMESTAMP {literal(cutoff)}"
         return sum(
-            database.sql(f"SELECT count(*) FROM {read_files(folder, [file])} WHERE {is_old}").fetchall()[0][0]
-            for _, file in _files_before(folder, cutoff)
+            database.sql(
+                f"SELECT count(*) FROM {read_files(folder, table, [file])} WHERE {is_old}"
+            ).fetchall()[0][0]
+            for table, file in _files_before(folder, cutoff)
         )
 
 
@@ -85,7 +86,7 @@ class Upkeep:
 
         The caller holds the upkeep lock.
         """
-        query = f"SELECT * FROM {read_files(self._folder, [file])} AS r WHERE {keeping}"
+        query = f"SELECT * FROM {read_files(self._folder, table, [file])} AS r WHERE {keeping}"
         return file.rows - self._rewrite(table, [file], [query], are_slices=file.is_slice)
 
     def sweep(self, grace: float | None) -> None:
@@ -96,7 +97,7 @@ class Upkeep:
         self._swept_at = self._clock()
         with publishing_lock(self._folder):
             manifest = read_manifest(self._folder)
-            listed = manifest.data_files() | manifest.key_files() | set(map(empty_file, STORED))
+            listed = manifest.data_files() | manifest.key_files()
             unlisted = [path for path in self._folder.parquet.iterdir() if path.name not in listed]
         for path in unlisted:
             with suppress(FileNotFoundError):
@@ -137,9 +138,11 @@ class Upkeep:
         merged = False
         for table, files in read_manifest(self._folder).files.items():
             if old := next_merge(files, is_busy=self.is_busy):
-                self._rewrite(table, old, [f"FROM {read_files(self._folder, old)}"], are_slices=False)
+                self._rewrite(table, old, [f"FROM {read_files(self._folder, table, old)}"], are_slices=False)
             elif not self.is_busy and (old := next_slicing(table, files)):
-                self._rewrite(table, old, slices(read_files(self._folder, old), len(old)), are_slices=True)
+                self._rewrite(
+                    table, old, slices(read_files(self._folder, table, old), len(old)), are_slices=True
+                )
             merged |= bool(old)
         return merged
 

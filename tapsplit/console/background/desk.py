@@ -12,8 +12,8 @@ from markupsafe import Markup
 
 from tapsplit.console.background.shelf import Answer, Lane, Question, Shelf, Step
 from tapsplit_assignment.store import DefinitionStore
-from tapsplit_pipeline.disk import try_lock
 from tapsplit_pipeline.warehouse.statistics import data_version
+from tapsplit_protocol.disk import try_lock
 
 # On a live store the data changes every second. An answer rests at least this long before it is made again,
 _REST_SECONDS: dict[Lane, float] = {"lookup": 3, "analysis": 30, "survey": 900}

@@ -17,7 +17,7 @@ import msgspec
 from msgspec import Struct
 
 from tapsplit.server.monitoring.counts import ROUTES, RouteCounts, total
-from tapsplit_pipeline.disk import locked, try_lock
+from tapsplit_protocol.disk import is_locked, locked, try_lock
 from tapsplit_protocol.folder import DataFolder
 
 NOTE_SECONDS = 1.0
@@ -121,12 +121,4 @@ def _runs(folder: DataFolder) -> Path:
 
 
 def _folders(folder: DataFolder, *, running: bool) -> list[Path]:
-    return [path for path in sorted(_runs(folder).glob("server-*")) if _is_held(path) == running]
-
-
-def _is_held(path: Path) -> bool:
-    try:
-        with (path / "lock").open("r+b") as lock:
-            return not try_lock(lock)
-    except FileNotFoundError:
-        return False
+    return [path for path in sorted(_runs(folder).glob("server-*")) if is_locked(path / "lock") == running]

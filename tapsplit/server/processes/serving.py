@@ -35,6 +35,7 @@ def serve(options: ServeOptions) -> None:
     options = replace(options, host=host, port=port)
     if options.redis:
         _check_redis_url(options.redis)
+    options.folder.upgrade()
     keys = first_start(options.folder)
     note = ServerNote(
         url=url_of(host, port),

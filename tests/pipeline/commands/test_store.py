@@ -159,7 +159,7 @@ def test_a_store_from_a_newer_release_is_refused_untouched(pipeline, tmp_path):
     pipeline.post(metric())
     pipeline.sink.close()
     root = pipeline.folder.root
-    pipeline.folder.settings_file.write_text('{"format": 2, "time_zone": {"changed": true}}')
+    pipeline.folder.settings_file.write_text('{"format": 99, "time_zone": {"changed": true}}')
     before = contents(root)
     for arguments in (
         ["forget", "u1"],

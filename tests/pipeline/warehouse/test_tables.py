@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from msgspec.structs import replace
 
-from tapsplit_analysis.engines.spark import to_spark
+from tapsplit_analysis.engines.spark import open_spark
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.reading import connect, snapshot
 from tapsplit_pipeline.warehouse.statistics import data_version
@@ -182,12 +182,10 @@ def test_spark_sees_the_same_rows(pipeline, monkeypatch):
     builder = SparkSession.builder.master("local[1]").config(
         map={f"spark.{k}": v for k, v in settings.items()}
     )
-    with builder.getOrCreate() as spark:
+    with builder.getOrCreate():
         shared = snapshot(pipeline.folder)
-        for name, paths in shared.files.items():
-            spark.read.parquet(*paths).createOrReplaceTempView(name)
-        for name, query in shared.views.items():
-            spark.sql(to_spark(query)).createOrReplaceTempView(name)
-        for name in ("assignments", "exposures", "unit_days"):
-            ours = rows(pipeline.folder, f"FROM {name}")
-            assert sorted(map(tuple, spark.table(name).collect()), key=repr) == sorted(ours, key=repr)
+        with open_spark(shared.files, shared.views, None) as spark:
+            for name in ("assignments", "exposures", "unit_days", "rejects"):
+                ours = rows(pipeline.folder, f"FROM {name}")
+                theirs = [tuple(row.values()) for row in spark.fetch(f"SELECT * FROM {name}").to_pylist()]
+                assert sorted(theirs, key=repr) == sorted(ours, key=repr)

@@ -2,8 +2,8 @@
 
 import secrets
 
-from tapsplit_pipeline.disk import locked
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
+from tapsplit_protocol.disk import locked
 from tapsplit_protocol.folder import DataFolder
 
 _MARK = "kafka-group"

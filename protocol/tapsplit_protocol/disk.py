@@ -26,6 +26,14 @@ def try_lock(file: IO[bytes]) -> bool:
     return True
 
 
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("r+b") as file:
+            return not try_lock(file)
+    except FileNotFoundError:
+        return False
+
+
 @contextmanager
 def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
     """Exclude other processes and threads. The system lets go if the holder dies.
