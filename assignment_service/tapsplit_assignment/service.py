@@ -107,6 +107,16 @@ class AssignmentService:
         """The background tasks whose last attempt failed."""
         return [chore.name for chore in self._chores if chore.failure]
 
+    @property
+    def problems(self) -> dict[str, str]:
+        """What is wrong now, by a fixed name. The sentences name no host or folder, since anyone may ask."""
+        found = {f"task:{task}": f"{task} keeps failing. The server's log says why." for task in self.failing}
+        if not self.ready:
+            found["no_definitions"] = "This replica has not yet had a revision from Redis."
+        if self.redis_connected is False:
+            found["redis_down"] = "Redis cannot be reached. The last revision is still served."
+        return found
+
     def is_client(self, authorization: str) -> bool:
         return self._access.is_client(authorization)
 

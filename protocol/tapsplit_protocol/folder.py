@@ -94,6 +94,11 @@ class DataFolder:
         return self.root / "warehouse"
 
     @property
+    def set_aside(self) -> Path:
+        """Holds the damaged files that a repair took out of the warehouse."""
+        return self.root / "damaged"
+
+    @property
     def results(self) -> Path:
         """Holds the final results of experiments whose rows retention has deleted."""
         return self.root / "results"

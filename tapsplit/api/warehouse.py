@@ -14,6 +14,8 @@ from tapsplit_protocol.folder import DataFolder
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+    from tapsplit_pipeline.log.kafka.settings import KafkaSettings
+
 # The parts that write are imported where they are used: they load Arrow, and usually have nothing to do.
 
 _log = logging.getLogger(__name__)
@@ -42,6 +44,13 @@ def catch_up(folder: DataFolder, clock: Callable[[], float] = time.time) -> None
     """Does a consumer's work when none is running, such as after the server was killed."""
     if backlog_bytes(folder.log):
         consume_log(folder, clock)
+    publish_definitions(folder, clock)
+
+
+def keep_in_step(
+    folder: DataFolder, kafka: "KafkaSettings | None" = None, clock: Callable[[], float] = time.time
+) -> None:
+    """Applies what was decided outside the warehouse. A consumer calls this first, and at each turn."""
     publish_definitions(folder, clock)
 
 

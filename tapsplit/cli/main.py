@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from tapsplit.cli import causal, definitions, demo, experiments, keys, life_cycle, planning, server, warehouse
+from tapsplit.cli import (
+    causal,
+    definitions,
+    demo,
+    experiments,
+    keys,
+    life_cycle,
+    planning,
+    privacy,
+    server,
+    warehouse,
+)
 from tapsplit.cli.options import Data
 from tapsplit_protocol.errors import TapsplitError
 
@@ -28,7 +39,7 @@ app = typer.Typer(
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for area in (demo, server, definitions, life_cycle, keys, experiments, planning, causal, warehouse):
+for area in (demo, server, definitions, life_cycle, keys, experiments, planning, causal, warehouse, privacy):
     app.add_typer(area.commands)
 
 

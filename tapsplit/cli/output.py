@@ -34,6 +34,14 @@ def show(result: "Result", *, as_json: bool = False, html: Path | None = None, f
         print(f"Wrote {printable(str(html))}", file=sys.stderr)
 
 
+def print_outcome(outcome: object, lines: list[str], as_json: bool) -> None:
+    import msgspec
+
+    from tapsplit_protocol.text import printable
+
+    print(msgspec.json.encode(outcome).decode() if as_json else "\n".join(map(printable, lines)))
+
+
 def print_rows(rows: "list[Row]", title: str = "", percent: tuple[str, ...] = ()) -> None:
     from tapsplit_analysis.views.outline import grid
     from tapsplit_analysis.views.terminal import print_grid

@@ -2,9 +2,21 @@
 
 from duckdb import DuckDBPyConnection
 
+from tapsplit_pipeline.warehouse.manifest import Manifest
 from tapsplit_pipeline.warehouse.sql import key_of, literal
-from tapsplit_pipeline.warehouse.stored import STORED
+from tapsplit_pipeline.warehouse.stored import STORED, read_files
+from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.tables import KEY_COLUMNS
+
+
+def without_erased(
+    database: DuckDBPyConnection, folder: DataFolder, manifest: Manifest, table: str, query: str
+) -> str:
+    """Takes a query that gives a stored table's columns, and leaves out the past of erased people."""
+    if not (STORED[table].holds_activity and (files := manifest.files.get("forgotten"))):
+        return query
+    marks = read_files(folder, "forgotten", files)
+    return f"SELECT * FROM ({query}) AS r WHERE NOT {is_forgotten(database, table, marks)}"
 
 
 def is_forgotten(database: DuckDBPyConnection, table: str, forgotten: str) -> str:

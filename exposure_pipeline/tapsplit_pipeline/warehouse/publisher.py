@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 from tapsplit_pipeline.warehouse.catalog import write_shared_catalog
 from tapsplit_pipeline.warehouse.files import GROUP_ROWS, unique_name, workspace, write_rows
-from tapsplit_pipeline.warehouse.forgotten import is_forgotten
+from tapsplit_pipeline.warehouse.forgotten import without_erased
 from tapsplit_pipeline.warehouse.manifest import DataFile, KeyFile, read_manifest, write_manifest
 from tapsplit_pipeline.warehouse.seen import Hashes, KeySet, first_copies, hash_ids, write_union
-from tapsplit_pipeline.warehouse.stored import STORED, conformed, read_files
+from tapsplit_pipeline.warehouse.stored import conformed
 from tapsplit_protocol.disk import locked
 from tapsplit_protocol.folder import DataFolder, Settings
 
@@ -118,10 +118,8 @@ class Change:
     def append(self, table: str, rows: pa.Table, *, is_slice: bool = False) -> int:
         """Stores rows without looking for repeats, and returns how many were not of an erased person."""
         self._database.register("arrived", rows)
-        query = f"SELECT * FROM (SELECT {conformed(table, rows.column_names)} FROM arrived) AS r"
-        if STORED[table].holds_activity and (forgotten := self.manifest.files.get("forgotten")):
-            marks = read_files(self._folder, "forgotten", forgotten)
-            query += f" WHERE NOT {is_forgotten(self._database, table, marks)}"
+        query = f"SELECT {conformed(table, rows.column_names)} FROM arrived"
+        query = without_erased(self._database, self._folder, self.manifest, table, query)
         # Readers can skip only whole row groups, so a file of one gains nothing from order.
         written = write_rows(
             self._database,

@@ -39,13 +39,16 @@ class StoredTable:
         return "r.other_ids" if "other_ids" in self.columns else None
 
 
+# The seconds that were added to the device's clock. The id index goes by the time before that.
+_CORRECTION: Columns = {"clock_skew": "BIGINT"}
+
 _BY_SENDER = "user_key, device_key, time"
 _BY_EXPERIMENT = "experiment, unit_key, time"
 
 STORED: dict[str, StoredTable] = {
-    "events": StoredTable(tables.EVENTS, _BY_SENDER),
+    "events": StoredTable(tables.EVENTS | _CORRECTION, _BY_SENDER),
     # `run` is null unless an import gave it.
-    "exposures": StoredTable(tables.EXPOSURES | SENDER, _BY_EXPERIMENT),
+    "exposures": StoredTable(tables.EXPOSURES | SENDER | _CORRECTION, _BY_EXPERIMENT),
     # Only imported ones. The rest are in `fetches`, a row for all experiments at once.
     "assignments": StoredTable(tables.ASSIGNMENTS, _BY_EXPERIMENT),
     "fetches": StoredTable(
@@ -56,6 +59,7 @@ STORED: dict[str, StoredTable] = {
             **tables.CONTEXT,
             **SENDER,
             "other_keys": "MAP(VARCHAR, BIGINT)",
+            "index_key": "INTEGER",
         },
         _BY_SENDER,
     ),
@@ -68,10 +72,13 @@ STORED: dict[str, StoredTable] = {
             "run": "INTEGER",
             "unit": "VARCHAR",
             "variants": "MAP(INTEGER, VARCHAR)",
+            # Set only for a second index with the same revision number.
+            "index_key": "INTEGER",
         },
         "experiment, revision",
     ),
-    "rejects": StoredTable({"time": "TIMESTAMP"} | tables.REJECTS | SENDER, "time"),
+    # `origin` is a reject's place in the log, which tells it from a second delivery.
+    "rejects": StoredTable({"time": "TIMESTAMP", "origin": "VARCHAR"} | tables.REJECTS | SENDER, "time"),
     # A run was its experiment's current one from `since` up to `until`. Null is no bound.
     "experiments": StoredTable(
         tables.EXPERIMENTS | {"since": "TIMESTAMP", "until": "TIMESTAMP"}, "experiment, run"

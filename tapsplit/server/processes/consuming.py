@@ -37,6 +37,7 @@ def consume(folder: DataFolder, kafka: "KafkaSettings | None", *, drain: bool) -
         )
         _run(
             folder,
+            kafka,
             source,
             threading.Event() if drain else _set_by(signal.SIGTERM, signal.SIGINT),
             drain=drain,
@@ -54,7 +55,7 @@ def consume_for_server(folder: DataFolder, kafka: "KafkaSettings | None") -> Non
     collect_garbage_seldom()
     logging.config.dictConfig(log_config())
     try:
-        _run(folder, _kafka_source(folder, kafka) if kafka else FileSource(folder.log), stop)
+        _run(folder, kafka, _kafka_source(folder, kafka) if kafka else FileSource(folder.log), stop)
     except Exception:
         log.exception("The consumer failed.")
         sys.exit(1)
@@ -67,12 +68,20 @@ def _kafka_source(folder: DataFolder, kafka: "KafkaSettings") -> "KafkaSource":
     return KafkaSource(kafka, consumer_group(folder, kafka))
 
 
-def _run(folder: DataFolder, source: LogSource, stop: threading.Event, *, drain: bool = False) -> None:
-    from tapsplit.api.warehouse import publish_definitions
+def _run(
+    folder: DataFolder,
+    kafka: "KafkaSettings | None",
+    source: LogSource,
+    stop: threading.Event,
+    *,
+    drain: bool = False,
+) -> None:
+    from tapsplit.api.warehouse import keep_in_step
     from tapsplit_pipeline.consumer import Consumer
 
-    with Consumer(folder, source, upkeep=lambda: publish_definitions(folder)) as consumer:
+    with Consumer(folder, source, upkeep=lambda: keep_in_step(folder, kafka)) as consumer:
         if drain:
+            keep_in_step(folder, kafka)
             log.info("Caught up, after %d log records.", consumer.drain())
         else:
             consumer.run(stop)
