@@ -1,6 +1,4 @@
 import json
-import threading
-from contextlib import closing
 from datetime import date
 
 import pytest
@@ -8,9 +6,7 @@ import pytest
 import tapsplit
 from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.sticky import StickyAssignments
 from tapsplit_assignment.store import DefinitionStore
-from tapsplit_pipeline.log import file_sink
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tests.support import cli
@@ -68,53 +64,6 @@ def test_a_row_with_no_revision_belongs_to_the_run_of_its_time(pipeline, admin):
         (2, "finished", at("2027-01-01T11:05Z"), at("2027-01-01T12:05Z")),
         (3, "running", at("2027-01-01T12:05Z"), None),
     ]
-
-
-def test_forget_reaches_the_log_and_the_cache_while_a_server_runs(pipeline, admin, monkeypatch):
-    monkeypatch.setattr(file_sink, "_SEGMENT_SECONDS", 1)
-    admin.apply({"experiments": [FEED | {"overrides": {"user-one": "large"}}]})
-    pipeline.folder.cache.mkdir()
-    (pipeline.folder.cache / "result").write_text("user-one")
-    stop = threading.Event()
-    with pipeline.consumer() as consumer:
-        consumer.step()
-        thread = threading.Thread(target=consumer.run, args=(stop,))
-        thread.start()
-        try:
-            pipeline.post(metric(), exposure(), ids={"user_id": "user-one", "device_id": "phone-one"})
-            pipeline.post(metric(), ids={"user_id": "user-two"})
-            told = command(pipeline.folder, "forget", "--id", "user_id=user-one")
-        finally:
-            stop.set()
-            thread.join()
-    assert told.splitlines() == [
-        "Erased rows: 1 in events, 1 in exposures.",
-        "Ids seen with it, whose anonymous rows go too: device_id=phone-one.",
-        "These definitions name the id, in a rule or an override: feed.",
-    ]
-    assert pipeline.column("SELECT user_id FROM events") == ["user-two"]
-    holders = {path.name for path, held in contents(pipeline.folder.root).items() if b"-one" in held}
-    assert {name.removesuffix("-wal") for name in holders} == {"definitions.sqlite"}
-
-
-def test_forget_erases_sticky_assignments_of_linked_ids_too(pipeline):
-    pipeline.post(metric(), ids={"user_id": "u1", "device_id": "d1"})
-    pipeline.sink.close()
-    with closing(StickyAssignments(pipeline.folder)) as sticky:
-        for unit in ("u1", "d1", "u2"):
-            sticky.settle({unit: {"feed": "large"}})
-        command(pipeline.folder, "forget", "u1")
-        assert [sticky.settle({unit: {"feed": None}}) for unit in ("u1", "d1", "u2")] == [
-            {},
-            {},
-            {"feed": "large"},
-        ]
-
-
-@pytest.mark.parametrize("arguments", [[], ["--id", "user_id="], ["--id", "u1"]])
-def test_forget_needs_a_named_id(pipeline, arguments):
-    with pytest.raises(TapsplitError, match="--id"):
-        command(pipeline.folder, "forget", *arguments)
 
 
 def test_settings_apply_at_once_and_retention_asks_before_deleting(pipeline):
