@@ -17,6 +17,7 @@ import msgspec
 
 from tapsplit_assignment.evaluation.bucketing import text_hash
 from tapsplit_assignment.evaluation.evaluator import Offers
+from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.folder import DataFolder
 
@@ -61,7 +62,7 @@ class Lookup:
         self.variants: dict[str, str] = {}
         self.unsettled: list[Offer] = []
         for unit_id, own in offers.items():
-            unit = _unit_key(unit_id)
+            unit = unit_key(unit_id)
             self.unsettled += [(scope, unit, offer) for scope, offer in own.items()]
 
 
@@ -155,13 +156,13 @@ class StickyAssignments:
     def mark_done(self, task: str) -> None:
         self._writes.run("INSERT OR IGNORE INTO done VALUES (?)", [task])
 
-    def forget(self, units: Iterable[int]) -> None:
-        if self._path.exists():
-            scopes = self._reads.run("SELECT DISTINCT scope FROM variants", [])
-            for unit in units:
-                for (scope,) in scopes:
-                    self._writes.run("DELETE FROM variants WHERE scope = ? AND unit = ?", [scope, unit])
-            self._writes.run("PRAGMA wal_checkpoint(TRUNCATE)", [])
+    def scopes(self) -> list[str]:
+        return [scope for (scope,) in self._reads.run("SELECT DISTINCT scope FROM variants", [])]
+
+    def forget(self, scope: str, units: list[int]) -> None:
+        statement = "DELETE FROM variants WHERE scope = ? AND unit IN (SELECT value FROM json_each(?))"
+        self._writes.run(statement, [scope, msgspec.json.encode(units).decode()])
+        self._writes.run("PRAGMA wal_checkpoint(TRUNCATE)", [])
 
     def close(self) -> None:
         self._reads.close()
@@ -224,21 +225,37 @@ class _ReadOnly:
         return self.assignments.settle(offers, record=False)
 
 
-def forget_units(folder: DataFolder, unit_ids: Iterable[str]) -> None:
-    """Erase them here, and have every server that follows this store erase them too."""
-    units = [_unit_key(unit_id) for unit_id in unit_ids]
+def forget_units(folder: DataFolder, units: Iterable[tuple[str, int]]) -> None:
+    """Erases the sticky variants of these units, each a kind of id and a `unit_key`, on every server."""
+    if not folder.definitions.exists():
+        return
+    store, erased = DefinitionStore(folder.definitions), list(units)
+    kinds = stored_snapshot(store).sticky_kinds()
     with closing(StickyAssignments(folder)) as assignments:
-        assignments.forget(units)
-    store = DefinitionStore(folder.definitions)
-    if folder.definitions.exists() and any(experiment.sticky for experiment in store.current().experiments):
+        for scope in assignments.scopes():
+            assignments.forget(scope, [unit for kind, unit in erased if kinds.get(scope, kind) == kind])
+    if kinds and not store.replica_file.exists():
         with store.writing() as writing:
             now = store.clock()
             writing.connection.execute("DELETE FROM erasures WHERE time < ?", [now - _ERASURE_SECONDS])
             writing.connection.executemany(
-                "INSERT INTO erasures (unit, time) VALUES (?, ?)", [(unit, now) for unit in units]
+                "INSERT INTO erasures (unit, time) VALUES (?, ?)",
+                [(unit, now) for kind, unit in erased if kind in kinds.values()],
             )
 
 
-def _unit_key(unit_id: str) -> int:
+def stored_variants(folder: DataFolder, kind: str, unit_id: str) -> list[dict[str, Any]]:
+    """The experiment, run and variant of each sticky record that this folder holds for the unit."""
+    if not (folder.root / STICKY_FILE).exists():
+        return []
+    kinds = stored_snapshot(DefinitionStore(folder.definitions)).sticky_kinds()
+    with closing(StickyAssignments(folder)) as assignments:
+        offers: Offers = {unit_id: {scope: None for scope in kinds if kinds[scope] == kind}}
+        found = assignments.settle(offers, record=False)
+    named = ((*scope.split(":")[1:3], variant) for scope, variant in found.items())
+    return [{"experiment": key, "run": int(run), "variant": variant} for key, run, variant in named]
+
+
+def unit_key(unit_id: str) -> int:
     """63 bits, which SQLite holds as a positive integer."""
     return text_hash(unit_id) >> 1

@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from tapsplit.api.warehouse import consume_log
-from tapsplit_assignment.sticky import forget_units
+from tapsplit_assignment.sticky import forget_units, unit_key
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.log.file_source import segments
 from tapsplit_pipeline.warehouse.erasure import NamedId, erase, find_person
@@ -46,7 +46,7 @@ def forget(
     person = find_person(folder, ids)
     if not dry_run:
         # First, because once the rows are gone nothing tells which ids were linked.
-        forget_units(folder, person.values())
+        forget_units(folder, [(kind, unit_key(value)) for kind, value in person.named | person.linked])
     rows = erase(folder, person, clock, dry_run=dry_run, on_progress=on_progress)
     if not dry_run:
         with suppress(FileNotFoundError):

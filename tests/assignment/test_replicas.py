@@ -10,7 +10,7 @@ from tapsplit_assignment.changes import Conflict
 from tapsplit_assignment.keys import KeyStore
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_assignment.serving.relay import Relay
-from tapsplit_assignment.sticky import forget_units
+from tapsplit_assignment.sticky import forget_units, unit_key
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.records import LogUnavailable
 from tests.support.assignment import Lab, ListSink, experiment
@@ -102,7 +102,7 @@ def test_sticky_variants_are_shared_put_back_into_an_emptied_redis_and_erased_ev
 
     control = serve("control")
     wait_until(lambda: sticky_records(redis_server) == 3, "the control plane to refill Redis")
-    forget_units(control.folder, ["u2"])
+    forget_units(control.folder, [("user_id", unit_key("u2"))])
     wait_until(lambda: {lab.explain("u2").variant for lab in (control, one, two)} == {"b"}, "the erasure")
     control.admin.set_status("feed", "finished")
     wait_until(lambda: sticky_records(redis_server) == 0, "the records to be dropped")

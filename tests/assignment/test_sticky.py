@@ -6,7 +6,7 @@ from threading import Barrier
 import pytest
 
 from tapsplit_assignment.changes import NeedsForce
-from tapsplit_assignment.sticky import Lookup, StickyAssignments, forget_units
+from tapsplit_assignment.sticky import Lookup, StickyAssignments, forget_units, stored_variants, unit_key
 from tests.support.assignment import Lab, counts, experiment
 
 
@@ -75,8 +75,12 @@ def test_explaining_remembers_nothing_and_a_unit_can_be_forgotten(lab):
     assert {lab.explain("asked").variant, lab.variant("kept"), lab.variant("erased-person")} == {"control"}
     assert not any(b"erased-person" in path.read_bytes() for path in lab.folder.root.glob("sticky*"))
     lab.apply(sticky(weights=(0, 1)))
-    forget_units(lab.folder, ["erased-person"])
+    forget_units(lab.folder, [("user_id", unit_key("erased-person")), ("city_id", unit_key("kept"))])
     assert [lab.variant(user) for user in ("asked", "kept", "erased-person")] == ["b", "control", "b"]
+    assert stored_variants(lab.folder, "user_id", "kept") == [
+        {"experiment": "feed", "run": 1, "variant": "control"}
+    ]
+    assert stored_variants(lab.folder, "city_id", "kept") == []
 
 
 def test_a_damaged_memory_does_not_stop_fetches(lab, caplog):

@@ -35,10 +35,10 @@ class StickyUpkeep:
         )
         if waiting := dict(takewhile(lambda task: not self._sticky.is_done(task[0]), tasks)):
             units = list(waiting.values())
-            if self._relay:
-                for scope in scopes:
+            for scope in scopes:
+                if self._relay:
                     self._relay.forget(scope, units)
-            self._sticky.forget(units)
+                self._sticky.forget(scope, units)
             self._sticky.mark_done(next(iter(waiting)))
 
     def _refill(self, scopes: set[str]) -> None:
