@@ -98,10 +98,10 @@ class KafkaSettings:
                 "Check that it runs there, and that the TLS and SASL settings are right."
             ) from error
 
-    def failure(self, error: KafkaError) -> LogUnavailable:
+    def failure(self, error: KafkaError, topic: str | None = None) -> LogUnavailable:
         # The error's own text may quote a record.
         return LogUnavailable(
-            f"Kafka at {self.servers} failed on topic {self.topic} ({type(error).__name__})."
+            f"Kafka at {self.servers} failed on topic {topic or self.topic} ({type(error).__name__})."
         )
 
 
