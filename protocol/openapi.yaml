@@ -1782,6 +1782,10 @@ components:
           type: array
           items: {$ref: '#/components/schemas/Impact'}
           default: []
+        notes:
+          type: array
+          items: {type: string}
+          default: []
       required: [revision, applied]
     Change:
       title: Change

@@ -8,13 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from tapsplit_assignment.changes import Conflict, Impact, NeedsForce, Outcome, Revision
+from tapsplit_assignment.copies import wait_for_clock
 from tapsplit_assignment.documents import line_of, read_yaml
 from tapsplit_assignment.history import utc
 from tapsplit_assignment.reading import read
 from tapsplit_assignment.safety import stale
 from tapsplit_assignment.safety.faults import Fault
 from tapsplit_assignment.safety.review import Edits, review
-from tapsplit_assignment.store import DefinitionStore, Reading
+from tapsplit_assignment.store import DefinitionStore, Reading, Writing
 from tapsplit_protocol.definitions import KINDS, Definitions, Kind, singular
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.experiments import Experiment, Status
@@ -112,7 +113,8 @@ class Admin:
                 return {"status": "paused" if status == "paused" else "finished"}
             return {"status": status} | ({"rollout": rollout} if rollout or rolling_out else {})
 
-        return self._edit(self._kind_of(key), key, fields, options)
+        stops = status != "running" and rollout is None
+        return self._edit(self._kind_of(key), key, fields, options, urgent=stops)
 
     def restart(self, key: str, **options: Unpack[Options]) -> Outcome:
         """Begin a new run with a new salt. The old run's results are kept."""
@@ -163,7 +165,13 @@ class Admin:
         return "holdouts" if key in self.store.current().by_key("holdouts") else "experiments"
 
     def _edit(
-        self, kind: Kind, key: str, fields: Callable[[Reading, Any], dict[str, Any]], options: Options
+        self,
+        kind: Kind,
+        key: str,
+        fields: Callable[[Reading, Any], dict[str, Any]],
+        options: Options,
+        *,
+        urgent: bool = False,
     ) -> Outcome:
         def propose(store: Reading, current: Definitions) -> _Proposal:
             stored = stored_definition(current, kind, key)
@@ -172,39 +180,51 @@ class Admin:
             edited = read({name: value for name, value in merged.items() if name not in unset}, KINDS[kind])
             return _one(kind, key, stale.with_kept_fields(edited, stored))
 
-        return self._change(propose, options)
+        return self._change(propose, options, urgent=urgent)
 
-    def _change(self, propose: Callable[[Reading, Definitions], _Proposal], options: Options) -> Outcome:
-        with self.store.writing() as store:
-            now, revision, current = self.store.clock(), store.revision(), store.definitions()
-            proposal = propose(store, current)
-            reviewed = review(store, current, proposal.edits, now)
-            if (base_revision := options.get("base_revision")) is not None:
-                stale.refuse_if_changed_since(store, reviewed.edits, base_revision)
-            if reviewed.faults:
-                raise InvalidDefinitions(_mistake(fault, proposal) for fault in reviewed.faults)
-            impacts = proposal.impacts + reviewed.impacts
-            outcome = Outcome(
-                revision=revision,
-                applied=False,
-                needs_force=any(impact.needs_force for impact in impacts) and not options.get("force"),
-                changes=reviewed.changes,
-                impacts=impacts,
-            )
-            if options.get("dry_run") or not reviewed.edits:
-                return outcome
-            if outcome.needs_force:
-                raise NeedsForce(outcome)
-            message = options.get("message", "")[:_LONGEST_MESSAGE].encode(errors="replace").decode()
-            entry = Revision(
-                number=revision + 1,
-                time=utc(now),
-                author=printable(self.author),
-                message=message,
-                changes=reviewed.changes,
-            )
-            store.add_revision(entry, reviewed.edits, reviewed.histories, from_file=proposal.from_file)
-        return replace(outcome, revision=entry.number, applied=True)
+    def _change(
+        self, propose: Callable[[Reading, Definitions], _Proposal], options: Options, *, urgent: bool = False
+    ) -> Outcome:
+        if not options.get("dry_run"):
+            return self.store.write(lambda store: self._attempt(store, propose, options), urgent=urgent)
+        self.store.refuse_if_replica()
+        with self.store.reading() as store:
+            return self._attempt(store, propose, options)
+
+    def _attempt(
+        self, store: Reading, propose: Callable[[Reading, Definitions], _Proposal], options: Options
+    ) -> Outcome:
+        """Reviews the change, and makes it if `store` is open for writing."""
+        now, current = self.store.clock(), store.definitions()
+        proposal, (number, jump) = propose(store, current), store.next_revision(now)
+        reviewed = review(store, current, proposal.edits, number, now)
+        if (base_revision := options.get("base_revision")) is not None:
+            stale.refuse_if_changed_since(store, reviewed.edits, base_revision)
+        if reviewed.faults:
+            raise InvalidDefinitions(_mistake(fault, proposal) for fault in reviewed.faults)
+        impacts = proposal.impacts + reviewed.impacts
+        outcome = Outcome(
+            revision=store.revision(),
+            applied=False,
+            needs_force=any(impact.needs_force for impact in impacts) and not options.get("force"),
+            changes=reviewed.changes,
+            impacts=impacts,
+        )
+        if not (isinstance(store, Writing) and reviewed.edits):
+            return outcome
+        if outcome.needs_force:
+            raise NeedsForce(outcome)
+        message = options.get("message", "")[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+        entry = Revision(
+            number=number,
+            time=utc(now),
+            author=printable(self.author),
+            message=message,
+            changes=reviewed.changes,
+        )
+        store.add_revision(entry, reviewed.edits, reviewed.histories, from_file=proposal.from_file)
+        wait_for_clock(number, self.store.clock())
+        return replace(outcome, revision=number, applied=True, notes=[jump] if jump else [])
 
 
 def _one(kind: Kind, key: str, definition: object) -> _Proposal:

@@ -51,6 +51,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
     needs_force: bool = False
     changes: list[Change] = []
     impacts: list[Impact] = []
+    # About the store as a whole, such as why the revision's number jumped.
+    notes: list[str] = []
 
 
 class Revision(Struct, frozen=True, kw_only=True):

@@ -33,13 +33,13 @@ class History(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Whether every unit of the phase has a sticky assignment."""
         return self.sticky_since is not None and phase.first_revision >= self.sticky_since
 
-    def opened(self, experiment: Experiment, revision: int, time: datetime) -> "History":
-        """With a new phase. The first also takes whatever was imported or logged before it."""
+    def opened(self, experiment: Experiment, revision: int, time: datetime, since: int = 0) -> "History":
+        """With a new phase. The first also takes whatever was imported, or logged from revision `since`."""
         closed = self.closed(revision).phases
         start = experiment.start or time
         phase = Phase(
             number=len(closed) + 1,
-            first_revision=revision if closed else 0,
+            first_revision=revision if closed else since,
             end_revision=None,
             opened_at=max(start, time) if closed else start,
             weights=experiment.weights(),

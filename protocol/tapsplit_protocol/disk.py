@@ -1,11 +1,34 @@
 """Locks and durable writes, for files that several processes share."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
+
+from tapsplit_protocol.errors import TapsplitError
+
+try:
+    import fcntl
+except ImportError:
+    _HAS_LOCKS = False
+else:
+    _HAS_LOCKS = True
+
+
+class UnsupportedSystem(TapsplitError):
+    """A store's processes take turns through `flock`, which Windows lacks."""
+
+    def __str__(self) -> str:
+        return (
+            "A Tapsplit store needs Linux or macOS, since it relies on file locks that Windows lacks. "
+            "Run this in WSL or a container. `analyze`, the commands that take --url and the SDK work here."
+        )
+
+
+def require_locks() -> None:
+    if not _HAS_LOCKS:
+        raise UnsupportedSystem
 
 
 def sync(path: Path) -> None:
@@ -19,6 +42,7 @@ def sync(path: Path) -> None:
 
 def try_lock(file: IO[bytes]) -> bool:
     """Lock the file until it is closed, unless someone else holds it."""
+    require_locks()
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -40,6 +64,7 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
 
     Raises `BlockingIOError` if the lock is taken and `wait` is false.
     """
+    require_locks()
     path.parent.mkdir(mode=0o700, exist_ok=True)
     with path.open("ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

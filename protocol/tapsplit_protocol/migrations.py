@@ -47,13 +47,19 @@ def sqlite_format(connection: sqlite3.Connection) -> int:
 
 
 def migrate_sqlite(connection: sqlite3.Connection, format: Format[sqlite3.Connection], name: object) -> None:
-    """Migrates a database in one transaction. The connection must be in autocommit mode."""
+    """Migrates a database in the caller's write transaction, or else in one of its own.
+
+    The connection must have `isolation_level=None`. A migration must not use `executescript`, which commits.
+    """
     found = sqlite_format(connection)
     format.refuse_newer(found, name)
     if max(found, 1) == format.current:
         return
+    if connection.in_transaction:
+        format.migrate(connection, found, name)
+        connection.execute(f"PRAGMA user_version = {format.current}")
+        return
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         # Another process may have migrated it while this one waited for the lock.
-        format.migrate(connection, sqlite_format(connection), name)
-        connection.execute(f"PRAGMA user_version = {format.current}")
+        migrate_sqlite(connection, format, name)

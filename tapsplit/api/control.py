@@ -1,20 +1,26 @@
 """The definitions and keys of a store on this machine, changed in the name of whoever is logged in."""
 
 import getpass
+import logging
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
-from tapsplit_assignment.admin import Admin
+from tapsplit_assignment.admin import Admin, Options
+from tapsplit_assignment.changes import Outcome
 from tapsplit_assignment.keys import KeyStore
 from tapsplit_assignment.store import DefinitionStore
+from tapsplit_protocol.disk import require_locks
 from tapsplit_protocol.folder import DataFolder
 
 if TYPE_CHECKING:
     from tapsplit_assignment.explain import Explanation
 
+_log = logging.getLogger(__name__)
+
 
 class LocalControl:
     def __init__(self, data: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
+        require_locks()
         self._folder = DataFolder.open(data, create=create)
         self.store = DefinitionStore(self._folder.definitions)
         self.admin = Admin(self.store, _author())
@@ -22,10 +28,22 @@ class LocalControl:
 
     def finish(self) -> None:
         """Show a change to other DuckDB clients now. A server, or the next query, would do it later."""
-        if self._folder.catalog.exists():
-            from tapsplit.api.warehouse import publish_definitions
+        if not self._folder.catalog.exists():
+            return
+        from tapsplit.api.warehouse import publish_definitions
 
+        try:
             publish_definitions(self._folder)
+        except Exception as error:
+            # Whatever is wrong with the warehouse, a change that was saved must not look as if it failed.
+            _log.warning("The definitions are saved, but the `experiments` table lags behind them: %s", error)
+
+    def start_over(self, source: bytes, file: str, **options: Unpack[Options]) -> Outcome:
+        from tapsplit_assignment.maintenance import start_over
+
+        return start_over(
+            self._folder, lambda store: Admin(store, self.admin.author).apply_yaml(source, file, **options)
+        )
 
     def explain(self, ids: dict[str, str], attributes: dict[str, str]) -> "list[Explanation]":
         from tapsplit_assignment.explain import explain_stored

@@ -77,6 +77,7 @@ def _outcome_lines(outcome: "Outcome") -> Iterator[str]:
         yield from change_lines(change)
     for impact in outcome.impacts:
         yield from (f"{impact.experiment}: {note}" for note in impact.notes)
+    yield from outcome.notes
 
 
 def _conclusion(outcome: "Outcome") -> str:

@@ -20,16 +20,24 @@ def apply(
     force: Force = False,
     base_revision: BaseRevision = None,
     message: Message = "",
+    start_over: Annotated[
+        bool,
+        typer.Option(
+            "--start-over", help="Replace definitions that are lost or damaged, and have no backup."
+        ),
+    ] = False,
     data: Data = None,
     as_json: Json = False,
 ) -> None:
     """Add or update definitions from a file.
 
-    Shows what changes, and refuses a change that would switch enrolled units' variants unless --force is
-    given. What the file leaves out is never deleted.
+    Shows what changes. Without --force, it refuses a change that would lift a pause, switch enrolled units'
+    variants or end their measurement as a side effect. What the file leaves out is never deleted.
     """
     from tempfile import TemporaryDirectory
 
+    from tapsplit.api.control import LocalControl
+    from tapsplit_protocol.errors import TapsplitError
     from tapsplit_protocol.folder import DataFolder
     from tapsplit_protocol.limits import MAX_DEFINITION_BYTES
 
@@ -41,14 +49,22 @@ def apply(
         "base_revision": base_revision,
         "message": message,
     }
-    with TemporaryDirectory() as scratch:
-        if url is None and not DataFolder.at(data).settings_file.exists():
-            # Neither a mistake nor a dry run may leave a new store behind.
-            rehearsal = reach(Path(scratch), None, create=True).admin
-            rehearsal.apply_yaml(source, str(file), dry_run=True)
-            data = Path(scratch) if dry_run else data
-        with change(data, url, as_json, create=True) as (admin, show):
-            show(admin.apply_yaml(source, str(file), **options))
+    if start_over and url is not None:
+        raise TapsplitError("--start-over works on a store's folder. Use --data in place of --url.")
+    if url is None and not start_over and not DataFolder.at(data).settings_file.exists():
+        # Neither a mistake nor a dry run may leave a new store behind.
+        with (
+            TemporaryDirectory() as scratch,
+            change(Path(scratch), None, as_json, create=True) as (admin, show),
+        ):
+            outcome = admin.apply_yaml(source, str(file), **options | {"dry_run": True})
+            if dry_run:
+                show(outcome)
+                return
+    with change(data, url, as_json, create=not start_over) as (admin, show):
+        show(
+            (LocalControl(data).start_over if start_over else admin.apply_yaml)(source, str(file), **options)
+        )
 
 
 @commands.command()

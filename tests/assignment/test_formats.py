@@ -48,7 +48,7 @@ def test_a_newer_or_damaged_store_is_refused_untouched(tmp_path):
     load(tmp_path, "definitions")
     path = tmp_path / "definitions.sqlite"
     with closing(sqlite3.connect(path)) as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute("PRAGMA user_version = 3")
     for content, words in [
         (path.read_bytes(), "Upgrade Tapsplit"),
         (b"junk" * 999, "restore it from a backup"),

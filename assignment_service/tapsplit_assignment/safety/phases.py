@@ -26,12 +26,14 @@ class Transition:
     after: Allocation
     revision: int
     now: float
+    # Where a run's first phase begins. Lost revisions may have had a run of the same number.
+    first_revision: int = 0
     histories: list[History] = field(default_factory=list)
     impact: Impact | None = None
     # Set when the change cannot be made at all.
     changes_unit: bool = False
 
-    def follow(self, stored: dict[int, History]) -> "Transition":
+    def follow(self, stored: dict[int, History]) -> None:
         """Fill in the results, given the experiment's histories by run."""
         new = self.after.experiment
         blank = History(key=new.key, run=new.run_number, created_at=utc(self.now), revision=self.revision)
@@ -44,7 +46,6 @@ class Transition:
             else:
                 history = self._change(current, self.before) if current.phases else current
         self.histories.append(self._enrol(history))
-        return self
 
     def _leave_run(self, history: History, before: Allocation, *, returns: bool) -> None:
         self.histories.append(history.stopped(self.revision, utc(self.now)))
@@ -120,12 +121,12 @@ class Transition:
         new, time = self.after.experiment, utc(self.now)
         state = new.state(self.now)
         if state in ("running", "scheduled") and not history.is_enrolling():
-            history = history.opened(new, self.revision, time)
+            history = history.opened(new, self.revision, time, self.first_revision)
             if new.sticky and history.sticky_since is None:
                 history = replace(history, sticky_since=history.phases[-1].first_revision)
         elif state == "rolled_out" and not history.phases:
             # Imported data can be reported, and the rollout's own exposures stay out of it.
-            history = history.opened(new, self.revision, time).closed(self.revision)
+            history = history.opened(new, self.revision, time, self.first_revision).closed(self.revision)
         return replace(history, revision=self.revision, testers=history.testers.union(new.overrides))
 
     def _report(

@@ -34,7 +34,8 @@ class Review:
     histories: list[History] = field(default_factory=list)
 
 
-def review(store: Reading, current: Definitions, proposed: Edits, now: float) -> Review:
+def review(store: Reading, current: Definitions, proposed: Edits, revision: int, now: float) -> Review:
+    """`revision` is the number that the change will have."""
     old = {kind: current.by_key(kind) for kind in KINDS}
     new = {kind: dict(group) for kind, group in old.items()}
     differing = [
@@ -62,20 +63,26 @@ def review(store: Reading, current: Definitions, proposed: Edits, now: float) ->
             result.edits[kind, key] = after
             result.changes.append(describe(kind, key, before, after))
     allocated = allocations(current, now, old_rules), allocations(_definitions(new), now, new_rules)
-    _follow_experiments(result, store, *allocated, now)
+    _follow_experiments(result, store, *allocated, revision, now)
     return result
 
 
 def _follow_experiments(
-    result: Review, store: Reading, before: dict[str, Allocation], after: dict[str, Allocation], now: float
+    result: Review,
+    store: Reading,
+    before: dict[str, Allocation],
+    after: dict[str, Allocation],
+    revision: int,
+    now: float,
 ) -> None:
     """An audience or a holdout can change an experiment whose own definition is untouched."""
     edited = {key for kind, key in result.edits if kind in ("experiments", "holdouts")}
     changed = [key for key in after if key in edited or before[key] != after[key]]
     result.faults += conflict_faults(after.values(), set(changed), now)
-    revision = store.revision() + 1
+    first_revision = _first_since_restore(store, revision)
     for key in changed:
-        transition = Transition(before.get(key), after[key], revision, now).follow(store.histories(key))
+        transition = Transition(before.get(key), after[key], revision, now, first_revision)
+        transition.follow(store.histories(key))
         result.histories += transition.histories
         result.impacts += [transition.impact] if transition.impact else []
         if transition.changes_unit:
@@ -90,6 +97,14 @@ def _follow_experiments(
                 "Only a draft that never ran can be deleted, as results need their definition. Finish it."
             )
             result.faults.append(Fault(before[key].kind, key, (), message))
+
+
+def _first_since_restore(store: Reading, revision: int) -> int:
+    """The revision at which the numbers last jumped over those that a restore lost, or else 0."""
+    ranges = store.revision_ranges()
+    if ranges and revision != ranges[-1].stop:
+        return revision
+    return ranges[-1].start if len(ranges) > 1 else 0
 
 
 def _definitions(groups: dict[Kind, dict[str, Any]]) -> Definitions:

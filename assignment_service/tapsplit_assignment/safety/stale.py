@@ -15,10 +15,10 @@ _KEPT_BY_THE_STORE = ("slots", "run")
 
 
 def refuse_if_changed_since(store: Reading, names: Iterable[tuple[Kind, str]], base_revision: int) -> None:
-    if base_revision > (newest := store.revision()):
+    if base_revision and not store.has_revision(base_revision):
         raise Conflict(
-            f"You read revision {base_revision}, but this store is at {newest}. It is another store, or was "
-            "restored from a backup. Read it again and repeat your edit."
+            f"You read revision {base_revision}, but this store is at {store.revision()} and never had that "
+            "one. It is another store, or was restored from a backup. Read it again and repeat your edit."
         )
     for kind, key in names:
         latest = next(store.versions(kind, key), None)
