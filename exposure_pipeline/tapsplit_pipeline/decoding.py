@@ -1,5 +1,6 @@
 """Sorts the log's entries into what the warehouse stores, and sets aside whatever is not valid."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -49,14 +50,13 @@ def _add(records: Records, record: Record | str, payload: bytes, origin: object,
     """Takes a record, or why there is none. Returns the weight that it adds."""
     if type(record) is FetchRecord and _is_sound_fetch(record, payload):
         records.fetches.append(record)
-        records.fetch_payloads.append(payload)
         return 2 * len(payload) + _ROW_WEIGHT
     if type(record) is BatchRecord and 0 <= record.received_at < _LATEST_TIME:
-        return _add_batch(records, record, origin)
+        return _add_batch(records, record)
     if type(record) is IndexRecord and all(
         number in _INTEGERS for number in (record.revision, *(entry.run for entry in record.entries))
     ):
-        records.indexes[record.revision] = record
+        records.indexes[record.revision, record.key] = record
         return len(payload)
     reason = (
         record if isinstance(record, str) else "The log record has a time, revision or size out of range."
@@ -67,27 +67,29 @@ def _add(records: Records, record: Record | str, payload: bytes, origin: object,
 
 def _is_sound_fetch(fetch: FetchRecord, payload: bytes) -> bool:
     is_small = len(payload) - len(fetch.outcomes) <= 2 * limits.MAX_FETCH_BYTES
-    return is_small and 0 <= fetch.time < _LATEST_TIME and fetch.revision in _INTEGERS
+    has_integers = fetch.revision in _INTEGERS and (fetch.index_key or 0) in _INTEGERS
+    return is_small and has_integers and 0 <= fetch.time < _LATEST_TIME
 
 
-def _add_batch(records: Records, record: BatchRecord, origin: object) -> int:
+def _add_batch(records: Records, record: BatchRecord) -> int:
     try:
         batch = check_batch(record.body, record.received_at)
     except InvalidBatch as error:
-        records.rejects.append(Reject(repr(origin), record.received_at, str(error), record.body))
+        records.rejects.append(Reject(None, record.received_at, str(error), record.body))
         return len(record.body) + _ROW_WEIGHT
     records.batches.append(batch)
     records.batch_times.append(record.received_at)
     records.batch_sources.append(record.source)
     if batch.rejected:
-        raws = raw_events(record.body)
+        raws, copies = raw_events(record.body), Counter[bytes]()
         for bad in batch.rejected:
+            copies[payload := bytes(raws[bad.index])] += 1
             records.rejects.append(
                 Reject(
-                    f"{origin!r} {bad.index}",
+                    f"{record.received_at} {bad.index}" if copies[payload] > 1 else None,
                     record.received_at,
                     bad.reason,
-                    bytes(raws[bad.index]),
+                    payload,
                     bad.id,
                     batch.ids,
                     batch.attributes,

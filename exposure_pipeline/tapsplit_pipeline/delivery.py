@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from tapsplit_pipeline.batches import CLOCK_TOLERANCE_SECONDS, CheckedBatch, ids_as_text
-from tapsplit_pipeline.warehouse.publisher import Arrivals, Change, Tally
-from tapsplit_pipeline.warehouse.seen import hash_ids
-from tapsplit_protocol.records import FIRST_VARIANT_CODE, FetchRecord, IndexRecord
+from tapsplit_pipeline.warehouse.change import Arrivals, Change, Tally
+from tapsplit_pipeline.warehouse.indexes import add_indexes
+from tapsplit_protocol.records import FetchRecord, IndexRecord
 from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES, KEY_COLUMNS, Source
 from tapsplit_protocol.wire import EVENTS_DROPPED, Exposure, MetricEvent, Scalar
 
@@ -24,8 +24,8 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Reject(msgspec.Struct, gc=False):
-    # Where in the log it lay, which tells it from a second delivery.
-    origin: str
+    # What tells it from others with its payload, where the time of its arrival does not.
+    origin: str | None
     received_at: float
     reason: str
     payload: bytes
@@ -40,8 +40,7 @@ class Records:
     batch_times: list[float] = field(default_factory=list)
     batch_sources: list[Source | None] = field(default_factory=list)
     fetches: list[FetchRecord] = field(default_factory=list)
-    fetch_payloads: list[bytes] = field(default_factory=list)
-    indexes: dict[int, IndexRecord] = field(default_factory=dict)
+    indexes: dict[tuple[int, int], IndexRecord] = field(default_factory=dict)
     rejects: list[Reject] = field(default_factory=list)
 
 
@@ -51,7 +50,7 @@ class Delivery:
     def __init__(self, records: Records) -> None:
         self._arrivals = _event_arrivals(records) if records.batches else {}
         if records.fetches:
-            self._arrivals["fetches"] = _fetch_arrivals(records.fetches, records.fetch_payloads)
+            self._arrivals["fetches"] = _fetch_arrivals(records.fetches)
         if records.rejects:
             self._arrivals["rejects"] = _reject_arrivals(records.rejects)
         self._indexes = list(records.indexes.values())
@@ -60,17 +59,12 @@ class Delivery:
     def store(self, change: Change) -> None:
         manifest, tally = change.manifest, Tally()
         for table, arrivals in self._arrivals.items():
-            new_rows = change.add(table, arrivals, tally)
+            new_rows = change.add(arrivals, tally)
             if table == "events":
                 _count_sdk_drops(new_rows, manifest.sdk_dropped)
         manifest.duplicates += tally.known
         manifest.last_received_at = max(manifest.last_received_at or 0, self._received_at) or None
-        new = [index for index in self._indexes if index.revision not in manifest.indexed_revisions]
-        for index in new:
-            manifest.indexed_revisions.add(index.revision)
-            manifest.has_restarts |= any(entry.run > 1 for entry in index.entries)
-        if any(index.entries for index in new):
-            change.append("indexes", _index_rows(new))
+        add_indexes(change, self._indexes)
 
 
 def _timestamps(seconds: ArrayLike) -> NDArray[np.datetime64]:
@@ -129,20 +123,22 @@ def _event_arrivals(records: Records) -> dict[str, Arrivals]:
     times = device_times + np.array([batch.skew for batch in batches])[batch_of]
     # Nothing happens after it arrives. The clock was set back between the event and its upload.
     times = np.where(times > received + CLOCK_TOLERANCE_SECONDS, received, times)
+    skews = np.rint(times - device_times).astype(np.int64)
 
     def arrivals(
-        chosen: NDArray[np.bool_], some: Sequence[Exposure | MetricEvent], **own: pa.Array
+        table: str, chosen: NDArray[np.bool_], some: Sequence[Exposure | MetricEvent], **own: pa.Array
     ) -> Arrivals:
-        event_ids, sender = [event.id for event in some], batch_of[chosen]
+        sender = batch_of[chosen]
         columns = {
             **{name: _repeated(column, sender) for name, column in senders.items()},
-            "event_id": _text(event_ids),
+            "event_id": _text([event.id for event in some]),
+            "clock_skew": skews[chosen],
             "time": _timestamps(times[chosen]),
             "received_at": _timestamps(received[chosen]),
             "session_id": _text([event.session_id for event in some]),
             "properties": properties.filter(chosen),
         }
-        return Arrivals(pa.table(columns | own), hash_ids(event_ids), _timestamps(device_times[chosen]))
+        return Arrivals.of(table, pa.table(columns | own))
 
     is_exposure = np.array([type(event) is Exposure for event in events], bool)
     exposures = cast(list[Exposure], list(compress(events, is_exposure.tolist())))
@@ -150,6 +146,7 @@ def _event_arrivals(records: Records) -> dict[str, Arrivals]:
     exposed_ids = (ids[number] for number in batch_of[is_exposure].tolist())
     return {
         "exposures": arrivals(
+            "exposures",
             is_exposure,
             exposures,
             experiment=_text([event.experiment for event in exposures]),
@@ -159,6 +156,7 @@ def _event_arrivals(records: Records) -> dict[str, Arrivals]:
             unit_id=_text([some[event.unit] for some, event in zip(exposed_ids, exposures, strict=True)]),
         ),
         "events": arrivals(
+            "events",
             ~is_exposure,
             metrics,
             name=_text([event.name for event in metrics]),
@@ -168,17 +166,18 @@ def _event_arrivals(records: Records) -> dict[str, Arrivals]:
     }
 
 
-def _fetch_arrivals(fetches: Sequence[FetchRecord], payloads: Sequence[bytes]) -> Arrivals:
+def _fetch_arrivals(fetches: Sequence[FetchRecord]) -> Arrivals:
     times = _timestamps([fetch.time for fetch in fetches])
     ids = [ids_as_text(fetch.ids) for fetch in fetches]
     columns = {
         "other_ids": _other_ids(ids),
         "time": times,
         "revision": pa.array([fetch.revision for fetch in fetches], pa.int32()),
+        "index_key": pa.array([fetch.index_key for fetch in fetches], pa.int32()),
         "outcomes": _text([fetch.outcomes for fetch in fetches]),
         **_senders(ids, [fetch.attributes for fetch in fetches]),
     }
-    return Arrivals(pa.table(columns), hash_ids(payloads), times)
+    return Arrivals.of("fetches", pa.table(columns))
 
 
 def _reject_arrivals(rejects: Sequence[Reject]) -> Arrivals:
@@ -187,29 +186,14 @@ def _reject_arrivals(rejects: Sequence[Reject]) -> Arrivals:
     columns = {
         "time": times,
         "received_at": times,
+        "origin": _text([reject.origin for reject in rejects]),
         "reason": _text([reject.reason for reject in rejects]),
         "event_id": _text([reject.event_id for reject in rejects]),
         "payload": _text(payloads),
         "other_ids": _other_ids([reject.ids for reject in rejects]),
         **_senders([reject.ids for reject in rejects], [reject.attributes for reject in rejects]),
     }
-    # A topic that was made anew reuses its offsets. Garbage has no time of its own, so none is used.
-    hashes = hash_ids(reject.origin.encode() + reject.payload for reject in rejects)
-    return Arrivals(pa.table(columns), hashes, _timestamps(np.zeros(len(rejects))))
-
-
-def _index_rows(indexes: Sequence[IndexRecord]) -> pa.Table:
-    rows = [
-        (index.revision, place, entry.experiment, entry.run, entry.unit, entry.variants)
-        for index in indexes
-        for place, entry in enumerate(index.entries, 1)
-    ]
-    *plain, variants = zip(*rows, strict=True)
-    coded = [list(enumerate(keys, FIRST_VARIANT_CODE)) for keys in variants]
-    return pa.table(
-        [*map(pa.array, plain), pa.array(coded, pa.map_(pa.int32(), pa.string()))],
-        names=["revision", "place", "experiment", "run", "unit", "variants"],
-    )
+    return Arrivals.of("rejects", pa.table(columns))
 
 
 def _count_sdk_drops(events: pa.Table, totals: dict[str, int]) -> None:

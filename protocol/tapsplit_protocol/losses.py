@@ -20,6 +20,8 @@ class Loss(Struct, frozen=True, kw_only=True, omit_defaults=True):
     table: str | None = None
     # How many rows, or for Kafka how many messages. None means that the number is unknown.
     rows: int | None = None
+    # The same by day, where that is known.
+    rows_by_day: dict[date, int] = {}
     found_at: float = 0.0
     # The file with the lost rows' keys, by which they are recognised if they arrive again.
     keys: str | None = None

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from tapsplit.files import InputTable, Kind, ReadOptions, open_table
+from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.loading import LOADABLE, load, split_column
-from tapsplit_pipeline.warehouse.publisher import utc
 from tapsplit_pipeline.warehouse.upkeep import Upkeep
 from tapsplit_protocol import limits
 from tapsplit_protocol.errors import TapsplitError, UnknownName

@@ -7,7 +7,8 @@ import duckdb
 from msgspec.structs import replace
 
 from tapsplit.api.warehouse import consume_log
-from tapsplit_pipeline.warehouse.publisher import Clock, publish_settings, retention_cutoff
+from tapsplit_pipeline.warehouse.change import retention_cutoff
+from tapsplit_pipeline.warehouse.publisher import Clock, publish_settings
 from tapsplit_pipeline.warehouse.upkeep import Upkeep, rows_before
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.folder import MAX_RETENTION_DAYS, DataFolder, Settings

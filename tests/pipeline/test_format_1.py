@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from tapsplit_pipeline.warehouse.change import Tally
 from tapsplit_pipeline.warehouse.loading import load
-from tapsplit_pipeline.warehouse.publisher import Tally
 from tests.support.pipeline import Pipeline, at, metric
 
 KEY = int.from_bytes(hashlib.md5(b"u1").digest(), "little") >> 65
@@ -16,7 +16,7 @@ KEY = int.from_bytes(hashlib.md5(b"u1").digest(), "little") >> 65
 def test_its_log_rows_keys_and_erasures_all_still_hold(tmp_path):
     pipeline = Pipeline(shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "store"))
     with pipeline.sink:
-        pipeline.post(metric("a repeat", id="stored"), metric("new"))
+        pipeline.post(metric("purchase", id="stored"), metric("new"))
         pipeline.post(metric("of an erased person"), ids={"user_id": "u3"})
         assert pipeline.rows("SELECT name, value, properties, user_key FROM events ORDER BY 1") == [
             ("logged", None, None, KEY),

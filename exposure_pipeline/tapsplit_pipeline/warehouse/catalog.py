@@ -14,23 +14,32 @@ from tapsplit_pipeline.warehouse.stored import STORED
 from tapsplit_pipeline.warehouse.views import view_queries
 from tapsplit_protocol.disk import sync
 from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.tables import Columns
 
 _SCHEMA = "files"
 
 
-def listed_files(manifest: Manifest, parquet: Path) -> dict[str, list[Path]]:
+def table_paths(manifest: Manifest, parquet: Path) -> dict[str, list[Path]]:
     return {table: [parquet / file.name for file in manifest.files.get(table, ())] for table in STORED}
 
 
 def create_views(manifest: Manifest, parquet: Path, *, bound: bool = False) -> str:
     """A script. `parquet` is the folder as the views are to spell it."""
+    read = _read_portably if bound else read_parquet
     views = {
-        f"{_SCHEMA}.{table}": f"SELECT * FROM {read_parquet(paths, STORED[table].columns)}"
-        for table, paths in listed_files(manifest, parquet).items()
+        f"{_SCHEMA}.{table}": f"SELECT * FROM {read(paths, STORED[table].columns)}"
+        for table, paths in table_paths(manifest, parquet).items()
     } | view_queries(manifest, f"{_SCHEMA}.")
     option = "" if bound else "WITH (DEFER_BINDING)"
     statements = "".join(f"CREATE VIEW {name} {option} AS {query};" for name, query in views.items())
     return f"BEGIN; CREATE SCHEMA {_SCHEMA}; {statements} COMMIT;"
+
+
+def _read_portably(paths: list[Path], columns: Columns) -> str:
+    """Clients older than DuckDB 2.0 cannot take JSON as a type in the schema of a Parquet file."""
+    casts = [f"CAST({name} AS JSON) AS {name}" for name, kind in columns.items() if kind == "JSON"]
+    source = read_parquet(paths, {name: kind.replace("JSON", "VARCHAR") for name, kind in columns.items()})
+    return f"(SELECT * REPLACE ({', '.join(casts)}) FROM {source})" if casts else source
 
 
 def write_shared_catalog(

@@ -7,10 +7,11 @@ from datetime import datetime
 from duckdb import DuckDBPyConnection
 from msgspec import Struct
 
+from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.files import workspace
 from tapsplit_pipeline.warehouse.forgotten import is_forgotten
 from tapsplit_pipeline.warehouse.manifest import DataFile, read_manifest
-from tapsplit_pipeline.warehouse.publisher import Clock, publishing, upkeep_lock, utc
+from tapsplit_pipeline.warehouse.publisher import Clock, publishing, upkeep_lock
 from tapsplit_pipeline.warehouse.sql import key_of, literal
 from tapsplit_pipeline.warehouse.stored import STORED, read_files
 from tapsplit_pipeline.warehouse.upkeep import Upkeep

@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
+from tapsplit_pipeline.warehouse.change import Arrivals, Tally, utc
 from tapsplit_pipeline.warehouse.compaction import FULL_ROWS, FULL_WEIGHT
 from tapsplit_pipeline.warehouse.files import GROUP_ROWS, SPILL_PREFIX, workspace
-from tapsplit_pipeline.warehouse.publisher import Arrivals, Clock, Tally, publishing, upkeep_lock, utc
-from tapsplit_pipeline.warehouse.seen import hash_ids
+from tapsplit_pipeline.warehouse.publisher import Clock, publishing, upkeep_lock
 from tapsplit_pipeline.warehouse.spool import Spool, range_of
 from tapsplit_pipeline.warehouse.sql import literal
 from tapsplit_protocol.errors import UnknownName
@@ -48,8 +48,8 @@ def load(
 ) -> Tally:
     """Adds the rows that the store lacks. All are read before the first is stored.
 
-    A row is known by its `event_id`. One without is known by its values and by how many identical rows
-    came before it, so that loading a file again adds nothing while repeats within the file all count.
+    A row without an `event_id` is known by its values and by how many identical rows came before it,
+    so that loading a file again adds nothing while repeats within the file all count.
     """
     if table not in LOADABLE:
         raise UnknownName("table to import into", table, LOADABLE)
@@ -67,12 +67,15 @@ def load(
         # Identical rows have one unit, so they meet in one group.
         for group in spool.groups(FULL_ROWS, FULL_WEIGHT):
             pieces = max(1, len(group) // FULL_ROWS, group.nbytes // FULL_WEIGHT)
+            if table == "assignments":
+                # These have no id, so identical rows must be counted together.
+                pieces = 1
             identified = _identified(database, table, group, clock())
             for chunk in _chunks(identified.to_arrow_reader(GROUP_ROWS), math.ceil(len(group) / pieces)):
                 on_progress(done, spool.rows)
-                hashes, is_slice = hash_ids(chunk["event_id"].to_numpy()), len(group) < spool.rows
+                arrivals = Arrivals.of(table, chunk, is_slice=len(group) < spool.rows)
                 with publishing(folder, clock) as change:
-                    change.add(table, Arrivals(chunk, hashes, chunk["time"].to_numpy(), is_slice), tally)
+                    change.add(arrivals, tally)
                 done += len(chunk)
     return tally
 
@@ -119,14 +122,14 @@ def _gathered_columns(table: str, names: list[str]) -> Columns:
 
 
 def _identified(database: DuckDBPyConnection, table: str, rows: pa.Table, now: float) -> DuckDBPyRelation:
-    """The rows, each with an event id."""
+    """The rows, with the ids and the time of arrival that their table has."""
     given, source = sorted(rows.column_names), "incoming"
     columns = {name: name for name in given}
 
     def or_else(name: str, value: str) -> str:
         return f"coalesce({name}, {value})" if name in given else value
 
-    if "event_id" not in given or rows["event_id"].null_count:
+    if table != "assignments" and ("event_id" not in given or rows["event_id"].null_count):
         # Absent and empty columns must hash alike, and the same in every release.
         cells = (f"'{name}=' || length({name}::VARCHAR) || ':' || {name}::VARCHAR" for name in given)
         source = f"(SELECT *, md5(concat({', '.join(cells)})) AS digest FROM incoming) AS incoming"

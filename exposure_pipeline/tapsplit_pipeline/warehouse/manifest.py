@@ -1,7 +1,9 @@
 """The one record of which files make up the warehouse. Replacing it is what publishes a change."""
 
-from datetime import datetime
+from contextlib import suppress
+from datetime import date, datetime, timedelta
 from pathlib import Path
+from zlib import crc32
 
 import msgspec
 from msgspec import Struct
@@ -11,8 +13,16 @@ from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.losses import Loss
 
+EPOCH = date(1970, 1, 1)
 
-class DataFile(Struct, frozen=True, omit_defaults=True):
+_CHECKSUM_FIELD = b',"crc32":'
+
+
+class ManifestUnreadable(TapsplitError):
+    """Without the list of files, nothing may be read, written or deleted."""
+
+
+class DataFile(Struct, frozen=True, omit_defaults=True, gc=False):
     name: str
     rows: int
     bytes: int
@@ -21,29 +31,45 @@ class DataFile(Struct, frozen=True, omit_defaults=True):
     earliest: datetime | None = None
     # It holds one range of unit keys, and is never merged again.
     is_slice: bool = False
+    # Format 1 has neither of these.
+    checksum: int | None = None
+    # Each UTC day, counted from 1970, with its number of rows. It tells what was lost if the file is.
+    days: tuple[tuple[int, int], ...] = ()
+
+    def rows_by_day(self) -> dict[date, int]:
+        return {EPOCH + timedelta(day): rows for day, rows in self.days}
 
 
-class KeyFile(Struct, frozen=True):
+class KeyFile(Struct, frozen=True, gc=False):
     name: str
     keys: int
     written_at: float
+    bytes: int | None = None
+    checksum: int | None = None
 
 
 class Manifest(Struct, kw_only=True):
+    format: int = 1
     # Changes whenever a query could give another answer.
     data_version: str = ""
     published_at: float | None = None
     last_received_at: float | None = None
     files: dict[str, list[DataFile]] = {}
     seen: list[KeyFile] = []
+    # Listed files whose content was found to be bad, each with its problem. Queries skip them.
+    damaged: dict[str, str] = {}
     indexed_revisions: set[int] = set()
+    # The revision and key of each index that came after a different one with the same revision.
+    reused_revisions: list[tuple[int, int]] = []
     definitions_revision: int = 0
     # Until an experiment is restarted, the views need not look up runs.
     has_restarts: bool = False
     # The zone that the catalog counts days in.
     time_zone: str = "UTC"
-    # Retention has deleted every row that was stored with an earlier time.
+    # Retention has deleted, or turned away, every row with an earlier time.
     expired_before: datetime | None = None
+    # Whether retention has turned rows away since it last moved that time.
+    has_expired_arrivals: bool = False
     # For each of Kafka's partitions, the offset of the first message that is not stored.
     offsets: dict[str, int] = {}
     losses: list[Loss] = []
@@ -56,34 +82,60 @@ class Manifest(Struct, kw_only=True):
         return {file.name for files in self.files.values() for file in files}
 
     def key_files(self) -> set[str]:
-        return {file.name for file in self.seen}
+        return {file.name for file in self.seen} | {loss.keys for loss in self.losses if loss.keys}
 
 
 def manifest_path(folder: DataFolder) -> Path:
     return folder.parquet / "manifest.json"
 
 
+def manifest_copy_path(folder: DataFolder) -> Path:
+    """It is outside the warehouse's folder, so that the loss of that whole folder is noticed too."""
+    return folder.root / "manifest-copy.json"
+
+
 def read_manifest(folder: DataFolder) -> Manifest:
     path = manifest_path(folder)
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Manifest)
+        return decode_manifest(path.read_bytes())
     except FileNotFoundError:
-        # The catalog is only ever put in place after a manifest.
-        if not folder.catalog.exists():
+        # A writer puts a manifest in place before any of these.
+        signs = folder.catalog, manifest_copy_path(folder)
+        if not (any(map(Path.exists, signs)) or any(folder.parquet.glob("*.parquet"))):
             return Manifest()
         if path.exists():
             return read_manifest(folder)
         problem = "is missing"
-    except msgspec.DecodeError as error:
+    except ValueError as error:
         problem = f"is damaged ({error})"
-    raise TapsplitError(f"{path} {problem}. Restore the store from a backup. Nothing was changed.")
+    raise ManifestUnreadable(
+        f"{path} {problem}. Rebuild it with `tapsplit verify --repair`, or restore the store from a backup. "
+        "Nothing was deleted."
+    )
+
+
+def decode_manifest(stored: bytes) -> Manifest:
+    """Raises `ValueError`. Format 1 has no checksum, but always has its list of files."""
+    body, found, checksum = stored.rpartition(_CHECKSUM_FIELD)
+    manifest = msgspec.json.decode(stored, type=Manifest)
+    if found and checksum.strip() != b"%d}" % crc32(body):
+        raise ValueError("it does not match its checksum")
+    if not found and (manifest.format > 1 or b'"files"' not in stored):
+        raise ValueError("a part of it is missing")
+    return manifest
 
 
 def write_manifest(folder: DataFolder, manifest: Manifest) -> None:
     """The caller holds the publisher's lock."""
+    body = msgspec.json.encode(manifest).removesuffix(b"}")
+    encoded = b"%s%s%d}" % (body, _CHECKSUM_FIELD, crc32(body))
     draft = manifest_path(folder).with_suffix(".draft")
-    draft.write_bytes(msgspec.json.encode(manifest))
+    draft.write_bytes(encoded)
     sync(draft)
     sync(folder.parquet)
     draft.replace(manifest_path(folder))
     sync(folder.parquet)
+    # A repair can work from an older copy, or from none, so the change does not depend on this.
+    with suppress(OSError):
+        draft.write_bytes(encoded)
+        draft.replace(manifest_copy_path(folder))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import duckdb
 from duckdb import DuckDBPyConnection, StatementType
 
-from tapsplit_pipeline.warehouse.reading import connect
+from tapsplit_pipeline.warehouse.reading import connect, explaining_failures
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.tables import TABLES
@@ -27,7 +27,7 @@ _MISSING_TABLE = re.compile(r'Table with name "?(.+?)"? does not exist')
 def querying(folder: DataFolder, query: str) -> Iterator[DuckDBPyConnection]:
     """Yields a connection on which to run the query, and explains any mistake met while running it."""
     try:
-        with connect(folder, confined=True) as connection:
+        with explaining_failures(folder), connect(folder, confined=True) as connection:
             _refuse_writes(connection, query)
             yield connection
     except duckdb.PermissionException as error:

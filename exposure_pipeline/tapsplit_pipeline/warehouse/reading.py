@@ -1,16 +1,20 @@
 """Gives readers the warehouse as it stands at one moment."""
 
 import glob
+import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import gettempdir
 
 import duckdb
 
-from tapsplit_pipeline.warehouse.catalog import create_views, listed_files, temporary_catalog
+from tapsplit_pipeline.warehouse.catalog import create_views, table_paths, temporary_catalog
+from tapsplit_pipeline.warehouse.damage import REMEDY, usable_manifest
 from tapsplit_pipeline.warehouse.files import unique_name
-from tapsplit_pipeline.warehouse.manifest import Manifest, read_manifest
+from tapsplit_pipeline.warehouse.manifest import Manifest
 from tapsplit_pipeline.warehouse.sql import literal
 from tapsplit_pipeline.warehouse.stored import STORED
 from tapsplit_pipeline.warehouse.views import view_queries
@@ -18,6 +22,8 @@ from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.tables import Columns
 
 _STORED_PREFIX = "stored_"
+
+_log = logging.getLogger(__name__)
 
 
 def connect(folder: DataFolder, *, confined: bool = False) -> duckdb.DuckDBPyConnection:
@@ -30,7 +36,7 @@ def connect(folder: DataFolder, *, confined: bool = False) -> duckdb.DuckDBPyCon
     with duckdb.connect() as writer, temporary_catalog(writer, manifest, folder.parquet) as catalog:
         connection = _open(catalog, read_only=True)
     if confined:
-        paths = [str(path) for paths in listed_files(manifest, folder.parquet).values() for path in paths]
+        paths = [str(path) for paths in table_paths(manifest, folder.parquet).values() for path in paths]
         allowed = ", ".join(map(literal, {*paths, *map(glob.escape, paths)}))
         connection.execute(
             f"""SET allowed_paths = [{allowed}]; SET enable_external_access = false;
@@ -39,12 +45,26 @@ def connect(folder: DataFolder, *, confined: bool = False) -> duckdb.DuckDBPyCon
     return connection
 
 
-def connect_in_memory(folder: DataFolder) -> duckdb.DuckDBPyConnection:
+@contextmanager
+def connect_in_memory(folder: DataFolder) -> Iterator[duckdb.DuckDBPyConnection]:
     """The same snapshot for our own queries. It opens in half the time, but its views can be dropped."""
     views = create_views(_current_manifest(folder), folder.parquet)
-    connection = _open(":memory:", read_only=False)
-    connection.execute(views)
-    return connection
+    with explaining_failures(folder), _open(":memory:", read_only=False) as connection:
+        connection.execute(views)
+        yield connection
+
+
+@contextmanager
+def explaining_failures(folder: DataFolder) -> Iterator[None]:
+    """If a damaged file made a query fail, the error names that file."""
+    try:
+        yield
+    except Exception:
+        # Imported here, since most readers never need numpy or Arrow.
+        from tapsplit_pipeline.warehouse.publisher import naming_damage
+
+        with naming_damage(folder, time.time):
+            raise
 
 
 def _open(database: Path | str, *, read_only: bool) -> duckdb.DuckDBPyConnection:
@@ -68,17 +88,19 @@ def snapshot(folder: DataFolder) -> Snapshot:
     manifest = _current_manifest(folder)
     files = {
         f"{_STORED_PREFIX}{table}": (STORED[table].columns, [glob.escape(str(path)) for path in paths])
-        for table, paths in listed_files(manifest, folder.parquet).items()
+        for table, paths in table_paths(manifest, folder.parquet).items()
     }
     return Snapshot(files, view_queries(manifest, _STORED_PREFIX))
 
 
 def _current_manifest(folder: DataFolder) -> Manifest:
-    manifest = read_manifest(folder)
+    """Without its damaged files, so that the rest stays readable."""
+    manifest, problems = usable_manifest(folder)
+    for name, problem in problems.items():
+        _log.warning("The file %s %s, so its rows are left out. %s", name, problem, REMEDY)
     if not folder.catalog.exists() or manifest.time_zone != folder.settings().time_zone:
-        # Imported here, since most readers never need numpy or Arrow.
         from tapsplit_pipeline.warehouse.publisher import publish_settings
 
         publish_settings(folder, time.time)
-        return read_manifest(folder)
+        return usable_manifest(folder)[0]
     return manifest

@@ -1,41 +1,48 @@
-"""Keeps the warehouse's files few and current: compaction, retention, and deleting what was replaced."""
+"""Keeps the warehouse's files few, current and sound: compaction, retention, and checks of their bytes."""
 
+import logging
 import math
-import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
-from pathlib import Path
+from datetime import UTC, date, datetime
+from functools import partial
 
 import duckdb
 
+from tapsplit_pipeline.warehouse.change import retention_cutoff
 from tapsplit_pipeline.warehouse.compaction import next_merge, next_slicing, slices
-from tapsplit_pipeline.warehouse.files import SPILL_PREFIX, workspace, write_rows
-from tapsplit_pipeline.warehouse.manifest import DataFile, read_manifest
+from tapsplit_pipeline.warehouse.damage import content_problems, damaged_files, listed_files, usable_manifest
+from tapsplit_pipeline.warehouse.files import workspace, write_rows
+from tapsplit_pipeline.warehouse.manifest import DataFile, Manifest, read_manifest
+from tapsplit_pipeline.warehouse.migrations import WAREHOUSE_FORMAT
 from tapsplit_pipeline.warehouse.publisher import (
     Clock,
     catalog_is_behind,
     discard,
+    naming_damage,
     publish_settings,
     publishing,
-    publishing_lock,
-    retention_cutoff,
+    record_damage,
     upkeep_lock,
 )
 from tapsplit_pipeline.warehouse.sql import literal
 from tapsplit_pipeline.warehouse.stored import read_files
+from tapsplit_pipeline.warehouse.sweeping import GRACE_SECONDS, sweep
 from tapsplit_protocol.folder import DataFolder
-
-# How long a reader's snapshot lasts.
-GRACE_SECONDS = 3600
+from tapsplit_protocol.losses import within
+from tapsplit_protocol.reserve import MIN_RESERVE_BYTES, fill_reserve, is_disk_full, with_reserve
 
 _SWEEP_SECONDS = 60
+# Checked against their checksums at each sweep, which comes to 180 GB a day.
+_SCRUB_BYTES = 128 << 20
+
+_log = logging.getLogger(__name__)
 
 
-def _files_before(folder: DataFolder, cutoff: datetime) -> list[tuple[str, DataFile]]:
+def _files_before(manifest: Manifest, cutoff: datetime) -> list[tuple[str, DataFile]]:
     return [
         (table, file)
-        for table, files in read_manifest(folder).files.items()
+        for table, files in manifest.files.items()
         for file in files
         if file.earliest and file.earliest < cutoff
     ]
@@ -43,34 +50,41 @@ def _files_before(folder: DataFolder, cutoff: datetime) -> list[tuple[str, DataF
 
 def rows_before(folder: DataFolder, cutoff: datetime) -> int:
     """How many rows retention would delete."""
+    is_old = f"time < TIMESTAMP {literal(cutoff)}"
     with workspace(folder) as database:
-        is_old = f"time < TIMESTAMP {literal(cutoff)}"
         return sum(
-            database.sql(
-                f"SELECT count(*) FROM {read_files(folder, table, [file])} WHERE {is_old}"
-            ).fetchall()[0][0]
-            for table, file in _files_before(folder, cutoff)
+            database.sql(f"FROM {read_files(folder, table, [file])} WHERE {is_old}").shape[0]
+            for table, file in _files_before(usable_manifest(folder)[0], cutoff)
         )
 
 
 class Upkeep:
     """Rewrites files while the publisher carries on, and takes its lock only to swap them in."""
 
-    def __init__(self, folder: DataFolder, clock: Clock) -> None:
+    def __init__(
+        self, folder: DataFolder, clock: Clock, before_expiry: Callable[[datetime], None] | None = None
+    ) -> None:
+        """Retention deletes nothing from before a time until `before_expiry` has returned for it."""
         # Set from the consumer's thread, while it works off a backlog.
         self.is_busy = False
-        self._folder, self._clock, self._is_stopping = folder, clock, False
+        self._folder, self._clock, self._before_expiry = folder, clock, before_expiry
         self._database: duckdb.DuckDBPyConnection | None = None
-        self._swept_at = -math.inf
+        self._swept_at, self._scrubbed_through, self._is_stopping = -math.inf, "", False
+        self._is_short_of_space = False
 
     def run_once(self, *, wait: bool = True) -> None:
         with suppress(BlockingIOError), upkeep_lock(self._folder, wait=wait):
             # Deleting comes first, since on a full disk nothing else can succeed.
             if abs(self._clock() - self._swept_at) >= _SWEEP_SECONDS:
+                is_first = self._swept_at == -math.inf
                 self.sweep(GRACE_SECONDS)
-            if catalog_is_behind(self._folder):
-                publish_settings(self._folder, self._clock)
+                # A command that tidies once on its way should not wait for this.
+                if not is_first:
+                    self._scrub()
             self._expire()
+            if self._is_out_of_date():
+                publish_settings(self._folder, self._clock)
+            self._fill_reserve()
             while not self._is_stopping and self._merge_some():
                 pass
 
@@ -90,36 +104,52 @@ class Upkeep:
         return file.rows - self._rewrite(table, [file], [query], are_slices=file.is_slice)
 
     def sweep(self, grace: float | None) -> None:
-        """Deletes what no manifest has listed for `grace` seconds, or with None all that is unlisted.
-
-        The caller holds the upkeep lock.
-        """
+        """The caller holds the upkeep lock."""
         self._swept_at = self._clock()
-        with publishing_lock(self._folder):
-            manifest = read_manifest(self._folder)
-            listed = manifest.data_files() | manifest.key_files()
-            unlisted = [path for path in self._folder.parquet.iterdir() if path.name not in listed]
-        for path in unlisted:
-            with suppress(FileNotFoundError):
-                self._delete_if_spent(path, grace)
+        sweep(self._folder, self._clock, grace)
 
-    def _delete_if_spent(self, path: Path, grace: float | None) -> None:
-        if path.name.startswith(SPILL_PREFIX):
-            shutil.rmtree(path)
-        elif path.suffix == ".keys" or (
-            path.suffix == ".parquet" and (grace is None or path.stat().st_mtime < self._swept_at - grace)
-        ):
-            path.unlink()
+    def _is_out_of_date(self) -> bool:
+        """Whether the catalog, the format or the id index needs what any change would do for it."""
+        manifest = read_manifest(self._folder)
+        return (
+            catalog_is_behind(self._folder)
+            or manifest.format < WAREHOUSE_FORMAT.current
+            or not manifest.key_files().isdisjoint(damaged_files(self._folder, manifest))
+        )
+
+    def _fill_reserve(self) -> None:
+        """Retention must be able to write a copy of any one file."""
+        sizes = [file.bytes for files in read_manifest(self._folder).files.values() for file in files]
+        fill_reserve(
+            self._folder.root, MIN_RESERVE_BYTES * (1 + 2 * max(sizes, default=0) // MIN_RESERVE_BYTES)
+        )
+
+    def _scrub(self) -> None:
+        """Takes the files in turn, so that damage is found although nothing reads them."""
+        files = sorted(listed_files(usable_manifest(self._folder)[0]), key=lambda file: file.name)
+        due, size = [], 0
+        for file in sorted(files, key=lambda file: file.name <= self._scrubbed_through):
+            if size < _SCRUB_BYTES:
+                due.append(file)
+                size, self._scrubbed_through = size + (file.bytes or 0), file.name
+        if problems := content_problems(self._folder, due):
+            _log.error("%s", record_damage(self._folder, self._clock, problems))
 
     def _rewrite(
         self, table: str, old: Sequence[DataFile], queries: Sequence[str], *, are_slices: bool
     ) -> int:
         """Replaces files by one for each query, and returns the rows that those have."""
+        # Otherwise damaged values could pass into a new file, under a checksum that fits them.
+        if problems := content_problems(self._folder, old):
+            raise record_damage(self._folder, self._clock, problems)
         rows, new = sum(file.rows for file in old), list[DataFile]()
         row_weight = sum(file.weight for file in old) / rows
         try:
             # One thread leaves a core for the events that are arriving.
-            with workspace(self._folder, threads=1) as self._database:
+            with (
+                naming_damage(self._folder, self._clock),
+                workspace(self._folder, threads=1) as self._database,
+            ):
                 for query in queries:
                     new += write_rows(
                         self._database, self._folder, table, query, row_weight, is_slice=are_slices
@@ -136,13 +166,12 @@ class Upkeep:
     def _merge_some(self) -> bool:
         """At most one merge for each table, so that a busy one cannot starve the rest."""
         merged = False
-        for table, files in read_manifest(self._folder).files.items():
+        for table, files in usable_manifest(self._folder)[0].files.items():
             if old := next_merge(files, is_busy=self.is_busy):
                 self._rewrite(table, old, [f"FROM {read_files(self._folder, table, old)}"], are_slices=False)
             elif not self.is_busy and (old := next_slicing(table, files)):
-                self._rewrite(
-                    table, old, slices(read_files(self._folder, table, old), len(old)), are_slices=True
-                )
+                queries = slices(read_files(self._folder, table, old), len(old))
+                self._rewrite(table, old, queries, are_slices=True)
             merged |= bool(old)
         return merged
 
@@ -150,15 +179,40 @@ class Upkeep:
         cutoff = retention_cutoff(self._folder.settings(), self._clock())
         if cutoff is None:
             return
-        old = _files_before(self._folder, cutoff)
-        if not old:
+        manifest = usable_manifest(self._folder)[0]
+        is_new_cutoff = cutoff > (manifest.expired_before or datetime.min)
+        if not (_files_before(manifest, cutoff) or (manifest.has_expired_arrivals and is_new_cutoff)):
             return
-        for table, file in old:
-            self.filter(table, file, f"r.time >= TIMESTAMP {literal(cutoff)}")
+        self._is_short_of_space = False
+        if self._before_expiry:
+            self._making_room(partial(self._before_expiry, cutoff))
+        self._making_room(partial(self._drop_expired_files, cutoff))
+        is_kept = f"r.time >= TIMESTAMP {literal(cutoff)}"
+        for table, file in _files_before(usable_manifest(self._folder)[0], cutoff):
+            self._making_room(partial(self.filter, table, file, is_kept))
+
+    def _drop_expired_files(self, cutoff: datetime) -> None:
+        """It also records the cut-off, so that no report takes partly deleted days for whole ones."""
         with publishing(self._folder, self._clock) as change:
-            change.manifest.expired_before = max(cutoff, change.manifest.expired_before or cutoff)
-            change.manifest.seen = [
-                file
-                for file in change.manifest.seen
-                if file.written_at >= cutoff.replace(tzinfo=UTC).timestamp()
-            ]
+            manifest = change.manifest
+            manifest.expired_before = max(cutoff, manifest.expired_before or cutoff)
+            manifest.has_expired_arrivals = False
+            for table, file in _files_before(manifest, cutoff):
+                if max(file.rows_by_day(), default=date.max) < cutoff.date():
+                    change.replace(table, [file], [])
+            oldest = cutoff.replace(tzinfo=UTC).timestamp()
+            manifest.seen[:] = [file for file in manifest.seen if file.written_at >= oldest]
+            manifest.losses = [loss for loss in manifest.losses if within(loss.days, cutoff.date(), date.max)]
+
+    def _making_room(self, write: Callable[[], object]) -> None:
+        """On a full disk, replaced files go at once and the reserve is used, since retention frees space."""
+        try:
+            write()
+        except Exception as error:
+            if not is_disk_full(error):
+                raise
+            self._is_short_of_space = True
+            with_reserve(self._folder.root, partial(self.sweep, None))
+            with_reserve(self._folder.root, write)
+        if self._is_short_of_space:
+            self.sweep(None)

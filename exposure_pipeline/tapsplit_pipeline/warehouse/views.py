@@ -18,7 +18,7 @@ def view_queries(manifest: Manifest, stored: str) -> dict[str, str]:
         },
         "exposures": _with_runs(EXPOSURES, "exposures", stored, manifest),
         "assignment_log": " UNION ALL ".join(
-            [*_expanded_fetches(stored), _with_runs(ASSIGNMENTS, "assignments", stored, manifest)]
+            [*_expanded_fetches(stored, manifest), _with_runs(ASSIGNMENTS, "assignments", stored, manifest)]
         ),
         "assignments": _first_rows(
             ASSIGNMENTS, f"({assigned} FROM assignment_log AS r UNION ALL {assigned} FROM exposures AS r)"
@@ -32,7 +32,7 @@ def _select(columns: Iterable[str], **expressions: str) -> str:
     return "SELECT " + ", ".join(f'{expressions.get(name, f"r.{name}")} AS "{name}"' for name in columns)
 
 
-def _expanded_fetches(stored: str) -> list[str]:
+def _expanded_fetches(stored: str, manifest: Manifest) -> list[str]:
     """One query for each kind of unit, so that an experiment reads only the ids that it uses."""
     kinds = [(f"i.unit = '{name}'", f"r.{name}", f"r.{key}") for name, key in KEY_COLUMNS.items()]
     others = f"i.unit NOT IN ({', '.join(map(literal, KEY_COLUMNS))})"
@@ -44,10 +44,21 @@ def _expanded_fetches(stored: str) -> list[str]:
     meaning = {"experiment": "i.experiment", "run": "i.run", "variant": variant}
     return [
         f"""{_select(ASSIGNMENTS, **meaning, unit_id=unit_id, unit_key=unit_key)}
-        FROM {stored}fetches AS r JOIN {indexes} AS i ON r.revision = i.revision
+        FROM {stored}fetches AS r JOIN {indexes} AS i ON {_is_its_index(manifest)}
         WHERE {uses_unit} AND {outcome} > {ord(NOT_ENROLLED)}"""
         for uses_unit, unit_id, unit_key in kinds
     ]
+
+
+def _is_its_index(manifest: Manifest) -> str:
+    """Where one revision has several indexes, a fetch has the one whose key it carries, or else the first."""
+    if not manifest.reused_revisions:
+        return "r.revision = i.revision"
+    is_later = " OR ".join(
+        f"r.revision = {revision} AND r.index_key = {key}" for revision, key in manifest.reused_revisions
+    )
+    key = f"CASE WHEN {is_later} THEN r.index_key ELSE -1 END"
+    return f"r.revision = i.revision AND {key} = coalesce(i.index_key, -1)"
 
 
 def _with_runs(columns: Iterable[str], table: str, stored: str, manifest: Manifest) -> str:
@@ -55,10 +66,16 @@ def _with_runs(columns: Iterable[str], table: str, stored: str, manifest: Manife
 
     It is worked out on reading, because a revision's index may arrive after its exposures.
     """
+    # Format 1 has no source, but there only imported exposures lack their sender's ids.
+    source = "coalesce(r.source, CASE WHEN r.other_ids IS NULL THEN 'import' END)"
     if not manifest.has_restarts:
-        return f"{_select(columns, run='coalesce(r.run, 1)')} FROM {stored}{table} AS r"
-    return f"""{_select(columns, run="coalesce(r.run, i.run, e.run, 1)")} FROM {stored}{table} AS r
-        LEFT JOIN {stored}indexes AS i ON r.experiment = i.experiment AND r.revision = i.revision
+        return f"{_select(columns, run='coalesce(r.run, 1)', source=source)} FROM {stored}{table} AS r"
+    runs = f"{stored}indexes"
+    if manifest.reused_revisions:
+        runs = f"(SELECT experiment, revision, max(run) AS run FROM {runs} GROUP BY experiment, revision)"
+    return f"""{_select(columns, run="coalesce(r.run, i.run, e.run, 1)", source=source)}
+        FROM {stored}{table} AS r
+        LEFT JOIN {runs} AS i ON r.experiment = i.experiment AND r.revision = i.revision
         LEFT JOIN {stored}experiments AS e ON r.experiment = e.experiment
             AND coalesce(r.time >= e.since, TRUE) AND coalesce(r.time < e.until, TRUE)"""
 

@@ -117,7 +117,7 @@ def test_a_store_from_a_newer_release_is_refused_untouched(pipeline, tmp_path):
     ):
         with pytest.raises(TapsplitError, match="Upgrade Tapsplit"):
             command(pipeline.folder, *arguments)
-    assert "has format 2" in cli.error("sql", "SELECT 1", "--data", root)
+    assert "has format 99" in cli.error("sql", "SELECT 1", "--data", root)
     assert contents(root) == before
 
 

@@ -2,9 +2,9 @@ import duckdb
 import pyarrow as pa
 import pytest
 
+from tapsplit_pipeline.warehouse.change import Tally
 from tapsplit_pipeline.warehouse.erasure import erase, find_person
 from tapsplit_pipeline.warehouse.loading import load
-from tapsplit_pipeline.warehouse.publisher import Tally
 from tapsplit_pipeline.warehouse.statistics import data_version
 from tests.support.pipeline import at, batch, exposure, index, metric
 

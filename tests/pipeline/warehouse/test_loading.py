@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 from tapsplit_pipeline.warehouse import loading
+from tapsplit_pipeline.warehouse.change import Tally
 from tapsplit_pipeline.warehouse.loading import load
-from tapsplit_pipeline.warehouse.publisher import Tally
 from tapsplit_pipeline.warehouse.statistics import statistics
 from tapsplit_protocol.errors import UnknownName
 from tests.support.pipeline import at, metric
