@@ -1,11 +1,13 @@
 #!/bin/sh
-# Runs one Apache Kafka broker on the loopback address, in the foreground, for tests and trials.
+# Runs Apache Kafka on the loopback address, in the foreground, for tests and trials.
 # It needs Java 17 or later, and Maven the first time, to get the jars.
 #
 #   scripts/kafka.sh [PORT [FOLDER [CONTROLLER_PORT]]]    defaults: 9092, .cache/kafka/data, PORT + 1
+#   scripts/kafka.sh --cluster [PORT [FOLDER]]            three brokers, on PORT, PORT + 2 and PORT + 4
 #   scripts/kafka.sh --get                                only get the jars
 #
 # KAFKA_PROPERTIES holds further broker settings, one a line, which override those below.
+# KAFKA_NODE and KAFKA_VOTERS (ID@HOST:PORT,...) make the broker one node of a cluster.
 set -eu
 
 version=4.4.0
@@ -41,20 +43,35 @@ fi
 [ "${1:-}" = --get ] && exit
 
 need java "Java 17"
+if [ "${1:-}" = --cluster ]; then
+    port=${2:-9092}
+    export KAFKA_VOTERS="1@127.0.0.1:$((port + 1)),2@127.0.0.1:$((port + 3)),3@127.0.0.1:$((port + 5))"
+    brokers=
+    trap 'kill $brokers 2>/dev/null; wait' INT TERM
+    for node in 1 2 3; do
+        KAFKA_NODE=$node "$0" $((port + 2 * node - 2)) "${3:-$cache/cluster}/$node" &
+        brokers="$brokers $!"
+    done
+    wait
+    exit
+fi
+
 port=${1:-9092}
 folder=${2:-$cache/data}
 controller=${3:-$((port + 1))}
+voters=${KAFKA_VOTERS:-1@127.0.0.1:$controller}
+nodes=$(echo "$voters" | awk -F, '{ print NF }')
 mkdir -p "$folder"
 cat >"$folder/server.properties" <<PROPERTIES
 process.roles=broker,controller
-node.id=1
-controller.quorum.voters=1@127.0.0.1:$controller
+node.id=${KAFKA_NODE:-1}
+controller.quorum.voters=$voters
 controller.listener.names=CONTROLLER
 listeners=PLAINTEXT://127.0.0.1:$port,CONTROLLER://127.0.0.1:$controller
 listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
 log.dirs=$folder/logs
 auto.create.topics.enable=false
-offsets.topic.replication.factor=1
+offsets.topic.replication.factor=$nodes
 offsets.topic.num.partitions=1
 transaction.state.log.replication.factor=1
 share.coordinator.state.topic.replication.factor=1

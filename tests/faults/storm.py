@@ -1,6 +1,7 @@
 """Kills parts of the pipeline under load, then checks that each acknowledged event is stored exactly once.
 
 For a long run:  python -m tests.faults.storm --log kafka --events 1000000 --kills 50
+Add --brokers 3 for a cluster, in which the leader of a partition is killed.
 """
 
 import argparse
@@ -16,12 +17,15 @@ from pathlib import Path
 from tapsplit.server.monitoring.roster import Roster
 from tapsplit.server.monitoring.status import store_status
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
+from tapsplit_pipeline.log.kafka.topic import PARTITIONS
+from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_pipeline.warehouse.statistics import statistics
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.records import KAFKA_TOPIC
 from tests.faults.disk import Disk
 from tests.faults.phones import BATCH, Phones
-from tests.support.kafka import Broker
+from tests.support.kafka import Cluster
 from tests.support.pipeline import rows
 from tests.support.server import Command, Server
 from tests.support.waiting import wait_until
@@ -35,17 +39,18 @@ STORED_BATCHES = """
 
 
 class Storm:
-    def __init__(self, path, opened, log, seed, megabytes):
+    def __init__(self, path, opened, log, seed, megabytes, brokers=1):
         self.chance, self.faults = random.Random(seed), Counter()
         self.disk = opened.enter_context(Disk(path / "disk", megabytes))
         self.folder = DataFolder.open(self.disk.path / "store", create=True)
         self.kills = [self.kill_server, self.kill_main_process, self.kill_worker, self.kill_consumer]
         self.others, self.consumers, options = [self.fill_disk], [], []
         if log == "kafka":
-            self.broker = opened.enter_context(Broker(path / "kafka", "group.min.session.timeout.ms=1000"))
-            self.kills.append(self.kill_broker)
+            properties = "group.min.session.timeout.ms=1000"
+            self.cluster = opened.enter_context(Cluster(path / "kafka", properties, brokers))
+            self.kills.append(self.kill_leader if brokers > 1 else self.kill_broker)
             self.others.append(self.rebalance)
-            kafka = ["--kafka", self.broker.servers]
+            kafka = ["--kafka", self.cluster.servers]
             options = [*kafka, "--no-consumer"]
             consume = ["consume", "--data", self.folder.root, *kafka, *QUICK_GROUP]
             self.consumers = [opened.enter_context(Command(*consume)) for _ in range(2)]
@@ -84,8 +89,15 @@ class Storm:
             self._await(lambda: self._kill_one([self._roster().server().consumer_pid]), "the consumer")
 
     def kill_broker(self):
-        self.broker.kill()
-        self.broker.start()
+        self.cluster.kill()
+        self.cluster.start()
+
+    def kill_leader(self):
+        """Events must be acknowledged and stored again before the dead broker returns."""
+        self.cluster.wait_until_in_sync(KAFKA_TOPIC)
+        self.cluster.kill_leader(KAFKA_TOPIC, self.chance.randrange(PARTITIONS))
+        self._await_progress(len(self.phones.acknowledged) + 50)
+        self.cluster.start()
 
     def rebalance(self):
         self.chance.choice(self.consumers).stop()
@@ -108,6 +120,7 @@ class Storm:
             "doubled": sum(count - distinct for count, distinct in stored.values()),
             "never sent": len(stored.keys() - self.phones.sent),
             "rejects": statistics(self.folder).rows["rejects"],
+            "losses recorded": len(read_manifest(self.folder).losses),
             "repeats dropped": statistics(self.folder).duplicates,
             "answers": dict(self.phones.answers),
             "faults": dict(self.faults),
@@ -141,7 +154,7 @@ class Storm:
             return store_status(self.folder).warehouse.backlog_bytes == 0
         # The server measures the lag every two seconds, so a zero may date from before the last batch.
         with suppress(TapsplitError):
-            return store_status(self.folder, KafkaSettings(self.broker.servers)).kafka_lag == 0
+            return store_status(self.folder, KafkaSettings(self.cluster.servers)).kafka_lag == 0
 
     def _await(self, condition, what):
         """Meanwhile, starts again whatever has ended, as systemd would."""
@@ -156,9 +169,12 @@ class Storm:
         wait_until(revive_and_check, what, seconds=240)
 
 
-def weather(path, log, *, events, kills, seed):
+def weather(path, log, *, events, kills, seed, brokers=1, only=None):
+    """`only` names the faults to deal, if not all."""
     with ExitStack() as opened:
-        storm = Storm(path, opened, log, seed, megabytes=256 + events // 500)
+        storm = Storm(path, opened, log, seed, megabytes=256 + events // 500, brokers=brokers)
+        if only:
+            storm.kills, storm.others = [getattr(storm, name) for name in only], []
         try:
             storm.run(events, kills)
         finally:
@@ -170,6 +186,7 @@ def weather(path, log, *, events, kills, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--log", choices=["files", "kafka"], required=True)
+    parser.add_argument("--brokers", type=int, choices=[1, 3], default=1)
     for name, default in (("events", 1_000_000), ("kills", 50), ("seed", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
     with tempfile.TemporaryDirectory() as scratch:

@@ -12,3 +12,11 @@ def test_every_acknowledged_event_is_stored_exactly_once(log, tmp_path):
     assert {202, "no answer"} <= outcome["answers"].keys() <= {202, 408, 503, "no answer"}, outcome
     for output in tmp_path.glob("output-*.txt"):
         assert "Traceback" not in output.read_text()
+
+
+@pytest.mark.timeout(900)
+def test_no_acknowledged_event_is_lost_when_the_leader_of_three_brokers_is_killed(tmp_path):
+    outcome = weather(tmp_path, "kafka", events=5_000, kills=1, seed=1, brokers=3, only=["kill_leader"])
+    assert outcome["faults"]["kill_leader"] == 1
+    wrong = ("lost", "doubled", "never sent", "rejects", "losses recorded")
+    assert [outcome[name] for name in wrong] == [0] * len(wrong), outcome
