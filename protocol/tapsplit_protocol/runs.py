@@ -42,3 +42,21 @@ class Run(Struct, kw_only=True, frozen=True):
     is_holdout: bool = False
     # False once a restart has replaced it.
     is_current: bool = True
+
+    @property
+    def title(self) -> str:
+        return self.experiment.key + (f", run {self.number}" if self.number > 1 else "")
+
+    @property
+    def has_enrolled(self) -> bool:
+        """False for a run that was never running here, and so can have only imported rows."""
+        return self.experiment.status == "running" or any(phase.measured_until for phase in self.phases)
+
+    @property
+    def measured_until(self) -> datetime | None:
+        """When the last of its phases stops being measured, if that is known."""
+        ends = [phase.measured_until or self.experiment.end for phase in self.phases]
+        if not all(ends):
+            return None
+        last = max(filter(None, ends))
+        return min(last, self.experiment.end or last)

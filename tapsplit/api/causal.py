@@ -70,15 +70,17 @@ def release(
     )
     _one_role_each(metric=request.metrics, covariate=request.covariates, key=[*KEY_COLUMNS, PLATFORM])
     progress("Reading unit-days", 0, 1)
+    stored = None
     if table is None:
-        from tapsplit_analysis.causal.release.from_warehouse import daily_recipes, read_unit_days
+        from tapsplit_analysis.causal.release.from_warehouse import ReleaseDays, daily_recipes, read_unit_days
         from tapsplit_assignment.store import DefinitionStore
 
         folder = DataFolder.open(data)
         defined = {each.key: each for each in DefinitionStore(folder.definitions, clock).current().metrics}
         recipes = daily_recipes(request.metrics, defined)
         with _warehouse(folder, unit, engine, master, clock) as scope:
-            rows = read_unit_days(scope, recipes, request)
+            stored = ReleaseDays.find(scope, request)
+            rows = read_unit_days(stored.scope, recipes, request)
         falling = [recipe.key for recipe in recipes if recipe.metric.direction == "decrease"]
         request = replace(
             request,
@@ -97,7 +99,10 @@ def release(
 
     context = [name for name in CONTEXT_COLUMNS if name in rows.column_names and name not in request.metrics]
     known = [name for name in _distinct([*context, *request.covariates]) if rows[name].null_count < len(rows)]
-    return measure_release(rows, replace(request, covariates=known), progress)
+    result = measure_release(rows, replace(request, covariates=known), progress)
+    if stored:
+        stored.check_losses(result)
+    return result
 
 
 def release_history(
@@ -148,10 +153,9 @@ def compliance(
         raise TapsplitError(f"--early-day takes 1 to 3650, but got {early_day}.")
     progress("Reading units", 0, 1)
     if experiment is not None:
-        from tapsplit.api.engines import open_engine
+        from tapsplit.api.engines import open_engine, report_request
         from tapsplit_analysis.causal.compliance.from_warehouse import Receipt, read_trial
         from tapsplit_analysis.queries.populations import PRIOR_ACTIVITY
-        from tapsplit_analysis.reports.request import Request
         from tapsplit_analysis.reports.study import Study
         from tapsplit_assignment.store import DefinitionStore
 
@@ -164,16 +168,15 @@ def compliance(
             early=early,
         )
         receipt, folder = Receipt(received_event, received_version), DataFolder.open(data)
-        request = Request(
-            run=DefinitionStore(folder.definitions, clock).run(experiment),
-            time_zone=folder.settings().time_zone,
-            now=clock(),
-            segments=[PRIOR_ACTIVITY.name, *covariates],
-            metrics=metrics,
-        )
+        run = DefinitionStore(folder.definitions, clock).run(experiment)
+        segments = [PRIOR_ACTIVITY.name, *covariates]
+        request = report_request(folder, run, clock, segments=segments, metrics=metrics)
         with open_engine(folder) as engine:
-            rows, trial = read_trial(Study.prepare(engine, request), receipt, variant, early_day)
-        return measure_compliance(rows, trial, progress)
+            study = Study.prepare(engine, request)
+            rows, trial = read_trial(study, receipt, variant, early_day)
+        result = measure_compliance(rows, trial, progress)
+        study.coverage.apply(result)
+        return result
 
     _only_for(
         "--experiment", variant=variant, received_event=received_event, received_version=received_version

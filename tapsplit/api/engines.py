@@ -1,34 +1,54 @@
-"""Opens the engine that an analysis runs on."""
+"""Opens the engine that an analysis runs on, and gathers what a report needs from the rest of the store."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from tapsplit.api.warehouse import up_to_date
 from tapsplit_analysis.engines import Engine
+from tapsplit_analysis.reports.request import Request
 from tapsplit_pipeline.warehouse import reading
 from tapsplit_pipeline.warehouse.compaction import cheap_slices
+from tapsplit_pipeline.warehouse.damage import losses
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.runs import Run
 
 _ENGINES = ("duckdb", "spark")
 
 
 @contextmanager
-def open_engine(folder: DataFolder, engine: str = "duckdb", master: str | None = None) -> Iterator[Engine]:
+def open_engine(
+    folder: DataFolder, engine: str = "duckdb", master: str | None = None, *, catch_up: bool = True
+) -> Iterator[Engine]:
     if engine not in _ENGINES:
         raise UnknownName("engine", engine, _ENGINES)
     if master is not None and engine != "spark":
         raise TapsplitError("--master names a Spark cluster. Add --engine spark.")
-    folder = up_to_date(folder.root)
+    if catch_up:
+        folder = up_to_date(folder.root)
+    # Losses are read after the snapshot is taken, so that they cover all that it lacks.
     if engine == "spark":
         from tapsplit_analysis.engines.spark import open_spark
 
         snapshot = reading.snapshot(folder)
+        lost = losses(folder, read_manifest(folder))
         with open_spark(snapshot.files, snapshot.views, master) as spark:
+            spark.losses = lost
             yield spark
     else:
         from tapsplit_analysis.engines.duck import DuckEngine
 
         with reading.connect_in_memory(folder) as connection:
-            yield DuckEngine(connection, cheap_slices(read_manifest(folder).files.get("events", [])))
+            manifest = read_manifest(folder)
+            duck = DuckEngine(connection, cheap_slices(manifest.files.get("events", [])))
+            duck.losses = losses(folder, manifest)
+            yield duck
+
+
+def report_request(folder: DataFolder, run: Run, clock: Callable[[], float], **options: Any) -> Request:
+    settings = folder.settings()
+    return Request(
+        run=run, time_zone=settings.time_zone, retention_days=settings.retention_days, now=clock(), **options
+    )

@@ -46,18 +46,20 @@ def report(
 
     With `sql`, the result's table `queries` holds every statement that was run.
     """
-    from tapsplit.api.engines import open_engine
+    from tapsplit.api.engines import open_engine, report_request
+    from tapsplit.api.final_results import saved_result
+    from tapsplit.api.warehouse import up_to_date
     from tapsplit_analysis.engines.recording import RecordingEngine
+    from tapsplit_analysis.queries.lost_rows import COMPLETE_DATA
     from tapsplit_analysis.reports.report import report_run
-    from tapsplit_analysis.reports.request import Request
     from tapsplit_assignment.store import DefinitionStore
 
     folder = DataFolder.open(data)
     store = DefinitionStore(folder.definitions, clock)
-    request = Request(
-        run=store.run(experiment, run),
-        time_zone=folder.settings().time_zone,
-        now=clock(),
+    request = report_request(
+        folder,
+        store.run(experiment, run),
+        clock,
         segments=listed(segment),
         metrics=listed(metric),
         exclusions=listed(exclude),
@@ -69,9 +71,15 @@ def report(
         interactions=[store.run(key) for key in listed(interaction)],
         units_file=None if units is None else Path(units),
     )
-    with open_engine(folder, engine, master) as opened:
+    saved = saved_result(up_to_date(folder.root), request.run, clock)
+    if saved and request.is_standard and not sql:
+        return saved
+    with open_engine(folder, engine, master, catch_up=False) as opened:
         recorder = RecordingEngine(opened)
         result = report_run(recorder if sql else opened, request, progress)
+    for check in result.checks:
+        if saved and check.name == COMPLETE_DATA:
+            check.message += " The final result was saved, and a report with no options shows it."
     if sql:
         result.tables["queries"] = Table(
             title="Queries", rows=[{"sql": each} for each in recorder.statements]

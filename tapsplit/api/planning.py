@@ -149,6 +149,7 @@ def aa(
             units = rehearsal.units(recipes, len(rehearsal.days))
         result = run_aa(units, trial, f"the last {counted(len(rehearsal.days), 'day')}", progress)
         result.about |= rehearsal.describe()
+        rehearsal.check_losses(result)
         return result
 
     from tapsplit.files import ReadOptions, open_table

@@ -5,6 +5,8 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from tapsplit_protocol.losses import Loss
+
 
 class Engine(Protocol):
     """Sees the warehouse's tables at one moment. Queries are in DuckDB's dialect."""
@@ -14,6 +16,10 @@ class Engine(Protocol):
     is_distributed: bool
     # In how many ranges of unit keys the events can be read, at little more cost than all together.
     cheap_slices: int
+    # The prefix of the stored tables that the warehouse's views read.
+    stored: str
+    # The rows that its tables lack.
+    losses: Sequence[Loss]
 
     def fetch(self, query: str) -> pa.Table: ...
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection, IOException, OutOfMemoryException
 
 from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.losses import Loss
 
 # The first would hash the events and not the units, guessing that a filter leaves few. The second would hold
 # every fetch in memory.
@@ -17,6 +18,8 @@ _UNWANTED_OPTIMISERS = "build_side_probe_side,grouping_sets"
 class DuckEngine:
     name = "duckdb"
     is_distributed = False
+    stored = "files."
+    losses: Sequence[Loss] = ()
 
     def __init__(self, connection: DuckDBPyConnection, cheap_slices: int = 1) -> None:
         """The connection is to a database in memory, which the engine has to itself."""

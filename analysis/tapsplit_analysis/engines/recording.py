@@ -11,7 +11,7 @@ from tapsplit_analysis.queries.sql import literal
 class RecordingEngine:
     def __init__(self, engine: Engine) -> None:
         self.name, self.is_distributed = engine.name, engine.is_distributed
-        self.cheap_slices = engine.cheap_slices
+        self.cheap_slices, self.stored, self.losses = engine.cheap_slices, engine.stored, engine.losses
         self.statements: list[str] = []
         self._engine = engine
 

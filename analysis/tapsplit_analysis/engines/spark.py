@@ -10,6 +10,7 @@ import sqlglot
 from sqlglot import exp
 
 from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.losses import Loss
 from tapsplit_protocol.tables import Columns
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class SparkEngine:
     name = "spark"
     is_distributed = True
     cheap_slices = 1
+    stored = "stored_"
+    losses: Sequence[Loss] = ()
 
     def __init__(self, session: "SparkSession") -> None:
         self._session = session

@@ -82,6 +82,7 @@ class Brief:
         solver = Solver(question, forecast, rules, sign)
         result = Answer(solver, metric, () if is_resplit else list(weights)).result()
         result.checks += history.cautions(result.about["days"])
+        history.rehearsal.check_losses(result)
         result.about |= {"traffic": traffic / 100, **history.describe(result.about["days"])}
         return result
 

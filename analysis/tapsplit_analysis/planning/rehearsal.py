@@ -11,12 +11,13 @@ from tapsplit_analysis.experiments.design import Design
 from tapsplit_analysis.queries import sql
 from tapsplit_analysis.queries.aggregates import floats, with_caps
 from tapsplit_analysis.queries.audience import active_units, unit_values
+from tapsplit_analysis.queries.lost_rows import LostRows, retained_from
 from tapsplit_analysis.queries.recipes import Recipe
 from tapsplit_analysis.queries.scope import Scope
 from tapsplit_analysis.queries.slices import key_ranges
 from tapsplit_analysis.queries.spans import Spans
 from tapsplit_analysis.queries.values import ValueQuery
-from tapsplit_analysis.results import Row
+from tapsplit_analysis.results import Result, Row
 from tapsplit_analysis.stats.arrays import Floats, Ints
 from tapsplit_analysis.tabular.units import UnitRows
 from tapsplit_protocol.errors import TapsplitError, UnknownName
@@ -46,16 +47,19 @@ def logged_days(scope: Scope) -> range:
             "The warehouse has no events yet. Send some from the app, or use `tapsplit import`."
         )
     end = min(scope.calendar.day(scope.last_event) + 1, scope.calendar.day(scope.until))
-    recent = replace(
-        scope, first=scope.calendar.start(end - _LONGEST_SEARCH_DAYS), until=scope.calendar.start(end)
-    )
+    first = max(scope.calendar.start(end - _LONGEST_SEARCH_DAYS), retained_from(scope))
+    recent = replace(scope, first=first, until=scope.calendar.start(end))
     day = recent.day(sql.TIME)
     rows = scope.engine.fetch(
-        f"SELECT {day} AS logged, count(*) AS size FROM {recent.events()} GROUP BY {day}"
+        f"SELECT {day} AS logged, count(*) AS size, {sql.has_several(scope.unit)} AS is_shared "
+        f"FROM {recent.events()} GROUP BY {day}"
     )
     if not len(rows):
         raise TapsplitError("The warehouse has no whole day of events yet. Try again tomorrow.")
     days, sizes = floats(rows, "logged"), floats(rows, "size")
+    # One phone with a wrong clock can fill a day by itself.
+    if (is_shared := floats(rows, "is_shared") > 0).any():
+        days, sizes = days[is_shared], sizes[is_shared]
     busy = days[sizes >= _QUIET * np.median(sizes[np.argsort(days)[-_USUAL_DAYS:]])]
     return range(int(busy.min()), int(busy.max()) + 1)
 
@@ -117,6 +121,13 @@ class Rehearsal:
             values={key: [column[order] for column in columns] for key, columns in values.items()},
             observations=observations,
         )
+
+    def check_losses(self, result: Result) -> None:
+        scope = self.scope
+        LostRows.between(scope, scope.first, scope.until).withhold(result)
+        # History ends at retention's cut-off as it does at the store's first day, which is no fault.
+        start = max(scope.first - scope.lookback_days * sql.DAY, retained_from(scope))
+        LostRows.between(scope, start, scope.first).note(result, "Adjustment had only part of its history.")
 
     def describe(self) -> Row:
         calendar = self.scope.calendar

@@ -90,6 +90,11 @@ def event_key(unit: str) -> str:
     return KEY_COLUMNS.get(unit) or event_unit(unit)
 
 
+def has_several(unit: str) -> str:
+    """An aggregate that is 1 if the events are of more than one unit. It is cheaper than a count."""
+    return f"CASE WHEN min({event_key(unit)}) <> max({event_key(unit)}) THEN 1 ELSE 0 END"
+
+
 def bit(place: str) -> str:
     return f"(CAST(1 AS BIGINT) << ({place}))"
 

@@ -14,8 +14,9 @@ from tapsplit_analysis.queries.populations import text_columns
 from tapsplit_analysis.results import Check, Row, Table
 from tapsplit_analysis.stats.arrays import Floats, Ints
 
-# A few phones with wrong clocks must not move the experiment's first day.
+# A few units with wrong times must not move the experiment's first day. More may come before a long gap.
 _STRAY_SHARE = 0.001
+_STRAY_SHARE_BEFORE_GAP, _GAP_DAYS = 0.05, 28
 
 
 @dataclass(frozen=True)
@@ -27,19 +28,22 @@ class Census:
     days: Ints
     units: Floats
     exposed: Floats
+    # The earliest time at which one of the units entered.
+    entered: Floats
 
     @classmethod
     def take(cls, cohort: Cohort) -> "Census":
         rows = cohort.scope.engine.fetch(
-            f"""SELECT fate, entry, entry_day, count(*) AS units, count(exposed) AS exposed
+            f"""SELECT fate, entry, entry_day, count(*) AS units, count(exposed) AS exposed,
+                min(entered) AS first_entered
             FROM (SELECT *, {cohort.scope.day("entered")} AS entry_day FROM {cohort.name}) AS dated
             GROUP BY fate, entry, entry_day"""
         )
         fate, entry, day = (
             floats(rows, name, -1).astype(np.int64) for name in ("fate", "entry", "entry_day")
         )
-        counted = fate == fates.COUNTED
-        return cls(cohort, fate, entry, day, floats(rows, "units"), floats(rows, "exposed") * counted)
+        units, exposed, entered = (floats(rows, name) for name in ("units", "exposed", "first_entered"))
+        return cls(cohort, fate, entry, day, units, exposed * (fate == fates.COUNTED), entered)
 
     @property
     def counted(self) -> Floats:
@@ -52,9 +56,16 @@ class Census:
 
     @property
     def first_day(self) -> int:
-        order = np.argsort(self.days)
-        so_far = np.cumsum(self.counted[order])
-        return int(self.days[order][np.argmax(so_far > _STRAY_SHARE * so_far[-1])])
+        kept = self.counted > 0
+        days, places = np.unique(self.days[kept], return_inverse=True)
+        so_far = np.bincount(places, self.units[kept]).cumsum()
+        is_stray = so_far <= max(_STRAY_SHARE * so_far[-1], 1 if so_far[-1] > 2 else 0)
+        is_stray[:-1] |= (np.diff(days) > _GAP_DAYS) & (so_far[:-1] <= _STRAY_SHARE_BEFORE_GAP * so_far[-1])
+        return int(days[np.flatnonzero(is_stray).max(initial=-1) + 1])
+
+    @property
+    def first_entry(self) -> int:
+        return int(self.entered[(self.counted > 0) & (self.days == self.first_day)].min())
 
     def by_day(self) -> Breakdown:
         kept = self.counted > 0

@@ -106,9 +106,10 @@ def _unmatched_ids(study: Study, whole: Breakdown) -> Check | None:
     )
     if sent is None:
         return None
+    examples = f" Units have ids such as {assigned!r}, and events have a {scope.unit} such as {sent!r}."
     message = (
-        f"No event belongs to any unit. Units have ids such as {assigned!r}, and events have a "
-        f"{scope.unit} such as {sent!r}. Give both the same kind of id, spelled the same way."
+        f"No event belongs to any unit.{'' if study.request.is_kept else examples} "
+        "Give both the same kind of id, spelled the same way."
     )
     return Check(name="unit_ids", passed=False, message=message)
 

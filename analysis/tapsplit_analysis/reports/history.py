@@ -9,6 +9,7 @@ from tapsplit_analysis.experiments.effects import estimate
 from tapsplit_analysis.experiments.evidence import summarise
 from tapsplit_analysis.queries.aggregates import with_caps
 from tapsplit_analysis.queries.audience import active_units
+from tapsplit_analysis.queries.lost_rows import LostRows, retained_from
 from tapsplit_analysis.queries.recipes import Recipe
 from tapsplit_analysis.queries.scope import Scope
 from tapsplit_analysis.queries.stored_units import StoredUnits
@@ -32,6 +33,11 @@ def weekly_history(scope: Scope, recipe: Recipe, weeks: int) -> Result:
     measure = recipe.measure("primary", adjusted=False)
     design = Design(variants=("everyone",), weights=np.ones((1, 1)), measures=(measure,))
     rows: list[Row] = []
+    weeks = min(weeks, (end_day - calendar.day(retained_from(scope))) // 7)
+    if weeks < 1:
+        raise TapsplitError(
+            "Retention has left less than a week of events, so there is no whole week to show."
+        )
     for first_day in range(end_day - 7 * weeks, end_day, 7):
         start, end = calendar.start(first_day), calendar.start(first_day + 7)
         # A window may run on past the week in which it opened.
@@ -59,7 +65,7 @@ def weekly_history(scope: Scope, recipe: Recipe, weeks: int) -> Result:
         )
     title = f"{recipe.key}, week by week"
     percent = ("change", *(("value", "ci_low", "ci_high") if measure.is_share else ()))
-    return Result(
+    result = Result(
         kind="history",
         title=title,
         tables={
@@ -80,3 +86,5 @@ def weekly_history(scope: Scope, recipe: Recipe, weeks: int) -> Result:
         ],
         about={"metric": recipe.key, "unit": scope.unit, "time_zone": calendar.zone},
     )
+    LostRows.between(scope, calendar.start(end_day - 7 * weeks), week.until).withhold(result)
+    return result

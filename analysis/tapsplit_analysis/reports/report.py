@@ -24,14 +24,21 @@ DETAIL_UP_TO_UNITS = 20_000
 _ENROLMENT = Chart(title="New units", kind="lines", table="enrolment", x="date", y="units", series="variant")
 
 
+def _quietly(doing: str, done: int, total: int) -> None:
+    pass
+
+
 def report_run(engine: Engine, request: Request, progress: Progress | None = None) -> Result:
-    tell = progress or (lambda doing, done, total: None)
+    tell = progress or _quietly
     if request.units_file:
         check_units_file(request.units_file)
     tell("Finding units", 0, 4)
-    study = Study.prepare(engine, request)
+    return report_on(Study.prepare(engine, request), tell)
+
+
+def report_on(study: Study, tell: Progress = _quietly) -> Result:
+    request, title = study.request, study.request.run.title
     detail = study.census.sizes[0] <= DETAIL_UP_TO_UNITS if request.detail is None else request.detail
-    title = request.run.experiment.key + (f", run {request.run.number}" if request.run.number > 1 else "")
     if study.assigned is None or len(study.design.variants) < 2:
         result = _nothing_to_compare(study, title)
     else:
@@ -54,6 +61,7 @@ def report_run(engine: Engine, request: Request, progress: Progress | None = Non
             tell(doing, done, 4 + len(extras))
             add()
     result.checks += [*study.census.checks(), *future_events(study)]
+    study.coverage.apply(result, study.design.is_open)
     result.tables |= left_out_table(study.census.left_out())
     result.about = _about(study) | result.about | {"detail": detail}
     for key, recipe in study.recipes.items():

@@ -24,6 +24,7 @@ _PLAIN_NAME = re.compile(r"\w[\w .:/-]*")
 class Request:
     run: Run
     time_zone: str = "UTC"
+    retention_days: int | None = None
     # Seconds since 1970.
     now: float
     segments: Sequence[str] = ()
@@ -38,6 +39,8 @@ class Request:
     detail: bool | None = None
     interactions: Sequence[Run] = ()
     units_file: Path | None = None
+    # A result that is kept for good quotes no unit's id, and gives no warning about retention.
+    is_kept: bool = False
 
     def __post_init__(self) -> None:
         if self.since and self.until and self.since > self.until:
@@ -53,6 +56,13 @@ class Request:
                     f"{ours.key} randomises {ours.unit} and {other.key} randomises {other.unit}, "
                     "so their units cannot be matched. Choose an experiment with the same unit."
                 )
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether it asks for nothing beyond what the experiment's definition does."""
+        extras = (self.metrics, self.exclusions, self.interactions, self.since, self.until, self.units_file)
+        declared = set(self.segments) <= {"platform", *self.run.experiment.analysis.segments}
+        return declared and self.adjust and not self.fixed and not any(extras)
 
     def segment_names(self) -> list[str]:
         named = ("platform", *self.run.experiment.analysis.segments, *self.segments)

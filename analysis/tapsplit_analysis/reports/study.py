@@ -17,10 +17,10 @@ from tapsplit_analysis.queries.scope import Scope
 from tapsplit_analysis.queries.spans import Spans
 from tapsplit_analysis.queries.stored_units import StoredUnits
 from tapsplit_analysis.reports.census import Census
+from tapsplit_analysis.reports.coverage import Coverage
 from tapsplit_analysis.reports.request import Request
 from tapsplit_analysis.stats.inference import Inference
 from tapsplit_protocol.errors import TapsplitError
-from tapsplit_protocol.runs import Run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,12 +34,14 @@ class Study:
     assigned: Group | None
     exposed: Group | None
     first_day: int
+    is_past_horizon: bool
+    coverage: Coverage
 
     @classmethod
     def prepare(cls, engine: Engine, request: Request) -> "Study":
         experiment, plan = request.run.experiment, request.run.experiment.analysis
         calendar = Calendar(request.time_zone)
-        stop = _stop(request.run)
+        stop = sql.to_micros(end) if (end := request.run.measured_until) else None
         asked = calendar.start(day_number(request.until) + 1) if request.until else None
         census = _census(engine, request, min(filter(None, (stop, asked)), default=None))
         scope = census.cohort.scope
@@ -57,16 +59,20 @@ class Study:
         is_stopped = experiment.status in ("paused", "finished") and not request.until
         has_ended = is_stopped or (stop is not None and scope.until >= stop)
         days_left = 0 if horizon is None else max(math.ceil((horizon - scope.until) / sql.DAY), 0)
-        is_final = has_ended or request.fixed or (horizon is not None and not days_left)
+        is_past_horizon = horizon is not None and not days_left
+        is_final = has_ended or request.fixed or is_past_horizon
 
         if request.since and calendar.start(day_number(request.since)) >= scope.until:
             raise TapsplitError(
                 f"--since {request.since} is after the report's last day, "
                 f"{calendar.date(calendar.day(scope.until - 1))}. Give an earlier day."
             )
+        coverage = Coverage.of(request, scope, census.first_entry if census.sizes[0] else None)
+        if coverage.lost_history:
+            scope = replace(scope, lookback_days=0)
         if census.sizes[0]:
             scope = replace(scope, first=calendar.start(int(census.days.min())))
-            census = replace(census, cohort=replace(census.cohort, scope=scope))
+        census = replace(census, cohort=replace(census.cohort, scope=scope))
         chosen = request.chosen_metrics(scope)
         recipes = {metric.key: Recipe.of(metric, request.run.metrics) for metric, _ in chosen}
         assigned, exposed = _groups(request, census)
@@ -93,6 +99,8 @@ class Study:
             assigned=assigned,
             exposed=exposed,
             first_day=first_day,
+            is_past_horizon=is_past_horizon,
+            coverage=coverage,
         )
 
     def units(self, spans: Spans) -> StoredUnits:
@@ -107,15 +115,6 @@ class Study:
         group = self.exposed if population == "triggered" else self.assigned
         assert group is not None
         return group
-
-
-def _stop(run: Run) -> int | None:
-    """When the last of its phases stops being measured, if that is known."""
-    ends = [phase.measured_until or run.experiment.end for phase in run.phases]
-    if not all(ends):
-        return None
-    last = max(filter(None, ends))
-    return sql.to_micros(min(last, run.experiment.end or last))
 
 
 def _census(engine: Engine, request: Request, until: int | None) -> Census:

@@ -45,7 +45,7 @@ def read_trial(
     """Every assigned unit is measured from its first fetch, as in a report's diluted rows."""
     key, variants = study.request.run.experiment.key, study.design.variants
     if study.assigned is None:
-        raise TapsplitError(f"No unit has been assigned in {key} yet.")
+        raise TapsplitError(f"No unit has been assigned in {key} yet. {study.coverage.lost}".strip())
     variant = _offered_variant(variants, variant)
     measures, spans = _measures(study), study.assigned.spans
 

@@ -1,20 +1,25 @@
 """Builds the table of unit-days from the warehouse's events, on either engine."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import date
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tapsplit_analysis.causal.release.panel import CONTEXT_COLUMNS, PLATFORM
+from tapsplit_analysis.causal.release.plan import LONGEST_LOOKBACK
 from tapsplit_analysis.causal.release.request import MOST_DAYS, Request
 from tapsplit_analysis.queries import sql
 from tapsplit_analysis.queries.aggregates import with_caps
+from tapsplit_analysis.queries.calendar import day_number
+from tapsplit_analysis.queries.lost_rows import LostRows, retained_from
 from tapsplit_analysis.queries.recipes import Recipe
 from tapsplit_analysis.queries.scope import Scope
 from tapsplit_analysis.queries.slices import slice_units
 from tapsplit_analysis.queries.spans import Spans
 from tapsplit_analysis.queries.values import ValueQuery
+from tapsplit_analysis.results import Result
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.metrics import Metric
 from tapsplit_protocol.versions import version_key
@@ -52,9 +57,33 @@ def daily_recipes(keys: Sequence[str], defined: Mapping[str, Metric]) -> list[Re
     return daily
 
 
+@dataclass(frozen=True)
+class ReleaseDays:
+    """The days that are read for a release. They begin after any loss that is long before it."""
+
+    scope: Scope
+    lost_history: LostRows
+
+    @classmethod
+    def find(cls, scope: Scope, request: Request) -> "ReleaseDays":
+        first_days = _first_days(scope, [request.version, *request.placebos])
+        scope = _during(scope, min(first_days) - _HISTORY_DAYS, max(first_days) + _DAYS_AFTER_FIRST_SEEN)
+        lost = LostRows.between(scope, scope.first, scope.calendar.start(min(first_days) - LONGEST_LOOKBACK))
+        if lost:
+            scope = replace(scope, first=scope.calendar.start(scope.calendar.day(lost.end - 1) + 1))
+        return cls(scope, lost)
+
+    def check_losses(self, result: Result) -> None:
+        """A loss after the last day that was measured does not matter."""
+        launches = [date.fromisoformat(row["launch"]) for row in result.rows("launches") if row["role"]]
+        days = max((row.day or 0 for row in result.effects), default=MOST_DAYS)
+        end = self.scope.calendar.start(day_number(max(launches)) + days)
+        lost = LostRows.between(self.scope, self.scope.first, end)
+        lost.withhold(result, "If they follow the launch, a smaller --days measures the days before them.")
+        self.lost_history.note(result, "Only later days were read, so fewer releases can serve as placebos.")
+
+
 def read_unit_days(scope: Scope, recipes: Sequence[Recipe], request: Request) -> pa.Table:
-    first_days = _first_days(scope, [request.version, *request.placebos])
-    scope = _during(scope, min(first_days) - _HISTORY_DAYS, max(first_days) + _DAYS_AFTER_FIRST_SEEN)
     attributes = list(dict.fromkeys([*CONTEXT_COLUMNS, *request.covariates]))
     # For a cap, days of 24 hours are near enough. Values join on the calendar's own days.
     midnight = f"{scope.first} + CAST(visit_day - {scope.calendar.day(scope.first)} AS BIGINT) * {sql.DAY}"
@@ -97,15 +126,15 @@ def read_versions_by_day(scope: Scope) -> pa.Table:
 
 def _during(scope: Scope, first_day: int, last_day: int) -> Scope:
     first, end = (scope.calendar.start(day) for day in (first_day, last_day + 1))
-    return replace(scope, first=first, until=min(scope.until, end))
+    return replace(scope, first=max(first, retained_from(scope)), until=min(scope.until, end))
 
 
 def _first_days(scope: Scope, versions: Sequence[str]) -> list[int]:
     """About when each version appeared. A few events with wrong clocks do not move it."""
     rows = scope.engine.fetch(
-        f"SELECT app_version, seen, count(*) AS sent FROM (SELECT app_version, "
-        f"CAST(floor({sql.TIME} / {sql.DAY}) AS INTEGER) AS seen FROM {scope.events()} AND app_version IS "
-        "NOT NULL) AS sightings GROUP BY app_version, seen"
+        f"SELECT app_version, CAST(floor({sql.TIME} / {sql.DAY}) AS INTEGER) AS seen, count(*) AS sent, "
+        f"{sql.has_several(scope.unit)} AS is_shared FROM {scope.events()} AND app_version IS NOT NULL "
+        "GROUP BY app_version, seen"
     ).to_pylist()
     keys = {text: version_key(text) for text in {row["app_version"] for row in rows}}
     days = []
@@ -114,6 +143,7 @@ def _first_days(scope: Scope, versions: Sequence[str]) -> list[int]:
         if not (own := [row for row in rows if keys[row["app_version"]] == wanted]):
             known = sorted(filter(keys.get, keys), key=lambda text: keys[text] or "", reverse=True)
             raise UnknownName("version", version, known, "the warehouse's events")
+        own = [row for row in own if row["is_shared"]] or own
         most = max(row["sent"] for row in own)
         days.append(min(row["seen"] for row in own if row["sent"] >= most / 20))
     return days

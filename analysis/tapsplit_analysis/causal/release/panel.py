@@ -136,7 +136,7 @@ def build_panels(
 def _within_data(day: Integers, usable: Flags) -> Flags:
     days, counts = np.unique(day[usable], return_counts=True)
     usual = counts @ counts.astype(float) / counts.sum()
-    full = days[counts >= _STRAY_BELOW * usual]
+    full = days[counts >= min(max(_STRAY_BELOW * usual, 2), usual)]
     busiest = days[np.argmax(counts)]
     full = full[np.abs(full - busiest) < _MOST_DAYS]
     within: Flags = (day >= full[0]) & (day <= full[-1])

@@ -1,0 +1,244 @@
+"""Saves the result of each run that has ended before retention deletes its rows, and reads it back."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import msgspec
+
+from tapsplit.api.engines import open_engine, report_request
+from tapsplit_analysis.queries import sql
+from tapsplit_analysis.reports.coverage import Beginning
+from tapsplit_analysis.results import Result
+from tapsplit_assignment.store import DefinitionStore
+from tapsplit_pipeline.warehouse.manifest import read_manifest
+from tapsplit_protocol.disk import sync
+from tapsplit_protocol.drafts import write_durably
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.migrations import Format
+from tapsplit_protocol.reserve import with_reserve
+from tapsplit_protocol.runs import Run
+
+FORMAT = Format[dict[str, Any]]()
+# These may pass, so nothing is deleted until they have. Any other failure would recur for ever.
+_TRANSIENT = (OSError, MemoryError, duckdb.OperationalError)
+
+log = logging.getLogger(__name__)
+
+
+class SavedResult(msgspec.Struct, kw_only=True):
+    format: int = FORMAT.current
+    saved_at: datetime
+    # The cut-off that it was saved ahead of.
+    cutoff: datetime
+    # Its rows begin here, and with their look-back at `history_from`.
+    rows_from: datetime
+    history_from: datetime
+    # Set if it ended by reaching this horizon, after which no change to the experiment affects it.
+    horizon_days: int | None
+    # A hash of the metrics and the plan that it was judged by.
+    judged_by: str
+    result: Result
+
+    def is_final(self, run: Run, now: float) -> bool:
+        """False once the run has been resumed."""
+        if self.horizon_days and self.horizon_days == run.experiment.analysis.horizon_days:
+            return True
+        end = run.measured_until if run.has_enrolled else None
+        return _has_stopped(run, now) and (end or self.saved_at) <= self.saved_at
+
+    def is_needed(self, run: Run, deleted_before: datetime) -> bool:
+        """Until its own rows go, a run whose metrics have changed is better served by a fresh report."""
+        return deleted_before > (self.history_from if self.judged_by == _judged_by(run) else self.rows_from)
+
+
+@dataclass(frozen=True)
+class _Reached:
+    run: Run
+    beginning: Beginning
+    saved: SavedResult | None
+
+    def may_have_ended(self, now: float) -> bool:
+        horizon = self.run.experiment.analysis.horizon_days
+        is_past = horizon and self.beginning.moment + (horizon - 1) * sql.DAY <= now * 10**6
+        return bool(is_past) or _has_stopped(self.run, now)
+
+
+def save_final_results(folder: DataFolder, cutoff: datetime, clock: Callable[[], float] = time.time) -> None:
+    """Call it before deleting the rows from before `cutoff`, and delete nothing if it raises."""
+    cutoff = cutoff.replace(tzinfo=UTC)
+    for each in _runs_reached(folder, cutoff, clock):
+        if each.may_have_ended(clock()) and not (each.saved and each.saved.cutoff == cutoff):
+            _save(folder, each.run, cutoff, clock)
+
+
+def runs_reached_by(
+    folder: DataFolder, cutoff: datetime, clock: Callable[[], float] = time.time
+) -> list[str]:
+    """What deleting the rows from before `cutoff` would do to each run that it reaches."""
+    cutoff, sentences = cutoff.replace(tzinfo=UTC), []
+    for each in _runs_reached(folder, cutoff, clock):
+        name = each.run.title
+        if each.may_have_ended(clock()):
+            sentence = f"The final result of {name} is saved first, and cannot be broken down further."
+            resumed = " It would have no verdict if it were resumed."
+            sentences.append(sentence + resumed * (each.run.experiment.status == "paused"))
+        elif each.beginning.earliest < sql.to_micros(cutoff):
+            sentences.append(f"{name} is still running, and would lose its first days and its verdict.")
+        else:
+            sentences.append(
+                f"{name} is still running, and would lose the history that narrows its intervals."
+            )
+    return sentences
+
+
+def saved_result(folder: DataFolder, run: Run, clock: Callable[[], float]) -> Result | None:
+    """The run's final result, if retention has deleted rows that it was made from."""
+    saved = _read(folder, run, clock)
+    if not (saved and saved.is_needed(run, _deleted_before(folder))):
+        return None
+    result = saved.result
+    result.about |= {"status": run.experiment.status, "saved_at": saved.saved_at.isoformat("T", "seconds")}
+    for verdict in result.verdicts:
+        verdict.message += (
+            f" This is the final result, saved on {saved.saved_at.date()} before retention deleted rows."
+        )
+    return result
+
+
+def _runs_reached(folder: DataFolder, cutoff: datetime, clock: Callable[[], float]) -> Iterator[_Reached]:
+    """Runs whose rows or look-back the cut-off reaches, unless they are saved for good or already cut."""
+    if not folder.definitions.exists() or (deleted_before := _deleted_before(folder)) >= cutoff:
+        return
+    pending = []
+    for run in DefinitionStore(folder.definitions, clock).runs():
+        try:
+            saved = _read(folder, run, clock)
+        except _DamagedResult as error:
+            log.warning("%s", error)
+            saved = None
+        if not (saved and saved.is_needed(run, deleted_before)):
+            pending.append((run, saved))
+    imported = _first_imported_rows(folder) if pending else {}
+    for run, saved in pending:
+        first_row = imported.get((run.experiment.key, run.number))
+        # An imported assignment that names no run is listed under the first.
+        if not run.has_enrolled and (first_row := first_row or imported.get((run.experiment.key, 1))) is None:
+            continue
+        beginning = Beginning.of(run, first_row)
+        is_reached = beginning.with_lookback(run.experiment.analysis.lookback_days) < sql.to_micros(cutoff)
+        # One stray imported time says nothing of whether the run is whole, so the report decides that.
+        if is_reached and (beginning.is_inferred or beginning.moment >= sql.to_micros(deleted_before)):
+            yield _Reached(run, beginning, saved)
+
+
+def _first_imported_rows(folder: DataFolder) -> dict[tuple[str, int], int]:
+    with open_engine(folder, catch_up=False) as engine:
+        rows = engine.fetch(
+            f"""SELECT experiment, min({sql.TIME}) AS first, coalesce(run, 1) AS number FROM (
+                SELECT experiment, run, time FROM exposures WHERE source = 'import'
+                UNION ALL SELECT experiment, run, time FROM {engine.stored}assignments
+            ) GROUP BY experiment, number"""
+        )
+    return {(row["experiment"], row["number"]): row["first"] for row in rows.to_pylist()}
+
+
+def _save(folder: DataFolder, run: Run, cutoff: datetime, clock: Callable[[], float]) -> None:
+    from tapsplit_analysis.reports.report import report_on
+    from tapsplit_analysis.reports.study import Study
+
+    # A report that fails with detail may still work without.
+    for detail in (True, False):
+        try:
+            request = report_request(folder, run, clock, detail=detail, is_kept=True)
+            with open_engine(folder, catch_up=False) as engine:
+                study = Study.prepare(engine, request)
+                if study.coverage.lost.of_cause("retention"):
+                    return
+                if study.design.is_open and not _has_stopped(run, request.now):
+                    return
+                result = report_on(study)
+            break
+        except Exception as error:
+            if not detail and (isinstance(error, _TRANSIENT) or isinstance(error.__cause__, _TRANSIENT)):
+                raise
+            if not detail:
+                log.error(
+                    "The final result of %s was not saved, since its report fails: %s", run.title, error
+                )
+                return
+    plan, beginning = run.experiment.analysis, study.coverage.beginning
+    saved = SavedResult(
+        saved_at=datetime.fromtimestamp(request.now, UTC),
+        cutoff=cutoff,
+        rows_from=sql.from_micros(beginning.earliest),
+        history_from=sql.from_micros(beginning.with_lookback(plan.lookback_days)),
+        horizon_days=plan.horizon_days if study.is_past_horizon else None,
+        judged_by=_judged_by(run),
+        result=result,
+    )
+    path = _path(folder, run, clock)
+
+    def write() -> None:
+        folder.results.mkdir(mode=0o700, exist_ok=True)
+        write_durably(path, msgspec.json.encode(saved))
+
+    with_reserve(folder.root, write)
+    sync(folder.results)
+    sync(folder.root)
+    log.info("Saved the final result of %s.", run.title)
+
+
+class _DamagedResult(TapsplitError):
+    """A saved result's file cannot be decoded."""
+
+
+def _read(folder: DataFolder, run: Run, clock: Callable[[], float]) -> SavedResult | None:
+    if not folder.results.exists() or not (path := _path(folder, run, clock)).exists():
+        return None
+    try:
+        document = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+        document = FORMAT.migrate(document, msgspec.convert(document.get("format"), int), path)
+        saved = msgspec.convert(document, SavedResult)
+    except msgspec.DecodeError as error:
+        raise _DamagedResult(
+            f"The saved result in {path} is damaged ({error}). Copy it from a backup, or move it away."
+        ) from None
+    return saved if saved.is_final(run, clock()) else None
+
+
+def _path(folder: DataFolder, run: Run, clock: Callable[[], float]) -> Path:
+    """The time tells apart an experiment that was deleted from a later one with its key."""
+    key = run.experiment.key
+    with DefinitionStore(folder.definitions, clock).reading() as store:
+        created_at = store.histories(key)[run.number].created_at
+    return folder.results / f"{key}.run-{run.number}.{sql.to_micros(created_at)}.json"
+
+
+def _deleted_before(folder: DataFolder) -> datetime:
+    return (read_manifest(folder).expired_before or datetime.min).replace(tzinfo=UTC)
+
+
+def _has_stopped(run: Run, now: float) -> bool:
+    """A draft enrols nobody, so what was imported for it is all that it has."""
+    end = run.measured_until
+    return run.experiment.status != "running" or (end is not None and end.timestamp() <= now)
+
+
+def _judged_by(run: Run) -> str:
+    experiment = run.experiment
+    keys = {key for role in msgspec.structs.astuple(experiment.metrics) for key in role} or set(run.metrics)
+    keys |= {part for key in keys & run.metrics.keys() for part in run.metrics[key].parts}
+    used = (
+        (experiment.metrics, experiment.analysis, experiment.start),
+        [run.metrics.get(key) for key in sorted(keys)],
+        [run.exclusions.get(key) for key in experiment.analysis.exclusions],
+    )
+    return hashlib.sha256(msgspec.json.encode(used, order="sorted")).hexdigest()
