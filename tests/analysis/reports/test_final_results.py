@@ -125,7 +125,9 @@ def test_a_resumed_run_is_not_given_the_result_of_its_pause(tmp_path):
     trial = Trial(tmp_path)
     trial.apply(29, status="paused")
     trial.expire(35)
-    Admin(DefinitionStore(trial.folder.definitions, aware(36).timestamp), "analyst").start("test")
+    Admin(DefinitionStore(trial.folder.definitions, aware(36).timestamp), "analyst").set_status(
+        "test", "running"
+    )
     assert trial.report(37).verdicts[0].decision == "withheld"
     trial.apply(38, status="finished")
     assert trial.report(39).verdicts[0].decision == "withheld"
