@@ -1,8 +1,8 @@
 # Written by scripts/write_specs.py. Edit that, not this.
 openapi: 3.1.0
-info: {title: Tapsplit, version: '1', description: 'Apps call the two /v1 routes with a client key. /api needs an
-    admin token. The /ofrep routes follow the OpenFeature Remote Evaluation Protocol 0.3, and are described by its
-    own specification.'}
+info: {title: Tapsplit, version: '1', description: 'Apps call the two /v1 routes with a client key, and back ends
+    with a server key. /api needs an admin token. The /ofrep routes follow the OpenFeature Remote Evaluation Protocol
+    0.3, and are described by its own specification.'}
 paths:
   /v1/assignments:
     post:
@@ -1472,7 +1472,7 @@ paths:
         '503': {$ref: '#/components/responses/Problem'}
 components:
   securitySchemes:
-    clientKey: {type: http, scheme: bearer}
+    clientKey: {type: http, scheme: bearer, description: 'A client key, or a server key.'}
     adminToken: {type: http, scheme: bearer}
   parameters:
     key:
@@ -2200,7 +2200,7 @@ components:
       properties:
         name: {type: string, pattern: '^[A-Za-z][A-Za-z0-9_.@-]{0,99}$(?!\n)'}
         role:
-          enum: [client, read, write]
+          enum: [client, read, server, write]
       required: [name, role]
       additionalProperties: false
     Rotation:
@@ -2228,7 +2228,7 @@ components:
         id: {type: integer}
         name: {type: string}
         role:
-          enum: [client, read, write]
+          enum: [client, read, server, write]
         hint: {type: string}
         created_at: {type: string}
         expires_at:

@@ -25,7 +25,8 @@ SCHEMAS = "#/components/schemas/"
 JSON, YAML = "application/json", "application/yaml"
 
 INTRODUCTION = (
-    "Apps call the two /v1 routes with a client key. /api needs an admin token. The /ofrep routes follow the "
+    "Apps call the two /v1 routes with a client key, and back ends with a server key. "
+    "/api needs an admin token. The /ofrep routes follow the "
     "OpenFeature Remote Evaluation Protocol 0.3, and are described by its own specification."
 )
 
@@ -277,7 +278,10 @@ def openapi():
         "info": {"title": "Tapsplit", "version": "1", "description": INTRODUCTION},
         "paths": paths | other_admin_paths(),
         "components": {
-            "securitySchemes": {"clientKey": bearer, "adminToken": bearer},
+            "securitySchemes": {
+                "clientKey": bearer | {"description": "A client key, or a server key."},
+                "adminToken": bearer,
+            },
             "parameters": PARAMETERS,
             "responses": {
                 "Problem": {"description": "A refusal.", "content": content(Problem, PROBLEM_TYPE)}

@@ -1,4 +1,4 @@
-"""Client keys and admin tokens. Only their SHA-256 digests are kept in the store."""
+"""Client keys, server keys and admin tokens. Only their SHA-256 digests are kept in the store."""
 
 import hashlib
 import os
@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import combinations
 from pathlib import Path
 from typing import Literal
 
@@ -21,15 +22,17 @@ from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.mistakes import quoted
 
-Role = Literal["client", "read", "write"]
+Role = Literal["client", "server", "read", "write"]
+ADMIN_ROLES = ("read", "write")
 
 CLIENT_KEY_VARIABLE = "TAPSPLIT_CLIENT_KEY"
+SERVER_KEY_VARIABLE = "TAPSPLIT_SERVER_KEY"
 ADMIN_TOKEN_VARIABLE = "TAPSPLIT_ADMIN_TOKEN"
 CLIENT_KEY_FILE, ADMIN_TOKEN_FILE = "client-key", "admin-token"
 NAME_PATTERN = r"^[A-Za-z][A-Za-z0-9_.@-]{0,99}$(?!\n)"
 MOST_OVERLAP_DAYS = 3650
 # Old apps hold a client key for good, so by default it lasts until it is revoked.
-_ADMIN_OVERLAP_DAYS = 7
+_SECRET_OVERLAP_DAYS = 7
 _DAY = 86_400
 _HINT_LENGTH = 4
 _IS_ACTIVE = "revoked_at IS NULL AND coalesce(expires_at > :now, true)"
@@ -77,14 +80,21 @@ def environment_secrets(variable: str, given: str | None = None) -> list[str]:
 
 def environment_grants(client_key: str | None = None, admin_token: str | None = None) -> list[Grant]:
     clients = environment_secrets(CLIENT_KEY_VARIABLE, client_key)
+    servers = environment_secrets(SERVER_KEY_VARIABLE)
     admins = environment_secrets(ADMIN_TOKEN_VARIABLE, admin_token)
-    if set(clients) & set(admins):
-        raise TapsplitError(
-            f"{CLIENT_KEY_VARIABLE} and {ADMIN_TOKEN_VARIABLE} are the same, so every app would hold "
-            "the admin token. Give them different values."
-        )
-    grants = [Grant(digest(secret), "environment", "client") for secret in clients]
-    return grants + [Grant(digest(secret), "admin", "write") for secret in admins]
+    given = {CLIENT_KEY_VARIABLE: clients, SERVER_KEY_VARIABLE: servers, ADMIN_TOKEN_VARIABLE: admins}
+    for weaker, stronger in combinations(given, 2):
+        if set(given[weaker]) & set(given[stronger]):
+            holder = "app" if weaker == CLIENT_KEY_VARIABLE else "back end"
+            raise TapsplitError(
+                f"{weaker} and {stronger} are the same, so every {holder} would hold the second. "
+                "Give them different values."
+            )
+    return [
+        *(Grant(digest(secret), "environment", "client") for secret in clients),
+        *(Grant(digest(secret), "environment", "server") for secret in servers),
+        *(Grant(digest(secret), "admin", "write") for secret in admins),
+    ]
 
 
 @dataclass(frozen=True)
@@ -96,6 +106,9 @@ class KeyStore:
             raise TapsplitError(
                 f"{quoted(name)} cannot name a key. Use a letter, then up to 99 letters, digits and _.@-"
             )
+        if role == "server":
+            # The first release takes any role but `client` for an admin token.
+            DataFolder(self.store.path.parent).upgrade()
         with self.store.writing() as store:
             if self._active(store.connection, name):
                 raise Conflict(f"A key named {name!r} exists already. Rotate it, or choose another name.")
@@ -108,7 +121,7 @@ class KeyStore:
         with self.store.writing() as store:
             newest = self._existing(store.connection, name)[-1]
             if overlap_days is None and newest.role != "client":
-                overlap_days = _ADMIN_OVERLAP_DAYS
+                overlap_days = _SECRET_OVERLAP_DAYS
             if overlap_days is not None:
                 store.connection.execute(
                     f"UPDATE keys SET expires_at = min(coalesce(expires_at, :end), :end) "
@@ -152,7 +165,7 @@ class KeyStore:
         ]
 
     def _issue(self, connection: sqlite3.Connection, name: str, role: Role) -> IssuedKey:
-        secret = f"ts_{'client' if role == 'client' else 'admin'}_{secrets.token_hex(20)}"
+        secret = f"ts_{'admin' if role in ADMIN_ROLES else role}_{secrets.token_hex(20)}"
         connection.execute(
             "INSERT INTO keys (name, role, hint, digest, created_at) VALUES (?, ?, ?, ?, ?)",
             [name, role, secret[-_HINT_LENGTH:], digest(secret), self.store.clock()],

@@ -4,29 +4,41 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
+import msgspec
 from mmh3 import mmh3_x64_128_digest
 
+from tapsplit_assignment.database import StoreUnavailable
 from tapsplit_assignment.evaluation.evaluator import Chosen, Memory
 from tapsplit_assignment.explain import Explanation, explain
 from tapsplit_assignment.keys import environment_grants
 from tapsplit_assignment.serving.access import Access, Caller
 from tapsplit_assignment.serving.chores import Chore
 from tapsplit_assignment.serving.indexes import IndexOutbox
-from tapsplit_assignment.serving.snapshot import Snapshot, stored_snapshot, take_snapshot
+from tapsplit_assignment.serving.snapshot import (
+    NO_SNAPSHOT,
+    DamagedSnapshot,
+    Snapshot,
+    stored_snapshot,
+    take_snapshot,
+)
 from tapsplit_assignment.serving.sticky_upkeep import StickyUpkeep
 from tapsplit_assignment.serving.timeline import Live, Timeline
 from tapsplit_assignment.sticky import StickyAssignments
 from tapsplit_assignment.store import DefinitionStore
+from tapsplit_protocol.drafts import write_durably
 from tapsplit_protocol.folder import DataFolder
-from tapsplit_protocol.records import EventSink, FetchRecord, IndexRecord
+from tapsplit_protocol.records import EventSink, FetchRecord
+from tapsplit_protocol.reserve import fill_reserve, with_reserve
+from tapsplit_protocol.tables import Source
 from tapsplit_protocol.wire import AssignmentRequest, Id, Scalar
 
 if TYPE_CHECKING:
     from tapsplit_assignment.serving.relay import Relay
 
-_STORE_POLL_SECONDS, _REDIS_POLL_SECONDS, _UPKEEP_SECONDS = 0.05, 0.1, 0.25
+_STORE_POLL_SECONDS, _REDIS_POLL_SECONDS, _UPKEEP_SECONDS, _RESERVE_SECONDS = 0.05, 0.1, 0.25, 10
 _STOP_SECONDS = 3
 
 log = logging.getLogger(__name__)
@@ -45,32 +57,40 @@ class AssignmentService:
         client_key: str | None = None,
         admin_token: str | None = None,
     ) -> None:
+        folder.upgrade()
         self.store, self.sink, self.clock = DefinitionStore(folder.definitions, clock), sink, clock
         self.redis_connected: bool | None = None
         self._environment = environment_grants(client_key, admin_token)
         self._relay: Relay | None = None
         if redis_url:
             # Importing redis takes longer than the rest of a start.
-            from tapsplit_assignment.serving import relay
+            from tapsplit_assignment.serving import relay, replication
 
             self._relay = relay.Relay(redis_url)
+            self._replication = replication.Replication(self._relay, self.store)
         self.sticky = StickyAssignments(folder, self._relay)
-        upkeep = StickyUpkeep(self.sticky, self._relay)
-        self._indexes = IndexOutbox(folder, sink)
+        self._upkeep = StickyUpkeep(self.sticky, self._relay)
+        self._indexes = IndexOutbox(self.store, sink)
         self._lock = threading.RLock()
+        self._redis_problem: dict[str, str] = {}
         self.is_replica = self.store.replica_file.exists()
-        self._serve(stored_snapshot(self.store), None)
+        self._serve(self._first_snapshot(), None)
+        # What a replica would serve after a restart.
+        self._saved = self._snapshot
+        self._reading = Chore("Reading the definitions", self._read_store, _STORE_POLL_SECONDS)
+        self._sharing = Chore("Sharing definitions through Redis", self._replicate, _REDIS_POLL_SECONDS)
+        self._saving = Chore("Saving the replica's revision", self._save_replica, _UPKEEP_SECONDS)
         self._chores = [
-            Chore("Reading the definitions", self._read_store, _STORE_POLL_SECONDS),
+            self._reading,
             Chore("Compiling ahead", lambda: self._timeline.prepare(clock()), _UPKEEP_SECONDS),
             Chore("Logging the revision's index", self._indexes.send, _UPKEEP_SECONDS),
-            Chore("Keeping sticky assignments", lambda: upkeep.run(self._snapshot), _UPKEEP_SECONDS),
+            Chore("Keeping sticky assignments", lambda: self._upkeep.run(self._snapshot), _UPKEEP_SECONDS),
+            Chore("Reserving disk space", partial(fill_reserve, folder.root), _RESERVE_SECONDS),
         ]
+        fill_reserve(folder.root)
         if self._relay:
-            self._chores.append(
-                Chore("Sharing definitions through Redis", self._replicate, _REDIS_POLL_SECONDS)
-            )
-            self._chores[-1].attempt()
+            self._chores += [self._sharing, self._saving]
+            self._sharing.attempt()
 
     def start(self) -> None:
         for chore in self._chores:
@@ -86,8 +106,8 @@ class AssignmentService:
     def refresh(self) -> None:
         """Pick up a change now, instead of within the next moment."""
         self._read_store()
-        if self._relay and self.redis_connected:
-            self._chores[-1].attempt()
+        if self.redis_connected:
+            self._sharing.attempt()
 
     @property
     def revision(self) -> int:
@@ -95,7 +115,8 @@ class AssignmentService:
 
     @property
     def ready(self) -> bool:
-        return self.revision > 0 or self.redis_connected is not False
+        """Only a server that stands alone can know that having no definitions means having no experiments."""
+        return self.revision > 0 or not (self._relay or self.is_replica)
 
     @property
     def units(self) -> list[str]:
@@ -108,17 +129,32 @@ class AssignmentService:
         return [chore.name for chore in self._chores if chore.failure]
 
     @property
+    def sticky_records_refilled(self) -> int:
+        """How many records that Redis had lost this worker has put back."""
+        return 0
+
+    @property
     def problems(self) -> dict[str, str]:
         """What is wrong now, by a fixed name. The sentences name no host or folder, since anyone may ask."""
-        found = {f"task:{task}": f"{task} keeps failing. The server's log says why." for task in self.failing}
+        found = {}
         if not self.ready:
-            found["no_definitions"] = "This replica has not yet had a revision from Redis."
-        if self.redis_connected is False:
-            found["redis_down"] = "Redis cannot be reached. The last revision is still served."
-        return found
+            found["no_definitions"] = self._why_no_definitions()
+        if self._reading.failure:
+            found["definitions_unreadable"] = (
+                "definitions.sqlite cannot be used, so nothing can be changed or paused. "
+                "The last revision is still served. The server's log says why."
+            )
+        found |= self._redis_problem
+        explained = [self._reading.name, self._redis_problem and self._sharing.name]
+        tasks = (task for task in self.failing if task not in explained)
+        return found | {f"task:{task}": f"{task} keeps failing. The server's log says why." for task in tasks}
+
+    def source_of(self, authorization: str) -> Source | None:
+        """`client` or `server` for a key that opens the client routes."""
+        return self._access.source_of(authorization)
 
     def is_client(self, authorization: str) -> bool:
-        return self._access.is_client(authorization)
+        return self._access.source_of(authorization) == "client"
 
     def admin_for(self, token: str) -> Caller | None:
         return self._access.admin_for(token)
@@ -135,20 +171,39 @@ class AssignmentService:
     def assign(self, request: AssignmentRequest, memory: Memory | None = None) -> tuple[Live, Chosen]:
         """Only `memory` may wait on I/O, and if it raises nothing is logged. The default is `sticky`."""
         now = self.clock()
-        revision, evaluator, replies = live = self._timeline.at(now)
+        revision, evaluator, replies, index_key = live = self._timeline.at(now)
         ids, attributes = request.ids, request.attributes
         chosen = evaluator.choose(ids, attributes, memory or self.sticky)
-        self.sink.note(FetchRecord(now, revision, ids, attributes, replies.outcomes(chosen)))
+        self.sink.note(FetchRecord(now, revision, ids, attributes, replies.outcomes(chosen), index_key))
         return live, chosen
 
     def explain(self, ids: Mapping[str, Id], attributes: Mapping[str, Scalar]) -> list[Explanation]:
         return explain(self._timeline.at(self.clock()).evaluator, ids, attributes, self.sticky.read_only())
 
+    def _first_snapshot(self) -> Snapshot:
+        try:
+            return stored_snapshot(self.store)
+        except (DamagedSnapshot, OSError) as error:
+            if not self.is_replica:
+                raise
+            log.error("This replica is not ready until Redis gives it a revision: %s", error)
+            return NO_SNAPSHOT
+
+    def _why_no_definitions(self) -> str:
+        if self.is_replica:
+            return "replica.json is damaged, and this replica has not yet had a revision from Redis."
+        if self.redis_connected:
+            return (
+                "Neither this server nor Redis has any definitions. Start the control plane, "
+                "or apply definitions here if this server is to be it."
+            )
+        return "This replica has not yet had a revision from Redis."
+
     def _serve(self, snapshot: Snapshot, before: Snapshot | None) -> None:
-        self._access = Access([*snapshot.grants, *self._environment], self.clock)
+        self._access = Access([*snapshot.grants, *snapshot.server_grants, *self._environment], self.clock)
         if not (before and snapshot.differs_only_in_keys(before)):
             timeline = Timeline(snapshot, self.clock())
-            self._indexes.add(IndexRecord(snapshot.revision, timeline.index))
+            self._indexes.add(timeline.index)
             self._timeline = timeline
             if before:
                 log.info("Serving revision %d", snapshot.revision)
@@ -161,28 +216,41 @@ class AssignmentService:
             with self.store.reading() as store:
                 snapshot = None if store.stamp() == self._snapshot.stamp else take_snapshot(store)
             if snapshot and not self.is_replica:
+                if self.revision and not snapshot.revision:
+                    raise StoreUnavailable(f"{self.store.path} has lost its revisions. Restore it.")
                 self._serve(snapshot, self._snapshot)
 
     def _replicate(self) -> None:
         from redis import RedisError
 
-        from tapsplit_assignment.serving.replication import follow, publish
+        from tapsplit_assignment.serving.relay import redis_problem
 
         assert self._relay
-        mine = self._snapshot
+        mine, failure = self._snapshot, None
         try:
             if mine.revision and not self.is_replica:
-                publish(self._relay, self.store, mine)
-            elif theirs := follow(self._relay, self.store, mine):
+                self._replication.publish(mine)
+            elif theirs := self._replication.follow(mine):
                 with self._lock:
                     if self._snapshot is mine:
                         self.is_replica = True
                         self._serve(theirs, self._snapshot)
-        except RedisError:
-            self.redis_connected = False
+                        self._saving.attempt()
+        except RedisError as error:
+            failure = error
             self._relay.rest()
             raise
-        self.redis_connected = True
+        finally:
+            self._redis_problem = redis_problem(failure) if failure else {}
+            self.redis_connected = failure is None
+
+    def _save_replica(self) -> None:
+        with self._lock:
+            if not self.is_replica or (snapshot := self._snapshot) is self._saved:
+                return
+            path = self.store.replica_file
+            with_reserve(path.parent, partial(write_durably, path, msgspec.json.encode(snapshot)))
+            self._saved = snapshot
 
 
 def etag(body: bytes) -> str:

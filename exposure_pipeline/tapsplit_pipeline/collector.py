@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tapsplit_pipeline.batches import check_batch
 from tapsplit_protocol.records import BatchRecord, EventSink
+from tapsplit_protocol.tables import Source
 from tapsplit_protocol.wire import BatchReceipt, main_id
 
 
@@ -23,14 +24,18 @@ class Collector:
     def __init__(self, sink: EventSink, clock: Callable[[], float] = time.time) -> None:
         self._sink, self._clock = sink, clock
 
-    def collect(self, body: bytes, admit: Callable[[str, int], None] | None = None) -> BatchReceipt:
+    def collect(
+        self, body: bytes, admit: Callable[[str, int], None] | None = None, source: Source = "client"
+    ) -> BatchReceipt:
         """Checks and commits one batch. Raises `InvalidBatch` or `LogUnavailable`."""
-        batch = self.check(body, admit)
+        batch = self.check(body, admit, source)
         if not batch.is_empty:
             self._sink.commit(batch.record, batch.unit_id)
         return batch.receipt
 
-    def check(self, body: bytes, admit: Callable[[str, int], None] | None = None) -> Accepted:
+    def check(
+        self, body: bytes, admit: Callable[[str, int], None] | None = None, source: Source = "client"
+    ) -> Accepted:
         """Raises `InvalidBatch`.
 
         `admit` is given the sender's unit id and its number of events, and refuses the batch by raising.
@@ -42,7 +47,7 @@ class Collector:
         if admit:
             admit(unit_id, count)
         receipt = BatchReceipt(len(batch.events), batch.rejected)
-        return Accepted(receipt, BatchRecord(received_at, body), unit_id, not count)
+        return Accepted(receipt, BatchRecord(received_at, body, source), unit_id, not count)
 
     def commit_each(self, batches: Sequence[Accepted]) -> list[bool]:
         """Whether each is now safe to acknowledge."""

@@ -1,4 +1,4 @@
-"""Commands for client keys and admin tokens."""
+"""Commands for client keys, server keys and admin tokens."""
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from tapsplit_assignment.keys import IssuedKey, Key
 
 commands = typer.Typer()
-keys = typer.Typer(help="Create, rotate and revoke client keys and admin tokens.", no_args_is_help=True)
+keys = typer.Typer(
+    help="Create, rotate and revoke client keys, server keys and admin tokens.", no_args_is_help=True
+)
 commands.add_typer(keys, name="keys")
 
 
@@ -25,8 +27,10 @@ def list_keys(url: Url = None, data: Data = None, as_json: Json = False) -> None
 def create(
     name: str,
     role: Annotated[
-        Literal["client", "read", "write"],
-        typer.Option(help="client for an app; read or write for the admin API and the console."),
+        Literal["client", "server", "read", "write"],
+        typer.Option(
+            help="client for an app; server for a back end; read or write for the admin API and the console."
+        ),
     ],
     url: Url = None,
     data: Data = None,
@@ -41,9 +45,7 @@ def rotate(
     name: str,
     overlap_days: Annotated[
         float | None,
-        typer.Option(
-            help="How long the old secret lasts. Default: 7 for a token, until revoked for a client key."
-        ),
+        typer.Option(help="How long the old secret lasts. Default: 7, or until revoked for a client key."),
     ] = None,
     url: Url = None,
     data: Data = None,

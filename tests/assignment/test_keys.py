@@ -73,3 +73,24 @@ def test_keys_from_the_environment_overlap_and_are_never_stored(tmp_path, monkey
     monkeypatch.setenv("TAPSPLIT_ADMIN_TOKEN", "old")
     with pytest.raises(TapsplitError, match="every app would hold"):
         first_start(lab.folder)
+
+
+def test_a_server_key_may_come_from_the_environment_and_must_be_like_no_other(tmp_path, monkeypatch):
+    monkeypatch.setenv("TAPSPLIT_SERVER_KEY", "new, old")
+    service = Lab(tmp_path, client_key="public").service
+    assert [service.source_of(f"Bearer {key}") for key in ("new", "old", "public", "")] == [
+        "server",
+        "server",
+        "client",
+        None,
+    ]
+    assert service.admin_for("new") is None
+    for same in ("client_key", "admin_token"):
+        with pytest.raises(TapsplitError, match=r"TAPSPLIT_SERVER_KEY.* are the same"):
+            Lab(tmp_path, **{same: "old"})
+
+
+def test_a_server_key_shuts_out_the_release_that_would_take_it_for_an_admin_token(lab):
+    lab.folder.settings_file.write_text('{"format": 1}')
+    assert KeyStore(lab.store).create("billing", "server").secret.startswith("ts_server_")
+    assert lab.folder.settings().format > 1

@@ -14,7 +14,7 @@ from tapsplit_pipeline.log.kafka.topic import Topic
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_sdk import Backend, KafkaTransport
-from tests.support.kafka import kafka_broker, unique_topic  # noqa: F401
+from tests.support.kafka import kafka_broker, read_records, unique_topic  # noqa: F401
 from tests.support.pipeline import rows
 from tests.support.sdk import EVENTS, KEY, URL
 from tests.support.waiting import free_port, wait_until
@@ -69,6 +69,8 @@ def test_events_queued_in_an_outage_reach_the_warehouse(log, server, tmp_path):
         ("large", 300)
     ]
     assert EVENTS not in server.statuses
+    with closing(KafkaSource(log, unique_topic())) as source:
+        assert {record.source for record in read_records(source, 300)} == {"server"}
 
 
 def test_events_wait_for_a_missing_topic_and_batches_split_to_fit(log, server, tmp_path):

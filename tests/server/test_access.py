@@ -58,13 +58,19 @@ def test_without_a_right_key_only_the_open_routes_answer(app, secret):
     assert admitted(app, secret) == set()
 
 
-@pytest.mark.parametrize("role", ["client", "write"])
+@pytest.mark.parametrize("role", ["client", "server", "write"])
 def test_a_revoked_key_opens_nothing(app, role):
     assert admitted(app, issued(app, role, revoked=True)) == set()
 
 
 def test_a_client_key_opens_the_client_routes_and_no_other(app):
     assert admitted(app, CLIENT_KEY) == under(app, *FOR_CLIENTS)
+
+
+def test_a_server_key_opens_the_client_routes_and_is_no_admin_token(app):
+    secret = issued(app, "server")
+    assert admitted(app, secret) == under(app, *FOR_CLIENTS)
+    assert services(app).assignments.admin_for(secret) is None
 
 
 def test_an_admin_token_opens_the_api_and_not_the_client_routes(app):

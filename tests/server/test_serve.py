@@ -163,6 +163,7 @@ def test_without_a_consumer_events_wait_for_one(data):
     ("arguments", "message"),
     [
         (["serve", "--port", 0, "--redis", "localhost:6379"], "redis://"),
+        (["serve", "--port", 0, "--redis", "redis://127.0.0.1:1"], "--redis needs --kafka"),
         (["serve", "--kafka-topic", "t"], "need --kafka"),
         (["consume"], "no Tapsplit store"),
         (["status"], "no Tapsplit store"),

@@ -12,6 +12,7 @@ from tapsplit.server import services
 from tapsplit.server.http import sticky_lookups
 from tapsplit.server.http.threads import THREADS
 from tapsplit_assignment.sticky import StickyAssignments
+from tests.support.kafka import kafka_broker  # noqa: F401
 from tests.support.pipeline import metric
 from tests.support.server import CLIENT_KEY, Server, bearer, define, in_process
 from tests.support.waiting import wait_until
@@ -24,9 +25,16 @@ def variant(answer):
 
 
 @pytest.mark.parametrize("stalled", ["SQLite", "Redis"])
-def test_look_ups_that_wait_hold_up_no_other_request(data, redis_server, stalled):
+def test_look_ups_that_wait_hold_up_no_other_request(data, redis_server, stalled, request):
     define(data, sticky=True, variants=CONTROL)
-    options = ["--redis", f"{redis_server.url}?socket_timeout=60"] if stalled == "Redis" else []
+    options = []
+    if stalled == "Redis":
+        options = [
+            "--redis",
+            f"{redis_server.url}?socket_timeout=60",
+            "--kafka",
+            request.getfixturevalue("kafka_broker").servers,
+        ]
     with Server(data, "--no-consumer", *options) as server, ExitStack() as held:
         server.wait_until_ready().fetch("known")
         revision = define(data, sticky=True, variants=LARGE)

@@ -27,6 +27,11 @@ class ListSink:
     def commit(self, record, key):
         self.committed.append(record)
 
+    def commit_each(self, records):
+        for record, key in records:
+            self.commit(record, key)
+        return [True] * len(records)
+
 
 class Lab:
     def __init__(self, root, **options):

@@ -13,6 +13,7 @@ from tapsplit_assignment.service import AssignmentService
 from tapsplit_assignment.serving.timeline import Live
 from tapsplit_protocol import limits
 from tapsplit_protocol.records import BatchRecord
+from tapsplit_protocol.tables import Source
 from tapsplit_protocol.undecodable import UNDECODABLE, explain, explain_request
 from tapsplit_protocol.wire import DEFAULT_UNIT, AssignmentRequest, EventBatch, Exposure
 
@@ -43,12 +44,12 @@ class Evaluations:
         live, chosen = self._service.assign(asked, memory)
         return self._flags_of(live.evaluator).all(chosen)
 
-    def one(self, asked: AssignmentRequest, key: str, memory: Memory) -> bytes:
+    def one(self, asked: AssignmentRequest, key: str, memory: Memory, source: Source) -> bytes:
         """Logs an exposure too, if an experiment gives the flag."""
         live, chosen = self._service.assign(asked, memory)
         flags = self._flags_of(live.evaluator)
         if found := flags.one(chosen, key):
-            self._service.sink.note(_exposure(live, found[1], asked, self._service.clock()))
+            self._service.sink.note(_exposure(live, found[1], asked, self._service.clock(), source))
             return found[0]
         if key not in flags.defaults:
             raise Failure("FLAG_NOT_FOUND", "No experiment has this parameter.", 404)
@@ -83,7 +84,9 @@ def _read_context(sent: bytes, units: list[str]) -> tuple[str, AssignmentRequest
     return targeting_key, asked
 
 
-def _exposure(live: Live, placement: Placement, asked: AssignmentRequest, now: float) -> BatchRecord:
+def _exposure(
+    live: Live, placement: Placement, asked: AssignmentRequest, now: float, source: Source
+) -> BatchRecord:
     experiment = live.evaluator.entries[placement.entry].experiment
     exposure = Exposure(
         id=uuid.uuid4().hex,
@@ -94,4 +97,4 @@ def _exposure(live: Live, placement: Placement, asked: AssignmentRequest, now: f
         unit=experiment.unit,
     )
     batch = EventBatch(ids=asked.ids, attributes=asked.attributes, events=[exposure])
-    return BatchRecord(now, msgspec.json.encode(batch))
+    return BatchRecord(now, msgspec.json.encode(batch), source)

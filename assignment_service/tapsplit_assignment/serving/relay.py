@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 import redis
 from redis.backoff import NoBackoff
+from redis.exceptions import AskError, ClusterCrossSlotError, ClusterError
 from redis.retry import Retry
 
 from tapsplit_assignment.serving.snapshot import Snapshot, decode_snapshot
@@ -62,7 +63,7 @@ class Relay:
 
     def snapshot(self) -> Snapshot | None:
         body = self._watcher.hget(_SNAPSHOT, "body")
-        return decode_snapshot(body, "Redis") if body else None
+        return decode_snapshot(body, "The snapshot in Redis") if body else None
 
     def post(
         self, snapshot: Snapshot, *, by_replica: bool, if_still: Callable[[Posted | None], bool]
@@ -121,6 +122,20 @@ class Relay:
     def close(self) -> None:
         self._watcher.close()
         self._fetcher.close()
+
+
+def redis_problem(error: redis.RedisError) -> dict[str, str]:
+    """A fixed name, and a sentence for anyone to read. Redis's own text may name hosts and users."""
+    if isinstance(error, AskError | ClusterCrossSlotError | ClusterError):
+        return {"redis_cluster": "Redis is in cluster mode, which is not supported. Use a standalone Redis."}
+    if isinstance(error, redis.AuthenticationError):
+        return {"redis_refuses": "Redis refuses the password. The last revision is still served."}
+    if isinstance(error, redis.ResponseError):
+        return {
+            "redis_refuses": "Redis refuses a command that Tapsplit needs, such as EVAL. Check its ACL, its "
+            "memory limit, and that it is the primary. The server's log has its answer."
+        }
+    return {"redis_down": "Redis cannot be reached. The last revision is still served."}
 
 
 def _posted(connection: Any) -> Posted | None:

@@ -1,59 +1,79 @@
-"""Decides, for one server, whether to publish its snapshot or to follow the one in Redis."""
+"""Decides, for one server, whether to publish its snapshot or to follow the one in Redis.
 
-import logging
+Serial numbers put snapshots in order, and no server takes one that is older than its own. A control plane
+that starts, or finds that Redis has lost its snapshot, raises its serial to the time in milliseconds. So it
+is ahead of whatever was published before, even if its store was restored or replaced meanwhile.
+"""
 
-import msgspec
+import time
 
 from tapsplit_assignment.serving.relay import Posted, Relay
 from tapsplit_assignment.serving.snapshot import Snapshot
 from tapsplit_assignment.store import DefinitionStore
-from tapsplit_protocol.drafts import write_durably
 from tapsplit_protocol.errors import TapsplitError
 
-log = logging.getLogger(__name__)
 
+class Replication:
+    def __init__(self, relay: Relay, store: DefinitionStore) -> None:
+        self._relay, self._store = relay, store
+        self._must_overtake = True
 
-def publish(relay: Relay, store: DefinitionStore, mine: Snapshot) -> None:
-    """A control plane's turn."""
+    def publish(self, mine: Snapshot) -> None:
+        """A control plane's turn."""
 
-    def is_behind(posted: Posted | None) -> bool:
-        if posted is None:
-            return True
-        return posted.serial < mine.serial if posted.store_id == mine.store_id else posted.by_replica
+        def is_behind(posted: Posted | None) -> bool:
+            if posted is None:
+                return True
+            return posted.serial < mine.serial if posted.store_id == mine.store_id else posted.by_replica
 
-    posted = relay.posted()
-    if posted is None or is_behind(posted):
-        relay.post(mine, by_replica=False, if_still=is_behind)
-    elif posted.store_id != mine.store_id:
-        raise TapsplitError(
-            "Another store's definitions are in this Redis, so this server's are not published. Give each "
-            "control plane its own Redis database and start replicas on empty folders. If the other store "
-            "is gone for good, delete the key tapsplit:snapshot."
-        )
-    elif posted.serial > mine.serial:
-        # A store that was restored from a backup is behind its own replicas, and must overtake them.
-        with store.writing() as writing:
-            writing.connection.execute("UPDATE store SET serial = ?1 WHERE serial < ?1", [posted.serial])
+        posted = self._relay.posted()
+        if posted is None or is_behind(posted):
+            self._relay.post(mine, by_replica=False, if_still=is_behind)
+        elif posted.store_id != mine.store_id:
+            raise TapsplitError(
+                "Another store's definitions are in this Redis, so this server's are not published. Give "
+                "each control plane its own Redis database and start replicas on empty folders. If the "
+                "other store is gone for good, delete the key tapsplit:snapshot."
+            )
+        # A replica of an earlier release puts a snapshot back without the fields that it does not know.
+        self._must_overtake |= posted is None or posted.by_replica
+        seen = posted.serial if posted else 0
+        if self._must_overtake or (seen > mine.serial and seen > self._stored_serial()):
+            # The write comes last, so that a full disk never keeps a pause from being published.
+            with self._store.writing() as writing:
+                floor = max(seen, int(time.time() * 1000))
+                writing.connection.execute("UPDATE store SET serial = max(serial, ?)", [floor])
+            self._must_overtake = False
 
+    def follow(self, mine: Snapshot) -> Snapshot | None:
+        """A replica's turn, or an empty store's. Gives the snapshot to serve, if that is a new one."""
 
-def follow(relay: Relay, store: DefinitionStore, mine: Snapshot) -> Snapshot | None:
-    """A replica's turn, or an empty store's. Gives the snapshot to serve, if that is a new one."""
+        def is_behind(posted: Posted | None) -> bool:
+            return posted is None or (posted.store_id == mine.store_id and posted.serial < mine.serial)
 
-    def is_behind(posted: Posted | None) -> bool:
-        return posted is None or (posted.store_id == mine.store_id and posted.serial < mine.serial)
+        posted = self._relay.posted()
+        if posted is None or is_behind(posted):
+            if mine.revision:
+                self._relay.post(mine, by_replica=True, if_still=is_behind)
+            return None
+        if (posted.store_id, posted.serial) == mine.stamp:
+            return None
+        if mine.revision and posted.serial < mine.serial:
+            raise TapsplitError(
+                "Redis holds older definitions from another store, which this replica does not follow. If "
+                "that store is gone for good, delete the key tapsplit:snapshot. To follow it, restart its "
+                "server, or start this replica on an empty folder."
+            )
+        theirs = self._relay.snapshot()
+        # Redis may have restarted since `posted` was read, and this store may have had its first revision.
+        if theirs is None or theirs.serial < posted.serial or self._has_definitions():
+            return None
+        return theirs
 
-    posted = relay.posted()
-    if posted is None or is_behind(posted):
-        if mine.revision:
-            relay.post(mine, by_replica=True, if_still=is_behind)
-        return None
-    if (posted.store_id, posted.serial) == mine.stamp or (theirs := relay.snapshot()) is None:
-        return None
-    # This store may have had its first revision since `mine` was taken.
-    if store.revision():
-        return None
-    try:
-        write_durably(store.replica_file, msgspec.json.encode(theirs))
-    except OSError as error:
-        log.error("Revision %d is served, but would not survive a restart: %s", theirs.revision, error)
-    return theirs
+    def _has_definitions(self) -> bool:
+        return not self._store.replica_file.exists() and self._store.revision() > 0
+
+    def _stored_serial(self) -> int:
+        """It is ahead of this worker's for a moment after each change."""
+        with self._store.reading() as reading:
+            return reading.stamp()[1]

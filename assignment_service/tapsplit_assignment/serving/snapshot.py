@@ -1,18 +1,32 @@
-"""All that a server needs in order to serve, as one value that can be sent to replicas."""
+"""All that a server needs in order to serve, as one value that can be sent to replicas.
+
+Replicas of the first release must be able to follow it. They ignore a field of `Snapshot` that they do not
+know, but refuse an unknown role, or an unknown field in a definition.
+"""
 
 import msgspec
+from msgspec.structs import fields, replace
 
 from tapsplit_assignment.keys import Grant, stored_grants
 from tapsplit_assignment.safety.diff import is_same
 from tapsplit_assignment.store import DefinitionStore, Reading
 from tapsplit_protocol.definitions import Definitions
 from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.experiments import Experiment, Holdout
+from tapsplit_protocol.migrations import Format
 
-FORMAT = 1
+FORMAT: Format[bytes] = Format()
 
 
-class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
+class DamagedSnapshot(TapsplitError):
+    """It cannot be decoded, although its format is one that this release reads."""
+
+
+class _Versioned(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT.current
+
+
+class Snapshot(_Versioned, frozen=True, kw_only=True):
     store_id: str
     # Goes up with every change, to keys too.
     serial: int
@@ -20,8 +34,11 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     definitions: Definitions
     # By experiment, the name under which its units' variants are remembered. A new name forgets them.
     sticky_scopes: dict[str, str]
+    # By experiment, all the weights that its sticky units were enrolled under. The first release sent none.
+    sticky_weights: dict[str, list[dict[str, float]]] = {}
     grants: list[Grant]
-    # Units to drop from sticky assignments: a number that only goes up, and the hash of the id.
+    server_grants: list[Grant] = []
+    # The first release's erasures: a number that only goes up, and the hash of an id of any kind.
     erasures: list[tuple[int, int]] = []
 
     @property
@@ -34,41 +51,58 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
         return {scope: experiments[key].unit for key, scope in self.sticky_scopes.items()}
 
     def differs_only_in_keys(self, other: "Snapshot") -> bool:
-        # The definitions are compared too, as a store restored from a backup uses a number again.
+        # The definitions are compared too, as a disk that was rolled back uses a number again.
         return self.revision == other.revision and is_same(
             (self.sticky_scopes, self.definitions), (other.sticky_scopes, other.definitions)
         )
 
 
 def take_snapshot(store: Reading) -> Snapshot:
-    (store_id, serial), definitions = store.stamp(), store.definitions()
-    scopes = {}
+    (store_id, serial), definitions = store.stamp(), _without_analysis(store.definitions())
+    scopes, weights = {}, {}
     for experiment in definitions.experiments:
         if experiment.sticky:
-            history = store.histories(experiment.key)[experiment.run_number]
+            history = store.histories(key := experiment.key)[experiment.run_number]
             if history.sticky_since is not None:
-                scopes[experiment.key] = f"{store_id}:{experiment.key}:{history.run}:{history.sticky_since}"
+                scopes[key] = f"{store_id}:{key}:{history.run}:{history.sticky_since}"
+                weights[key] = [phase.weights for phase in history.phases if history.remembers(phase)]
+    grants = stored_grants(store.connection)
     return Snapshot(
         store_id=store_id,
         serial=serial,
         revision=store.revision(),
         definitions=definitions,
         sticky_scopes=scopes,
-        grants=stored_grants(store.connection),
+        sticky_weights=weights,
+        grants=[grant for grant in grants if grant.role != "server"],
+        server_grants=[grant for grant in grants if grant.role == "server"],
         erasures=store.connection.execute("SELECT id, unit FROM erasures ORDER BY id").fetchall(),
+    )
+
+
+def _without_analysis(definitions: Definitions) -> Definitions:
+    # msgspec leaves a field out only if it holds the default itself, and not an equal value.
+    def unset(kind: type[msgspec.Struct]) -> dict[str, object]:
+        return {field.name: field.default for field in fields(kind) if field.name in ("metrics", "analysis")}
+
+    holdout, experiment = unset(Holdout), unset(Experiment)
+    return replace(
+        definitions,
+        metrics=(),
+        exclusions=(),
+        holdouts=tuple(replace(each, **holdout) for each in definitions.holdouts),
+        experiments=tuple(replace(each, **experiment) for each in definitions.experiments),
     )
 
 
 def decode_snapshot(encoded: bytes, source: object) -> Snapshot:
     try:
-        snapshot = msgspec.json.decode(encoded, type=Snapshot)
-    except msgspec.DecodeError as error:
-        raise TapsplitError(
-            f"The definitions in {source} cannot be read: {error}. Upgrade replicas first."
+        found = msgspec.json.decode(encoded, type=_Versioned).format
+        return msgspec.json.decode(FORMAT.migrate(encoded, found, source), type=Snapshot)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DamagedSnapshot(
+            f"{source} cannot be read: {error}. It is damaged, or a newer release wrote it."
         ) from None
-    if snapshot.format > FORMAT:
-        raise TapsplitError(f"The definitions in {source} come from a newer release. Upgrade this server.")
-    return snapshot
 
 
 def stored_snapshot(store: DefinitionStore) -> Snapshot:
@@ -77,3 +111,8 @@ def stored_snapshot(store: DefinitionStore) -> Snapshot:
         return decode_snapshot(store.replica_file.read_bytes(), store.replica_file)
     with store.reading() as reading:
         return take_snapshot(reading)
+
+
+NO_SNAPSHOT = Snapshot(
+    store_id="", serial=0, revision=0, definitions=Definitions(), sticky_scopes={}, grants=[]
+)

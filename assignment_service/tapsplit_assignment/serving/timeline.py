@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tapsplit_assignment.evaluation.evaluator import Evaluator
 from tapsplit_assignment.evaluation.replies import Replies
 from tapsplit_assignment.serving.snapshot import Snapshot
+from tapsplit_protocol.records import IndexRecord
 
 _AHEAD_SECONDS = 30
 
@@ -16,15 +17,17 @@ class Live(NamedTuple):
     revision: int
     evaluator: Evaluator
     replies: Replies
+    index_key: int
 
 
 class Timeline:
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self._snapshot, self._compiling = snapshot, threading.Lock()
-        first = self._compile(now)
-        self._forms = [first]
+        first = Evaluator(snapshot.definitions, snapshot.sticky_scopes, now)
         # These do not depend on the time.
-        self.index, self.units = first.evaluator.index(), first.evaluator.units
+        self.index, self.units = IndexRecord(snapshot.revision, first.index()), first.units
+        self._index_key = self.index.key
+        self._forms = [self._live(first)]
 
     def _compiled(self, now: float) -> Live | None:
         for live in self._forms:
@@ -44,11 +47,10 @@ class Timeline:
     def _add(self, time: float, kept: list[Live]) -> Live:
         with self._compiling:
             if (live := self._compiled(time)) is None:
-                live = self._compile(time)
+                live = self._live(Evaluator(self._snapshot.definitions, self._snapshot.sticky_scopes, time))
                 self._forms = [live, *kept]
             return live
 
-    def _compile(self, time: float) -> Live:
-        snapshot = self._snapshot
-        evaluator = Evaluator(snapshot.definitions, snapshot.sticky_scopes, time)
-        return Live(snapshot.revision, evaluator, Replies(evaluator, snapshot.revision))
+    def _live(self, evaluator: Evaluator) -> Live:
+        revision = self._snapshot.revision
+        return Live(revision, evaluator, Replies(evaluator, revision), self._index_key)

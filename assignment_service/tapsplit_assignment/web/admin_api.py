@@ -43,7 +43,8 @@ def admin_blueprint(service: AssignmentService) -> Blueprint:
         caller = service.admin_for(bearer_token(request.headers.get("Authorization", "")))
         if caller is None:
             abort(
-                401, "Send an admin token as `Authorization: Bearer <token>`. A client key does not do here."
+                401,
+                "Send an admin token as `Authorization: Bearer <token>`. No other key works here.",
             )
         reads = request.method in ("GET", "HEAD", "OPTIONS") or request.endpoint in _READS_BY_POST
         if not (reads or caller.can_write):

@@ -60,7 +60,7 @@ class KafkaTransport:
 
     def _produce(self, producer: Any, batch: Batch) -> Any:
         ids, now = _context.decode(batch.context).ids, self._clock()
-        record = msgspec.msgpack.encode(BatchRecord(now, batch.body(now)))
+        record = msgspec.msgpack.encode(BatchRecord(now, batch.body(now), "server"))
         future = producer.send(self._topic, value=record, key=main_id(ids).encode())
         # With the topic missing or forbidden, every further batch would wait for its metadata in turn.
         if future.failed():

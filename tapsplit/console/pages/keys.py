@@ -1,4 +1,4 @@
-"""Client keys and admin tokens."""
+"""Client keys, server keys and admin tokens."""
 
 from typing import get_args
 

@@ -10,6 +10,7 @@ from tapsplit.server.http.bodies import too_large
 from tapsplit.server.http.refusals import Headers, Refusal, Reply, server_fault
 from tapsplit.server.monitoring.counts import route_of
 from tapsplit.server.monitoring.monitor import Monitor
+from tapsplit_protocol.tables import Source
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,9 @@ class Route(ABC):
 
 
 class Call:
-    __slots__ = ("_route", "_started", "_write", "header", "length", "on_finish", "path")
+    __slots__ = ("_route", "_started", "_write", "header", "length", "on_finish", "path", "source")
+    # The kind of key that the route admitted it with.
+    source: Source
 
     def __init__(self, route: Route, path: str, header: Header, write: Write) -> None:
         self._started = perf_counter()

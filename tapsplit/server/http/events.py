@@ -32,8 +32,9 @@ class EventRoute(Route):
         self._waiting = Rounds("collector", self._collect)
 
     def admit(self, call: Call) -> None:
-        if not self._parts.assignments.is_client(call.header("authorization") or ""):
+        if not (source := self._parts.assignments.source_of(call.header("authorization") or "")):
             raise no_key()
+        call.source = source
         size = _REQUEST_BYTES + min(call.length or MAX_BATCH_BYTES, MAX_BATCH_BYTES)
         with self._measuring:
             if size > self._room:
@@ -69,7 +70,7 @@ class EventRoute(Route):
     def _check(self, call: Call, body: bytes) -> Accepted:
         try:
             plain = unpacked(body, call.header("content-encoding"), MAX_BATCH_BYTES)
-            return self._parts.collector.check(plain, self._limit_rate)
+            return self._parts.collector.check(plain, self._limit_rate, call.source)
         except InvalidBatch as error:
             raise Refusal(413 if error.too_large else 400, str(error)) from None
 

@@ -30,7 +30,7 @@ class FetchRoute(Route):
         self._assignments, self._lookups, self._wait_for = parts.assignments, parts.lookups, wait_for
 
     def admit(self, call: Call) -> None:
-        if not self._assignments.is_client(call.header("authorization") or ""):
+        if not self._assignments.source_of(call.header("authorization") or ""):
             raise no_key()
 
     def answer(self, call: Call, body: bytes) -> None:
@@ -39,7 +39,7 @@ class FetchRoute(Route):
             raise too_fast(wait)
         if not self._assignments.ready:
             # An empty answer would take the phone out of every experiment.
-            raise Refusal(503, "This replica has no experiments yet. Try again later.", ("Retry-After", "1"))
+            raise Refusal(503, "This server has no definitions yet. Try again later.", ("Retry-After", "1"))
         self._attempt(call, request, _NO_LOOKUP)
 
     def _attempt(self, call: Call, request: AssignmentRequest, memory: Settled) -> None:
@@ -74,8 +74,9 @@ class AllFlagsRoute(FetchRoute):
 
     def admit(self, call: Call) -> None:
         authorization = call.header("authorization") or f"Bearer {call.header('x-api-key') or ''}"
-        if not self._assignments.is_client(authorization):
+        if not (source := self._assignments.source_of(authorization)):
             raise no_key(", or as `X-API-Key`")
+        call.source = source
 
     def refusal(self, call: Call, error: Exception) -> Reply:
         if isinstance(error, Failure):
@@ -102,4 +103,5 @@ class OneFlagRoute(AllFlagsRoute):
     path = f"{AllFlagsRoute.path}/"
 
     def _reply(self, call: Call, request: AssignmentRequest, memory: Settled) -> Reply:
-        return 200, [JSON], self._evaluations.one(request, call.path.removeprefix(self.path), memory)
+        flag = call.path.removeprefix(self.path)
+        return 200, [JSON], self._evaluations.one(request, flag, memory, call.source)

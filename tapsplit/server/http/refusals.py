@@ -22,7 +22,7 @@ class Refusal(Exception):
 def no_key(other_way: str = "") -> Refusal:
     return Refusal(
         401,
-        f"Send a valid client key, as `Authorization: Bearer KEY`{other_way}.",
+        f"Send a valid client key or server key, as `Authorization: Bearer KEY`{other_way}.",
         ("WWW-Authenticate", "Bearer"),
     )
 

@@ -24,6 +24,7 @@ from tapsplit.server.processes.supervisor import Supervisor
 from tapsplit.server.processes.welcome import welcome
 from tapsplit.server.processes.worker import Worker
 from tapsplit_assignment.keys import FirstStart, first_start
+from tapsplit_protocol.errors import TapsplitError
 
 _DRAIN_SECONDS = 20
 _HEADER_BYTES = 64 * 1024
@@ -35,6 +36,11 @@ def serve(options: ServeOptions) -> None:
     options = replace(options, host=host, port=port)
     if options.redis:
         _check_redis_url(options.redis)
+        if not options.kafka:
+            raise TapsplitError(
+                "--redis needs --kafka. Without it, a replica would accept events that no report ever sees. "
+                "Add --kafka, or leave --redis and TAPSPLIT_REDIS out to run one server."
+            )
     options.folder.upgrade()
     keys = first_start(options.folder)
     note = ServerNote(

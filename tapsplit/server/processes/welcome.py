@@ -19,10 +19,6 @@ def welcome(options: ServeOptions, url: str, keys: FirstStart, worker: WorkerNot
         lines["No role yet"] = "becomes a replica once Redis has experiments, or the control plane at `apply`"
     if worker.is_replica:
         lines["Replica"] = "experiments and keys come from the control plane, through Redis"
-        if not kafka:
-            lines["Warning"] = (
-                "without --kafka, events stay in this store, out of the control plane's reports"
-            )
     else:
         lines["Client key"] = _client_key(keys)
         lines["Console"] = f"open {url} and sign in with the admin token"
