@@ -7,6 +7,7 @@ import msgspec
 
 from tapsplit_pipeline.batches import InvalidBatch, check_batch, raw_events
 from tapsplit_pipeline.delivery import Delivery, Records, Reject
+from tapsplit_pipeline.log.frames import Damaged
 from tapsplit_pipeline.log.source import Entry
 from tapsplit_protocol import limits
 from tapsplit_protocol.records import BatchRecord, FetchRecord, IndexRecord, LogRecord, Record, RecordGroup
@@ -26,6 +27,8 @@ def deliveries(entries: Iterable[Entry], now: float) -> Iterator[Delivery]:
     records, weight = Records(), 0
     for stream, offset, payload in entries:
         record = _decoded(payload)
+        if type(payload) is Damaged:
+            records.damaged_segments.append(stream)
         if type(record) is RecordGroup:
             for place, member in enumerate(map(bytes, record.records)):
                 weight += _add(records, _decoded(member), member, (stream, offset, place), now)

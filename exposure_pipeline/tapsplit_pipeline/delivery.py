@@ -12,8 +12,10 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from tapsplit_pipeline.batches import CLOCK_TOLERANCE_SECONDS, CheckedBatch, ids_as_text
-from tapsplit_pipeline.warehouse.change import Arrivals, Change, Tally
+from tapsplit_pipeline.log.frames import opened_at
+from tapsplit_pipeline.warehouse.change import Arrivals, Change, Tally, utc
 from tapsplit_pipeline.warehouse.indexes import add_indexes
+from tapsplit_protocol.losses import Loss
 from tapsplit_protocol.records import FetchRecord, IndexRecord
 from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES, KEY_COLUMNS, Source
 from tapsplit_protocol.wire import EVENTS_DROPPED, Exposure, MetricEvent, Scalar
@@ -42,6 +44,7 @@ class Records:
     fetches: list[FetchRecord] = field(default_factory=list)
     indexes: dict[tuple[int, int], IndexRecord] = field(default_factory=dict)
     rejects: list[Reject] = field(default_factory=list)
+    damaged_segments: list[str] = field(default_factory=list)
 
 
 class Delivery:
@@ -54,6 +57,7 @@ class Delivery:
         if records.rejects:
             self._arrivals["rejects"] = _reject_arrivals(records.rejects)
         self._indexes = list(records.indexes.values())
+        self._damaged_segments = records.damaged_segments
         self._received_at = max([*records.batch_times, *(fetch.time for fetch in records.fetches)], default=0)
 
     def store(self, change: Change) -> None:
@@ -65,6 +69,8 @@ class Delivery:
         manifest.duplicates += tally.known
         manifest.last_received_at = max(manifest.last_received_at or 0, self._received_at) or None
         add_indexes(change, self._indexes)
+        for segment in self._damaged_segments:
+            _record_lost_frames(change, segment)
 
 
 def _timestamps(seconds: ArrayLike) -> NDArray[np.datetime64]:
@@ -194,6 +200,12 @@ def _reject_arrivals(rejects: Sequence[Reject]) -> Arrivals:
         **_senders([reject.ids for reject in rejects], [reject.attributes for reject in rejects]),
     }
     return Arrivals.of("rejects", pa.table(columns))
+
+
+def _record_lost_frames(change: Change, segment: str) -> None:
+    message = f"Records in the log's segment {segment} were damaged before they could be stored."
+    day = utc(opened_at(segment) or change.now).date()
+    change.record_loss(Loss(cause="damage", message=message, days=((day, day),)))
 
 
 def _count_sdk_drops(events: pa.Table, totals: dict[str, int]) -> None:

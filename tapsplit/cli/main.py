@@ -17,6 +17,7 @@ from tapsplit.cli import (
     planning,
     privacy,
     server,
+    store,
     warehouse,
 )
 from tapsplit.cli.options import Data
@@ -39,7 +40,19 @@ app = typer.Typer(
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for area in (demo, server, definitions, life_cycle, keys, experiments, planning, causal, warehouse, privacy):
+for area in (
+    demo,
+    server,
+    definitions,
+    life_cycle,
+    keys,
+    experiments,
+    planning,
+    causal,
+    warehouse,
+    store,
+    privacy,
+):
     app.add_typer(area.commands)
 
 

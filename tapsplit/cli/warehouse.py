@@ -1,4 +1,4 @@
-"""Commands that query, fill and look after the warehouse."""
+"""Commands that query and fill the warehouse."""
 
 import sys
 from pathlib import Path
@@ -96,47 +96,3 @@ def import_(
             "To keep one, add --map attributes.NAME=COLUMN."
         )
     print_outcome(done, lines, as_json)
-
-
-@commands.command()
-def backup(
-    target: Annotated[Path, Argument(metavar="FOLDER", help="A new or empty folder.")],
-    data: Data = None,
-    as_json: Json = False,
-) -> None:
-    """Copy the store, even while it runs. The copy is itself a store."""
-    import time
-
-    from tapsplit.api.warehouse import catch_up
-    from tapsplit_pipeline.backup import back_up
-    from tapsplit_pipeline.warehouse.statistics import statistics
-    from tapsplit_protocol.folder import DataFolder
-
-    with progress_bar() as progress:
-        copy = back_up(DataFolder.open(data), target, time.time, lambda *done: progress("Copying", *done))
-        catch_up(copy)
-    rows = statistics(copy).rows
-    lines = [f"Copied {sum(rows.values()):,} rows to {copy.root}. To restore, use that folder as --data."]
-    print_outcome({"folder": str(copy.root), "rows": rows}, lines, as_json)
-
-
-@commands.command()
-def settings(
-    time_zone: Annotated[
-        str | None, Option(metavar="ZONE", help="The zone that days are counted in, such as Europe/Berlin.")
-    ] = None,
-    retention_days: Annotated[
-        str | None, Option(metavar="DAYS|off", help="Delete rows that are older than this.")
-    ] = None,
-    yes: Annotated[bool, Option("--yes", help="Go ahead although retention deletes rows now.")] = False,
-    data: Data = None,
-    as_json: Json = False,
-) -> None:
-    """Show or change the store's time zone and retention."""
-    from tapsplit.api.settings import change_settings
-    from tapsplit_protocol.folder import DataFolder
-
-    folder = DataFolder.open(data, create=time_zone is not None or retention_days is not None)
-    now = change_settings(folder, time_zone, retention_days, confirmed=yes)
-    kept = f"{now.retention_days} days" if now.retention_days else "off"
-    print_outcome(now, [f"Time zone: {now.time_zone}", f"Retention: {kept}"], as_json)

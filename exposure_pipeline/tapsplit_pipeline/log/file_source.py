@@ -9,7 +9,7 @@ from typing import IO
 
 import msgspec
 
-from tapsplit_pipeline.log.frames import SEGMENT_SUFFIX, read_frames
+from tapsplit_pipeline.log.frames import SEGMENT_SUFFIX, Damaged, read_frames
 from tapsplit_pipeline.log.source import Entry
 from tapsplit_protocol.disk import try_lock
 from tapsplit_protocol.records import LogUnavailable
@@ -31,6 +31,22 @@ def backlog_bytes(folder: Path) -> int:
         with suppress(FileNotFoundError):
             total += max(0, path.stat().st_size - committed.get(path.name, 0))
     return total
+
+
+def damaged_segments(folder: Path) -> list[Path]:
+    """Those in which a record that is not yet stored has been damaged."""
+    committed, damaged = _read_offsets(folder), []
+    for path in segments(folder):
+        # An empty file cannot be mapped.
+        with (
+            suppress(FileNotFoundError, ValueError),
+            path.open("rb") as file,
+            mmap(file.fileno(), 0, access=ACCESS_READ) as segment,
+        ):
+            frames = read_frames(segment, committed.get(path.name, 0), is_closed=True)
+            if any(isinstance(payload, Damaged) for payload, _ in frames):
+                damaged.append(path)
+    return damaged
 
 
 def _read_offsets(folder: Path) -> dict[str, int]:

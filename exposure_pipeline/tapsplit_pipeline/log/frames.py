@@ -5,15 +5,36 @@ from collections.abc import Iterator
 from mmap import mmap
 from zlib import crc32
 
+from tapsplit_protocol.migrations import Format
+
 SEGMENT_SUFFIX = ".log"
 
-# No JSON or UTF-8 can hold these bytes, so a client cannot forge a frame. The last is the format's version.
-_MARK = b"\xff\x00T\x01"
-_HEADER = struct.Struct("<4sII")
+# Migrations take a payload. A record that only gains a field needs none.
+LOG_FORMAT = Format[bytes]()
+
+# No JSON or UTF-8 can hold these bytes, so a client cannot forge a frame. The format's number follows them.
+_MARK = b"\xff\x00T"
+_HEADER = struct.Struct("<3sBII")
+
+
+class Damaged(bytes):
+    """Bytes that were followed by a sound frame, and so had been written whole."""
+
+
+def opened_at(segment: str) -> float | None:
+    """A segment's name starts with the time in nanoseconds."""
+    nanoseconds = segment.partition("-")[0]
+    return int(nanoseconds) / 1e9 if nanoseconds.isdecimal() else None
 
 
 def frame(payload: bytes) -> bytes:
-    return _HEADER.pack(_MARK, len(payload), crc32(payload)) + payload
+    version = LOG_FORMAT.current
+    return _HEADER.pack(_MARK, version, len(payload), _checksum(payload, version)) + payload
+
+
+def _checksum(payload: bytes, version: int) -> int:
+    """It covers the format's number, so that damage to that is not taken for a later release's work."""
+    return crc32(payload, version - 1)
 
 
 def read_frames(segment: mmap, offset: int, *, is_closed: bool) -> Iterator[tuple[bytes | None, int]]:
@@ -26,19 +47,17 @@ def read_frames(segment: mmap, offset: int, *, is_closed: bool) -> Iterator[tupl
         start = offset + _HEADER.size
         is_cut_off = start > len(segment)
         if not is_cut_off:
-            mark, length, checksum = _HEADER.unpack_from(segment, offset)
+            mark, version, length, checksum = _HEADER.unpack_from(segment, offset)
             is_cut_off = mark == _MARK and start + length > len(segment)
-            if (
-                mark == _MARK
-                and not is_cut_off
-                and crc32(payload := segment[start : start + length]) == checksum
-            ):
+            is_whole = mark == _MARK and not is_cut_off
+            if is_whole and _checksum(payload := segment[start : start + length], version) == checksum:
                 offset = start + length
-                yield payload, offset
+                yield LOG_FORMAT.migrate(payload, version, "The event log"), offset
                 continue
         if not is_closed:
             return
-        following = segment.find(_MARK, offset + 1)
-        end = following if following >= 0 else len(segment)
-        yield None if is_cut_off and following < 0 else segment[offset:end], end
+        if (end := segment.find(_MARK, offset + 1)) >= 0:
+            yield Damaged(segment[offset:end]), end
+        else:
+            yield None if is_cut_off else segment[offset:], (end := len(segment))
         offset = end

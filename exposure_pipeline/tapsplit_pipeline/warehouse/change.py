@@ -9,16 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tapsplit_pipeline.warehouse.damage import after_recovery, damaged_files, without
 from tapsplit_pipeline.warehouse.dedup_index import DedupIndex, Keys, KeySet, Mask, find, first_copies
 from tapsplit_pipeline.warehouse.files import GROUP_ROWS, write_rows
 from tapsplit_pipeline.warehouse.forgotten import without_erased
-from tapsplit_pipeline.warehouse.manifest import DataFile, Manifest, read_manifest
+from tapsplit_pipeline.warehouse.manifest import DataFile, Manifest
 from tapsplit_pipeline.warehouse.row_keys import hash_texts, row_keys, seconds_of
 from tapsplit_pipeline.warehouse.stored import conformed, read_files
 from tapsplit_protocol.folder import DataFolder, Settings
+from tapsplit_protocol.losses import Loss
 
 
 @dataclass(frozen=True)
@@ -57,14 +58,17 @@ def retention_cutoff(settings: Settings, now: float) -> datetime | None:
 
 
 class Change:
-    def __init__(self, folder: DataFolder, database: DuckDBPyConnection, now: float) -> None:
-        self.folder, self.database, self.now = folder, database, now
-        self.manifest = read_manifest(folder)
+    def __init__(
+        self, folder: DataFolder, database: DuckDBPyConnection, manifest: Manifest, now: float
+    ) -> None:
+        self.folder, self.database, self.manifest, self.now = folder, database, manifest, now
         self.index = DedupIndex(folder.parquet, self.manifest.seen, now)
         # Listed files that cannot be used, each with its problem.
         self.damaged = damaged_files(folder, self.manifest)
         # Files that it lists and did not write, which must stay if it fails.
         self.adopted: set[str] = set()
+        # Unlisted files that have no row of their own once it is published.
+        self.redundant: set[str] = set()
 
     @property
     def usable(self) -> Manifest:
@@ -117,6 +121,10 @@ class Change:
         names = {file.name for file in old}
         kept = [file for file in self.manifest.files.get(table, ()) if file.name not in names]
         self.manifest.files[table] = [*kept, *new]
+
+    def record_loss(self, loss: Loss) -> None:
+        if loss.message not in {each.message for each in self.manifest.losses}:
+            self.manifest.losses.append(structs.replace(loss, found_at=self.now))
 
     def read(self, table: str, file: DataFile) -> pa.Table:
         return self.database.sql(f"FROM {read_files(self.folder, table, [file])}").to_arrow_table()

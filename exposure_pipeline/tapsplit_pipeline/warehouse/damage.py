@@ -1,5 +1,6 @@
 """Finds the files that cannot be used, and says which rows the warehouse lacks."""
 
+import errno
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -7,7 +8,13 @@ from datetime import UTC, date, datetime, timedelta
 
 from msgspec.structs import replace
 
-from tapsplit_pipeline.warehouse.manifest import DataFile, KeyFile, Manifest, read_manifest
+from tapsplit_pipeline.warehouse.manifest import (
+    DataFile,
+    KeyFile,
+    Manifest,
+    ManifestUnreadable,
+    read_manifest,
+)
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.losses import ALL_DAYS, Days, Loss, as_runs, within
 
@@ -53,7 +60,7 @@ def _size_problems(folder: DataFolder, manifest: Manifest) -> dict[str, str]:
             problems[file.name] = "is missing"
         else:
             if file.bytes not in (size, None):
-                problems[file.name] = f"has {size:,} bytes and should have {file.bytes:,}"
+                problems[file.name] = f"has {size:,} bytes, and should have {file.bytes:,}"
     return problems
 
 
@@ -61,7 +68,10 @@ def _still_listed(folder: DataFolder, problems: dict[str, str]) -> dict[str, str
     """A file may have been replaced and deleted since the manifest was read."""
     if not problems:
         return problems
-    listed = {file.name for file in listed_files(read_manifest(folder))}
+    try:
+        listed = {file.name for file in listed_files(read_manifest(folder))}
+    except ManifestUnreadable:
+        return problems
     return {name: problem for name, problem in problems.items() if name in listed}
 
 
@@ -85,6 +95,10 @@ def content_problems(
                 problems[file.name] = "cannot be decoded"
         except FileNotFoundError:
             problems[file.name] = "is missing"
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            problems[file.name] = "cannot be read from the disk"
     return _still_listed(folder, problems)
 
 

@@ -21,6 +21,16 @@ _CHECKSUM_FIELD = b',"crc32":'
 class ManifestUnreadable(TapsplitError):
     """Without the list of files, nothing may be read, written or deleted."""
 
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path, self.problem = path, problem
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path} {self.problem}. Rebuild it with `tapsplit verify --repair`, or restore the store "
+            "from a backup. Nothing was deleted."
+        )
+
 
 class DataFile(Struct, frozen=True, omit_defaults=True, gc=False):
     name: str
@@ -78,6 +88,9 @@ class Manifest(Struct, kw_only=True):
     duplicates: int = 0
     sdk_dropped: dict[str, int] = {}
 
+    def copy(self) -> "Manifest":
+        return msgspec.json.decode(msgspec.json.encode(self), type=Manifest)
+
     def data_files(self) -> set[str]:
         return {file.name for files in self.files.values() for file in files}
 
@@ -108,10 +121,7 @@ def read_manifest(folder: DataFolder) -> Manifest:
         problem = "is missing"
     except ValueError as error:
         problem = f"is damaged ({error})"
-    raise ManifestUnreadable(
-        f"{path} {problem}. Rebuild it with `tapsplit verify --repair`, or restore the store from a backup. "
-        "Nothing was deleted."
-    )
+    raise ManifestUnreadable(path, problem)
 
 
 def decode_manifest(stored: bytes) -> Manifest:

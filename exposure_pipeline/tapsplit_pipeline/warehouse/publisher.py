@@ -52,25 +52,34 @@ def upkeep_lock(folder: DataFolder, *, wait: bool = True) -> AbstractContextMana
 @contextmanager
 def publishing(folder: DataFolder, clock: Clock, *, same_answers: bool = False) -> Iterator[Change]:
     """Readers see the change when the block ends. `same_answers` says that it only rearranges rows."""
-    with naming_damage(folder, clock), _publishing(folder, clock, {}, same_answers) as change:
+    with (
+        naming_damage(folder, clock),
+        publishing_despite(folder, clock, {}, same_answers=same_answers) as change,
+    ):
         yield change
 
 
 @contextmanager
-def _publishing(
-    folder: DataFolder, clock: Clock, damaged: dict[str, str], same_answers: bool = False
+def publishing_despite(
+    folder: DataFolder,
+    clock: Clock,
+    damaged: dict[str, str],
+    substitute: Manifest | None = None,
+    *,
+    same_answers: bool = False,
 ) -> Iterator[Change]:
+    """A change that records those files as damaged, and can start from a substitute for a lost manifest."""
     # A store that cannot be read is not marked as upgraded.
-    if not manifest_path(folder).exists():
+    if not (substitute or manifest_path(folder).exists()):
         read_manifest(folder)
     folder.upgrade()
     with publishing_lock(folder), workspace(folder) as database:
-        before = read_manifest(folder)
-        if not manifest_path(folder).exists():
+        before = substitute or read_manifest(folder)
+        if not (substitute or manifest_path(folder).exists()):
             # From now on, a data file without a manifest means that the manifest was lost.
             before.format = WAREHOUSE_FORMAT.current
             write_manifest(folder, before)
-        change = Change(folder, database, clock())
+        change = Change(folder, database, before.copy(), clock())
         after, draft = change.manifest, _catalog_draft(folder)
         try:
             after.damaged |= damaged
@@ -81,6 +90,7 @@ def _publishing(
             after.time_zone = folder.settings().time_zone
             after.damaged = {name: why for name, why in after.damaged.items() if name in after.data_files()}
             if after == before and not catalog_is_behind(folder):
+                retire(folder, change.redundant, change.now)
                 return
             same_rows = same_answers or after.data_files() == before.data_files()
             if not same_rows or _shape_of_answers(after) != _shape_of_answers(before):
@@ -92,11 +102,13 @@ def _publishing(
             retire(folder, before.data_files() - after.data_files(), change.now)
             write_manifest(folder, after)
         except BaseException:
-            discard(folder, (after.data_files() - change.adopted) | after.key_files())
+            if not substitute:
+                discard(folder, (after.data_files() - change.adopted) | after.key_files())
             raise
         # A client that opened the catalog for writing may have left a log, which would not fit the new one.
         Path(f"{folder.catalog}.wal").unlink(missing_ok=True)
         draft.replace(folder.catalog)
+        retire(folder, change.redundant, change.now)
         if spent := before.key_files() - after.key_files():
             discard(folder, spent)
 
@@ -139,7 +151,7 @@ def naming_damage(folder: DataFolder, clock: Clock) -> Iterator[None]:
 def record_damage(folder: DataFolder, clock: Clock, problems: dict[str, str]) -> DamageFound:
     """Keeps queries and compaction away from the files. Returns the error to raise."""
     # A store that cannot be written must still have its damage named.
-    with suppress(*STORAGE_ERRORS, TapsplitError), _publishing(folder, clock, problems):
+    with suppress(*STORAGE_ERRORS, TapsplitError), publishing_despite(folder, clock, problems):
         pass
     named = " ".join(f"The file {name} {problem}." for name, problem in problems.items())
     return DamageFound(f"{named} {REMEDY}")
@@ -153,6 +165,10 @@ def publish_settings(folder: DataFolder, clock: Clock) -> None:
 
 def _catalog_draft(folder: DataFolder) -> Path:
     return folder.parquet / "catalog.draft"
+
+
+def mark_catalog_behind(folder: DataFolder) -> None:
+    _catalog_draft(folder).touch()
 
 
 def catalog_is_behind(folder: DataFolder) -> bool:

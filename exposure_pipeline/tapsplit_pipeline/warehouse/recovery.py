@@ -13,8 +13,8 @@ from tapsplit_pipeline.warehouse.change import Arrivals, Change, Tally
 from tapsplit_pipeline.warehouse.damage import after_recovery, content_problems
 from tapsplit_pipeline.warehouse.files import describe_file
 from tapsplit_pipeline.warehouse.forgotten import without_erased
+from tapsplit_pipeline.warehouse.indexes import recount_indexes
 from tapsplit_pipeline.warehouse.manifest import DataFile
-from tapsplit_pipeline.warehouse.retired import retire
 from tapsplit_pipeline.warehouse.stored import STORED, read_files
 from tapsplit_protocol.reserve import is_disk_full
 
@@ -64,7 +64,9 @@ def adopt(change: Change, paths: Iterable[Path]) -> tuple[Counter[str], list[Pat
         added = [each for each in change.manifest.files.get(table, ()) if each not in before]
         gained[table] += sum(each.rows for each in added)
         if file.name not in {each.name for each in added}:
-            retire(change.folder, [file.name], change.now)
+            change.redundant.add(file.name)
+    if gained["indexes"]:
+        recount_indexes(change)
     return +gained, unreadable
 
 

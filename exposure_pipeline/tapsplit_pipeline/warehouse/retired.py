@@ -15,8 +15,9 @@ from tapsplit_protocol.folder import DataFolder
 def retire(folder: DataFolder, names: Iterable[str], now: float) -> None:
     """A mark is an empty file, so it needs no space and is copied along with the store."""
     for name in names:
-        _mark(folder, name).touch()
-        os.utime(_mark(folder, name), (now, now))
+        if (folder.parquet / name).exists():
+            _mark(folder, name).touch()
+            os.utime(_mark(folder, name), (now, now))
 
 
 def retired_at(folder: DataFolder, name: str) -> float | None:
