@@ -2339,7 +2339,7 @@ components:
           - {type: 'null'}
         reason:
           enum: [assigned, displaced, draft, finished, held_out, missing_id, not_in_traffic, not_targeted, other_in_layer,
-            override, paused, rollout, scheduled, sticky]
+            override, paused, rollout, scheduled, sticky, sticky_unknown]
         detail: {type: string}
         parameters:
           type: object

@@ -8,10 +8,11 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from tapsplit_assignment.evaluation.allocation import PLATFORM, Allocation
-from tapsplit_assignment.evaluation.evaluator import Evaluator, Memory, Placement, context
+from tapsplit_assignment.evaluation.evaluator import Evaluator, Placement, context
 from tapsplit_assignment.evaluation.lottery import id_text
 from tapsplit_assignment.serving.snapshot import stored_snapshot
-from tapsplit_assignment.sticky import StickyAssignments
+from tapsplit_assignment.serving.sticky_scopes import scopes_of
+from tapsplit_assignment.sticky import ReadOnly, StickyAssignments
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.experiments import HELD_OUT, INCLUDED, OTHER_PLATFORMS
 from tapsplit_protocol.folder import DataFolder
@@ -45,6 +46,7 @@ Reason = Literal[
     "displaced",
     "other_in_layer",
     "not_in_traffic",
+    "sticky_unknown",
 ]
 
 _MOST_VALUES_NAMED = 6
@@ -54,6 +56,7 @@ _WAYS = {
     "override": "Pinned to this variant as a tester, and left out of the results.",
     "rollout": "The winner is rolled out to everyone targeted.",
 }
+_STICKY_UNKNOWN = "Its sticky record cannot be read just now, and earlier weights gave it another variant."
 _HOLDOUT_ARMS = {
     HELD_OUT: "Kept out of every experiment and rollout that this holdout does not exempt.",
     INCLUDED: "Not held out, so experiments apply as usual.",
@@ -83,11 +86,12 @@ def explain_stored(
     snapshot = stored_snapshot(DefinitionStore(folder.definitions, clock))
     evaluator = Evaluator(snapshot.definitions, snapshot.sticky_scopes, clock())
     with closing(StickyAssignments(folder)) as sticky:
+        sticky.scopes = scopes_of(snapshot)
         return explain(evaluator, ids, attributes, sticky.read_only())
 
 
 def explain(
-    evaluator: Evaluator, ids: Mapping[str, Id], attributes: Mapping[str, Scalar], memory: Memory
+    evaluator: Evaluator, ids: Mapping[str, Id], attributes: Mapping[str, Scalar], memory: ReadOnly
 ) -> list[Explanation]:
     served = evaluator.served(evaluator.choose(ids, attributes, memory))
     values = context(ids, attributes)
@@ -99,6 +103,8 @@ def explain(
             variant, parameters = evaluator.variant_key(placement), evaluator.parameters_of(placement, served)
             detail = _HOLDOUT_ARMS[variant] if found.is_holdout else _WAYS[placement.way]
             explanations.append(Explanation(key, variant, placement.way, detail, parameters))
+        elif key in memory.unknown:
+            explanations.append(Explanation(key, None, "sticky_unknown", _STICKY_UNKNOWN))
         else:
             explanations.append(Explanation(key, None, *_left_out(found, evaluator.now, ids, values, claims)))
     return explanations

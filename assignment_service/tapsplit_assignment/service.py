@@ -24,6 +24,7 @@ from tapsplit_assignment.serving.snapshot import (
     stored_snapshot,
     take_snapshot,
 )
+from tapsplit_assignment.serving.sticky_scopes import scopes_of
 from tapsplit_assignment.serving.sticky_upkeep import StickyUpkeep
 from tapsplit_assignment.serving.timeline import Live, Timeline
 from tapsplit_assignment.sticky import StickyAssignments
@@ -62,14 +63,16 @@ class AssignmentService:
         self.redis_connected: bool | None = None
         self._environment = environment_grants(client_key, admin_token)
         self._relay: Relay | None = None
+        shared = None
         if redis_url:
             # Importing redis takes longer than the rest of a start.
-            from tapsplit_assignment.serving import relay, replication
+            from tapsplit_assignment.serving import relay, replication, sticky_redis
 
             self._relay = relay.Relay(redis_url)
             self._replication = replication.Replication(self._relay, self.store)
-        self.sticky = StickyAssignments(folder, self._relay)
-        self._upkeep = StickyUpkeep(self.sticky, self._relay)
+            shared = sticky_redis.StickyRedis(self._relay)
+        self.sticky = StickyAssignments(folder, shared)
+        self._upkeep = StickyUpkeep(self.sticky, self.store)
         self._indexes = IndexOutbox(self.store, sink)
         self._lock = threading.RLock()
         self._redis_problem: dict[str, str] = {}
@@ -80,11 +83,12 @@ class AssignmentService:
         self._reading = Chore("Reading the definitions", self._read_store, _STORE_POLL_SECONDS)
         self._sharing = Chore("Sharing definitions through Redis", self._replicate, _REDIS_POLL_SECONDS)
         self._saving = Chore("Saving the replica's revision", self._save_replica, _UPKEEP_SECONDS)
+        self._keeping = Chore("Keeping sticky assignments", self._keep_sticky, _UPKEEP_SECONDS)
         self._chores = [
             self._reading,
             Chore("Compiling ahead", lambda: self._timeline.prepare(clock()), _UPKEEP_SECONDS),
             Chore("Logging the revision's index", self._indexes.send, _UPKEEP_SECONDS),
-            Chore("Keeping sticky assignments", lambda: self._upkeep.run(self._snapshot), _UPKEEP_SECONDS),
+            self._keeping,
             Chore("Reserving disk space", partial(fill_reserve, folder.root), _RESERVE_SECONDS),
         ]
         fill_reserve(folder.root)
@@ -131,7 +135,7 @@ class AssignmentService:
     @property
     def sticky_records_refilled(self) -> int:
         """How many records that Redis had lost this worker has put back."""
-        return 0
+        return self._upkeep.refill.refilled if self._upkeep.refill else 0
 
     @property
     def problems(self) -> dict[str, str]:
@@ -144,8 +148,10 @@ class AssignmentService:
                 "definitions.sqlite cannot be used, so nothing can be changed or paused. "
                 "The last revision is still served. The server's log says why."
             )
-        found |= self._redis_problem
-        explained = [self._reading.name, self._redis_problem and self._sharing.name]
+        found |= self._redis_problem | self._upkeep.problems
+        explained = [self._reading.name]
+        if any(name.startswith("redis_") for name in found):
+            explained += [self._sharing.name, self._keeping.name]
         tasks = (task for task in self.failing if task not in explained)
         return found | {f"task:{task}": f"{task} keeps failing. The server's log says why." for task in tasks}
 
@@ -204,6 +210,7 @@ class AssignmentService:
         if not (before and snapshot.differs_only_in_keys(before)):
             timeline = Timeline(snapshot, self.clock())
             self._indexes.add(timeline.index)
+            self.sticky.scopes = scopes_of(snapshot)
             self._timeline = timeline
             if before:
                 log.info("Serving revision %d", snapshot.revision)
@@ -219,6 +226,9 @@ class AssignmentService:
                 if self.revision and not snapshot.revision:
                     raise StoreUnavailable(f"{self.store.path} has lost its revisions. Restore it.")
                 self._serve(snapshot, self._snapshot)
+
+    def _keep_sticky(self) -> None:
+        self._upkeep.run(self._snapshot, is_replica=self.is_replica)
 
     def _replicate(self) -> None:
         from redis import RedisError

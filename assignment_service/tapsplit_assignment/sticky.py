@@ -2,96 +2,44 @@
 
 A record never changes, so each server keeps its own copy of those it has seen. With Redis, the first
 record to arrive there wins. Units are stored as hashes of their ids.
+
+While records may be missing, a unit that has none is not taken to be new. It gets its offer only if all the
+experiment's weights, past and present, give it that variant. Otherwise it gets the variant that its ETag
+shows it to hold, or else none.
 """
 
-import logging
-import sqlite3
-import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-import msgspec
-
-from tapsplit_assignment.evaluation.bucketing import text_hash
-from tapsplit_assignment.evaluation.evaluator import Offers
+from tapsplit_assignment.evaluation.evaluator import UNKNOWN, Offers
 from tapsplit_assignment.serving.snapshot import stored_snapshot
+from tapsplit_assignment.serving.sticky_database import STICKY_FILE, StickyUnavailable
+from tapsplit_assignment.serving.sticky_file import CHUNK, Record, ScopeState, StickyFile
+from tapsplit_assignment.serving.sticky_lookup import Lookup, Question, unit_key
+from tapsplit_assignment.serving.sticky_requests import Offer, ScopeRequest
+from tapsplit_assignment.serving.sticky_scopes import Scope, scopes_of
+from tapsplit_assignment.serving.sticky_unsaved import UnsavedRecords
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.folder import DataFolder
 
-STICKY_FILE = "sticky.sqlite"
-_LOCK_WAIT_SECONDS = 2
-_CHUNK = 2000
-# How long a replica may be away and still hear of an erasure.
-_ERASURE_SECONDS = 30 * 86_400
-_SCHEMA = """
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
-PRAGMA secure_delete = ON;
-CREATE TABLE IF NOT EXISTS variants (
-    scope TEXT NOT NULL, unit INTEGER NOT NULL, variant TEXT NOT NULL, PRIMARY KEY (scope, unit)
-) WITHOUT ROWID;
--- Upkeep that one worker has done for all.
-CREATE TABLE IF NOT EXISTS done (task TEXT PRIMARY KEY);
-"""
-# Rows go in and out as one JSON text, since Python hands over the GIL for each row.
-_RECALL = """SELECT json_group_array(json_array(scope, unit, variant)) FROM variants
-             WHERE scope IN (SELECT value FROM json_each(?)) AND unit IN (SELECT value FROM json_each(?))"""
-_RECORD = """INSERT OR IGNORE INTO variants
-             SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]')
-             FROM json_each(?)"""
+if TYPE_CHECKING:
+    from tapsplit_assignment.serving.sticky_redis import StickyRedis
 
-# A scope, a unit, and the variant that it gets unless it has one.
-Offer = tuple[str, int, str | None]
-
-log = logging.getLogger(__name__)
-
-
-class SharedVariants(Protocol):
-    def settle(self, offers: Sequence[Offer]) -> list[str | None]:
-        """The variant that stands for each. None where none does, or the shared store cannot be reached."""
-
-
-class Lookup:
-    """One fetch's offers, and by scope the variants that its units are so far known to have."""
-
-    def __init__(self, offers: Offers) -> None:
-        self.offers = offers
-        self.variants: dict[str, str] = {}
-        self.unsettled: list[Offer] = []
-        for unit_id, own in offers.items():
-            unit = unit_key(unit_id)
-            self.unsettled += [(scope, unit, offer) for scope, offer in own.items()]
-
-
-class Unsettled(Exception):
-    def __init__(self, lookup: Lookup) -> None:
-        self.lookup = lookup
-
-
-@dataclass(frozen=True)
-class Settled:
-    """A memory that never waits. It holds a look-up that is done, and raises for any other offers."""
-
-    lookup: Lookup | None = None
-
-    def settle(self, offers: Offers) -> dict[str, str]:
-        if self.lookup is None or self.lookup.offers != offers:
-            raise Unsettled(Lookup(offers))
-        return self.lookup.variants
+__all__ = ["StickyAssignments", "forget_units", "stored_variants", "unit_key"]
 
 
 class StickyAssignments:
-    def __init__(self, folder: DataFolder, shared: SharedVariants | None = None) -> None:
-        self._path, self._shared = folder.root / STICKY_FILE, shared
-        # Apart, so that no look-up waits behind a write that waits for the file's lock.
-        self._reads, self._writes = _Connection(self._path), _Connection(self._path)
-        self._failing: set[_Connection] = set()
+    def __init__(self, folder: DataFolder, shared: "StickyRedis | None" = None) -> None:
+        self.file, self.shared = StickyFile(folder.root), shared
+        self.unsaved = UnsavedRecords(self.file)
+        self.scopes: Mapping[str, Scope] = {}
+        # The scopes that the file lacks records of, when upkeep last looked.
+        self.incomplete: Collection[str] = ()
 
     def settle(self, offers: Offers, *, record: bool = True) -> dict[str, str]:
-        """Where nothing can be recalled, the offers stand, and are recorded at a later fetch."""
         lookup = Lookup(offers)
         self.recall([lookup])
         if lookup.unsettled:
@@ -100,162 +48,177 @@ class StickyAssignments:
 
     def recall(self, lookups: Sequence[Lookup]) -> None:
         """Settles all that needs no more than this server has stored."""
-        stored = self._stored([offer for lookup in lookups for offer in lookup.unsettled])
+        try:
+            stored, is_unread = self.file.recall([q for lookup in lookups for q in lookup.unsettled]), False
+        except StickyUnavailable:
+            stored, is_unread = {}, True
+        may_be_elsewhere, unsaved = is_unread or self.shared or self.incomplete, self.unsaved.variants
         for lookup in lookups:
-            asked, lookup.unsettled = lookup.unsettled, []
-            for scope, unit, offer in asked:
-                if variant := stored.get((scope, unit)):
-                    lookup.variants[scope] = variant
-                elif offer or self._shared:
-                    lookup.unsettled.append((scope, unit, offer))
+            asked, lookup.unsettled, lookup.is_unread = lookup.unsettled, [], is_unread
+            for question in asked:
+                if variant := stored.get(key := question[:2]) or unsaved.get(key):
+                    lookup.variants[question.scope] = variant
+                elif question.offer or may_be_elsewhere:
+                    lookup.unsettled.append(question)
 
     def complete(self, lookups: Sequence[Lookup], *, record: bool = True) -> None:
         """Settles the rest. This may wait for Redis, and for the file's lock."""
-        asked = [
-            (scope, unit, offer if record else None)
-            for lookup in lookups
-            for scope, unit, offer in lookup.unsettled
-        ]
-        variants = self._shared.settle(asked) if self._shared else [offer for _, _, offer in asked]
-        fresh = [
-            (scope, unit, variant)
-            for (scope, unit, _), variant in zip(asked, variants, strict=True)
-            if variant
-        ]
-        found = {(scope, unit): variant for scope, unit, variant in fresh}
-        if fresh and record:
-            self._attempt(self._writes, _RECORD, fresh)
-            # Another worker may have been first.
-            found |= self._stored(fresh)
+        asked = [(lookup, question) for lookup in lookups for question in lookup.unsettled]
+        # Redis does nothing else while a script runs.
+        for start in range(0, len(asked), CHUNK):
+            self._complete(asked[start : start + CHUNK], record)
         for lookup in lookups:
-            lookup.variants |= {
-                scope: found[scope, unit] for scope, unit, _ in lookup.unsettled if (scope, unit) in found
-            }
             lookup.unsettled = []
 
-    def read_only(self) -> "_ReadOnly":
-        return _ReadOnly(self)
-
-    def drop(self, scope: str) -> None:
-        """In small steps, so that fetches get their turn."""
-        step = """DELETE FROM variants WHERE scope = ?1
-                  AND unit IN (SELECT unit FROM variants WHERE scope = ?1 LIMIT ?2) RETURNING 1"""
-        while self._writes.run(step, [scope, _CHUNK]):
-            pass
-
-    def records(self, scope: str) -> Iterator[list[tuple[int, str]]]:
-        query = "SELECT unit, variant FROM variants WHERE scope = ? AND unit > ? ORDER BY unit LIMIT ?"
-        last = -1
-        while chunk := self._reads.run(query, [scope, last, _CHUNK]):
-            yield chunk
-            last = chunk[-1][0]
-
-    def is_done(self, task: str) -> bool:
-        return bool(self._reads.run("SELECT 1 FROM done WHERE task = ?", [task]))
-
-    def mark_done(self, task: str) -> None:
-        self._writes.run("INSERT OR IGNORE INTO done VALUES (?)", [task])
-
-    def scopes(self) -> list[str]:
-        return [scope for (scope,) in self._reads.run("SELECT DISTINCT scope FROM variants", [])]
-
-    def forget(self, scope: str, units: list[int]) -> None:
-        statement = "DELETE FROM variants WHERE scope = ? AND unit IN (SELECT value FROM json_each(?))"
-        self._writes.run(statement, [scope, msgspec.json.encode(units).decode()])
-        self._writes.run("PRAGMA wal_checkpoint(TRUNCATE)", [])
+    def read_only(self) -> "ReadOnly":
+        return ReadOnly(self)
 
     def close(self) -> None:
-        self._reads.close()
-        self._writes.close()
+        # The failure is logged, and the worker's marker stays to show the loss.
+        with suppress(StickyUnavailable):
+            self.unsaved.save(unshared=bool(self.shared))
+        self.file.close()
 
-    def _stored(self, offers: Sequence[Offer]) -> dict[tuple[str, int], str]:
-        scopes, units = {offer[0] for offer in offers}, {offer[1] for offer in offers}
-        found = self._attempt(self._reads, _RECALL, scopes, units)
-        rows = msgspec.json.decode(found[0][0]) if found else ()
-        return {(scope, unit): variant for scope, unit, variant in rows}
+    def _complete(self, asked: list[tuple[Lookup, Question]], record: bool) -> None:
+        certain = [self._is_certain(question) for _, question in asked]
+        states = self._states({question.scope for _, question in asked}, record)
+        found: dict[tuple[str, int], str] = {}
+        if self.shared:
+            offers: dict[str, list[Offer]] = defaultdict(list)
+            for (_, (scope, unit, _, offer)), is_certain in zip(asked, certain, strict=True):
+                offers[scope].append((str(unit), offer if record else None, is_certain))
+            complete = self._ask_redis(offers, states, found)
+        else:
+            complete = {scope for scope, state in states.items() if state.is_complete}
+            if not all(certain):
+                complete -= self.unsaved.missing_elsewhere()
+            # If Redis is used again later, this makes it look behind, and it is sent these records.
+            states = {scope: state._replace(version=state.version + 1) for scope, state in states.items()}
 
-    def _attempt(self, connection: "_Connection", statement: str, *as_json: object) -> list[Any]:
-        """A fetch must be answered all the same, so a failure is logged once and gives no rows."""
+        fresh: list[Record] = []
+        for (lookup, question), is_certain in zip(asked, certain, strict=True):
+            scope, unit, _, offer = question
+            if (scope, unit) in found:
+                continue
+            if is_certain or (scope in complete and (self.shared or not lookup.is_unread)):
+                if offer and record:
+                    fresh.append((scope, unit, found.setdefault((scope, unit), offer)))
+            else:
+                possible = (
+                    known.possible_variants(question.unit_id) if (known := self.scopes.get(scope)) else ()
+                )
+                # It is not recorded, since anyone can send any ETag.
+                if (variant := lookup.cached_variant(question, possible)) or offer:
+                    lookup.variants[scope] = variant or UNKNOWN
+        if found and record:
+            found |= self._save([(*key, variant) for key, variant in found.items()], states, fresh)
+        for lookup, question in asked:
+            if variant := found.get(question[:2]):
+                lookup.variants[question.scope] = variant
+
+    def _is_certain(self, question: Question) -> bool:
+        """Whether the offer is the only variant that the unit can have been given."""
+        scope = self.scopes.get(question.scope)
+        if question.offer and scope and scope.is_reweighted:
+            return set(scope.possible_variants(question.unit_id)) == {question.offer}
+        return question.offer is not None
+
+    def _states(self, scopes: set[str], add_missing: bool) -> dict[str, ScopeState]:
+        states = dict.fromkeys(scopes, ScopeState())
+        with suppress(StickyUnavailable):
+            states = self.file.states(scopes)
+            if add_missing and (missing := [scope for scope, state in states.items() if not state.writer]):
+                self.file.add_scopes(missing)
+                states = self.file.states(scopes)
+        return states
+
+    def _ask_redis(
+        self, offers: dict[str, list[Offer]], states: dict[str, ScopeState], found: dict[tuple[str, int], str]
+    ) -> set[str]:
+        """Fills in `found` and the new versions. Gives the scopes of which Redis has every record."""
+        from redis import RedisError
+
+        assert self.shared
+
+        def request(scope: str) -> ScopeRequest:
+            known = self.scopes.get(scope)
+            return ScopeRequest.of(states[scope], bool(known and known.is_reweighted), offers[scope])
+
+        replies = self.shared.settle({scope: request(scope) for scope in offers})
+        if outdated := [scope for scope, reply in replies.items() if reply.erasures_differ]:
+            # Upkeep tries the same, and reports a failure that lasts.
+            with suppress(RedisError, StickyUnavailable):
+                for scope in outdated:
+                    self.shared.exchange_erasures(scope, self.file)
+                states |= self.file.states(outdated)
+                replies |= self.shared.settle({scope: request(scope) for scope in outdated})
+        for scope, reply in replies.items():
+            states[scope] = states[scope]._replace(version=reply.version)
+            for unit, variant in reply.variants.items():
+                found[scope, unit] = variant
+        return {scope for scope, reply in replies.items() if reply.is_complete}
+
+    def _save(
+        self, records: list[Record], states: dict[str, ScopeState], fresh: list[Record]
+    ) -> dict[tuple[str, int], str]:
+        """`fresh` are the records that Redis does not have. Gives what stands, as another may be first."""
         try:
-            rows = connection.run(statement, [msgspec.json.encode(value).decode() for value in as_json])
-        except (sqlite3.Error, OSError) as error:
-            if not self._failing:
-                log.error("Sticky assignments cannot be kept in %s: %s", self._path, error)
-            self._failing.add(connection)
-            return []
-        self._failing.discard(connection)
-        return rows
-
-
-class _Connection:
-    def __init__(self, path: Path) -> None:
-        self._path, self._turn = path, threading.Lock()
-        self._connection: sqlite3.Connection | None = None
-
-    def run(self, statement: str, values: list[Any]) -> list[Any]:
-        with self._turn:
-            self._connection = self._connection or self._connect()
-            return self._connection.execute(statement, values).fetchall()
-
-    def close(self) -> None:
-        with self._turn:
-            if self._connection:
-                self._connection.close()
-            self._connection = None
-
-    def _connect(self) -> sqlite3.Connection:
-        if not self._path.exists():
-            self._path.touch(mode=0o600)
-        connection = sqlite3.connect(
-            self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        try:
-            connection.executescript(_SCHEMA)
-        except sqlite3.OperationalError:
-            # Of two workers that turn WAL on at once, SQLite fails one without waiting.
-            connection.executescript(_SCHEMA)
-        return connection
+            self.file.save(records, states, fresh if self.shared else ())
+            return self.file.recall(fresh) if fresh else {}
+        except StickyUnavailable:
+            self.unsaved.add(fresh, states)
+            return {
+                (scope, unit): self.unsaved.variants.get((scope, unit), own) for scope, unit, own in fresh
+            }
 
 
 @dataclass(frozen=True)
-class _ReadOnly:
+class ReadOnly:
+    """A memory that records nothing, and notes the experiments whose variant it could not tell."""
+
     assignments: StickyAssignments
+    unknown: set[str] = field(default_factory=set)
 
     def settle(self, offers: Offers) -> dict[str, str]:
-        return self.assignments.settle(offers, record=False)
+        variants, scopes = self.assignments.settle(offers, record=False), self.assignments.scopes
+        self.unknown.update(scopes[name].experiment for name in scopes if variants.get(name) == UNKNOWN)
+        return variants
 
 
 def forget_units(folder: DataFolder, units: Iterable[tuple[str, int]]) -> None:
-    """Erases the sticky variants of these units, each a kind of id and a `unit_key`, on every server."""
-    if not folder.definitions.exists():
+    """Erases the sticky variants of these units, each a kind of id and a `unit_key`.
+
+    The erasure is kept for as long as the experiment's records are. This folder's server passes it to
+    Redis, and every other server takes it from there.
+    """
+    by_kind: dict[str, set[int]] = defaultdict(set)
+    for kind, unit in units:
+        by_kind[kind].add(unit)
+    scopes = _stored_scopes(folder)
+    if not (scopes or (folder.root / STICKY_FILE).exists()):
         return
-    store, erased = DefinitionStore(folder.definitions), list(units)
-    kinds = stored_snapshot(store).sticky_kinds()
-    with closing(StickyAssignments(folder)) as assignments:
-        for scope in assignments.scopes():
-            assignments.forget(scope, [unit for kind, unit in erased if kinds.get(scope, kind) == kind])
-    if kinds and not store.replica_file.exists():
-        with store.writing() as writing:
-            now = store.clock()
-            writing.connection.execute("DELETE FROM erasures WHERE time < ?", [now - _ERASURE_SECONDS])
-            writing.connection.executemany(
-                "INSERT INTO erasures (unit, time) VALUES (?, ?)",
-                [(unit, now) for kind, unit in erased if kind in kinds.values()],
-            )
+    folder.upgrade()
+    with closing(StickyFile(folder.root)) as file:
+        for name, scope in scopes.items():
+            file.erase(name, sorted(by_kind.get(scope.kind, ())))
+        # No server uses these any longer, and their kind of id is not known.
+        for name in file.scopes() - scopes.keys():
+            file.delete(name, list(set().union(*by_kind.values())))
+        file.checkpoint()
 
 
 def stored_variants(folder: DataFolder, kind: str, unit_id: str) -> list[dict[str, Any]]:
     """The experiment, run and variant of each sticky record that this folder holds for the unit."""
     if not (folder.root / STICKY_FILE).exists():
         return []
-    kinds = stored_snapshot(DefinitionStore(folder.definitions)).sticky_kinds()
-    with closing(StickyAssignments(folder)) as assignments:
-        offers: Offers = {unit_id: {scope: None for scope in kinds if kinds[scope] == kind}}
-        found = assignments.settle(offers, record=False)
-    named = ((*scope.split(":")[1:3], variant) for scope, variant in found.items())
-    return [{"experiment": key, "run": int(run), "variant": variant} for key, run, variant in named]
+    scopes = {name: scope for name, scope in _stored_scopes(folder).items() if scope.kind == kind}
+    with closing(StickyFile(folder.root)) as file:
+        found = file.recall([(name, unit_key(unit_id)) for name in scopes])
+    return [
+        {"experiment": scopes[name].experiment, "run": scopes[name].run, "variant": variant}
+        for (name, _), variant in sorted(found.items())
+    ]
 
 
-def unit_key(unit_id: str) -> int:
-    """63 bits, which SQLite holds as a positive integer."""
-    return text_hash(unit_id) >> 1
+def _stored_scopes(folder: DataFolder) -> dict[str, Scope]:
+    return scopes_of(stored_snapshot(DefinitionStore(folder.definitions)))

@@ -1,4 +1,4 @@
-from tests.support.assignment import lab
+from tests.support.assignment import lab, serve
 from tests.support.redis import redis_server
 
-__all__ = ["lab", "redis_server"]
+__all__ = ["lab", "redis_server", "serve"]

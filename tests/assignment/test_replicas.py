@@ -1,5 +1,7 @@
 """Services that watch a store, and share a real Redis."""
 
+import errno
+import os
 import shutil
 from contextlib import ExitStack, closing
 
@@ -8,33 +10,13 @@ import pytest
 from tapsplit.server.http.threads import THREADS
 from tapsplit_assignment.changes import Conflict
 from tapsplit_assignment.keys import KeyStore
-from tapsplit_assignment.service import AssignmentService
-from tapsplit_assignment.serving.relay import Relay
+from tapsplit_assignment.serving.snapshot import stored_snapshot
+from tapsplit_assignment.serving.sticky_lookup import Lookup
 from tapsplit_assignment.sticky import forget_units, unit_key
 from tapsplit_protocol.errors import TapsplitError
-from tapsplit_protocol.records import LogUnavailable
-from tests.support.assignment import Lab, ListSink, experiment
+from tapsplit_protocol.records import IndexRecord
+from tests.support.assignment import Lab, experiment, reaches
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture
-def serve(tmp_path, redis_server):
-    with ExitStack() as opened:
-
-        def start(name):
-            lab = Lab(tmp_path / name, redis_url=redis_server.url)
-            opened.enter_context(closing(lab.service)).start()
-            return lab
-
-        yield start
-
-
-def reaches(revision, *labs):
-    wait_until(lambda: all(lab.service.revision == revision for lab in labs), f"revision {revision}")
-
-
-def sticky_records(redis_server):
-    return sum(map(redis_server.client.hlen, redis_server.client.keys("tapsplit:sticky:*")))
 
 
 def test_every_worker_sees_a_change_without_redis(lab):
@@ -95,17 +77,17 @@ def test_sticky_variants_are_shared_put_back_into_an_emptied_redis_and_erased_ev
 
     control.service.close()
     redis_server.client.flushall()
-    wait_until(lambda: sticky_records(redis_server) == 2, "the replica to refill Redis")
+    wait_until(lambda: redis_server.sticky_records() == 2, "the replica to refill Redis")
     two = serve("two")
     reaches(2, two)
     assert two.variant("u2") == "control"
 
     control = serve("control")
-    wait_until(lambda: sticky_records(redis_server) == 3, "the control plane to refill Redis")
+    wait_until(lambda: redis_server.sticky_records() == 3, "the control plane to refill Redis")
     forget_units(control.folder, [("user_id", unit_key("u2"))])
     wait_until(lambda: {lab.explain("u2").variant for lab in (control, one, two)} == {"b"}, "the erasure")
     control.admin.set_status("feed", "finished")
-    wait_until(lambda: sticky_records(redis_server) == 0, "the records to be dropped")
+    wait_until(lambda: redis_server.sticky_records() == 0, "the records to be dropped")
 
 
 def test_a_fetch_asks_redis_once_for_all_its_units_and_not_at_all_once_they_are_known(tmp_path, redis_server):
@@ -118,16 +100,23 @@ def test_a_fetch_asks_redis_once_for_all_its_units_and_not_at_all_once_they_are_
             assert len(lab.fetch(ids={"user_id": "u1", "team": "t1"})["assignments"]) == 4
     assert (
         redis_server.client.info("commandstats")["cmdstat_eval"]["calls"],
-        sticky_records(redis_server),
+        redis_server.sticky_records(),
     ) == (1, 4)
 
 
-def test_many_offers_at_once_keep_their_order_and_every_bit_of_their_units(redis_server):
-    offers = [(f"s{n % 3}", 2**63 - 1 - n, f"v{n}" if n % 5 else None) for n in range(4500)]
-    with closing(Relay(f"{redis_server.url}?socket_timeout=60")) as relay:
-        assert relay.settle(offers) == [offer for _, _, offer in offers]
-        again = relay.settle([(scope, unit, "late") for scope, unit, _ in offers])
-    assert again == [offer or "late" for _, _, offer in offers]
+def test_many_offers_at_once_keep_their_order_and_every_bit_of_their_units(tmp_path, redis_server):
+    def settle(name, offer):
+        lookups = [Lookup({f"u{n}": {f"s{n % 3}": offer(n)}}) for n in range(4500)]
+        with closing(
+            Lab(tmp_path / name, redis_url=f"{redis_server.url}?socket_timeout=60").service
+        ) as service:
+            service.sticky.complete(lookups)
+        return [next(iter(lookup.variants.values()), None) for lookup in lookups]
+
+    offers = [f"v{n}" if n % 5 else None for n in range(4500)]
+    assert settle("one", offers.__getitem__) == offers
+    assert redis_server.client.hget("tapsplit:sticky:s1", str(unit_key("u1"))) == b"v1"
+    assert settle("two", lambda n: "late") == [offer or "late" for offer in offers]
 
 
 def test_a_second_control_plane_cannot_take_over(serve, tmp_path, caplog):
@@ -164,35 +153,104 @@ def test_a_bad_redis_url_is_refused_in_words_without_its_password(tmp_path, url)
     assert "hidden" not in str(refusal.value)
 
 
-def test_a_url_shared_with_an_app_that_decodes_responses_works(redis_server):
-    with closing(Relay(f"{redis_server.url}?decode_responses=True")) as relay:
-        assert relay.generation() == redis_server.client.get("tapsplit:generation").decode()
+def test_a_url_shared_with_an_app_that_decodes_responses_works(tmp_path, redis_server):
+    lab = Lab(tmp_path / "store", redis_url=f"{redis_server.url}?decode_responses=True")
+    with closing(lab.service):
+        lab.apply(experiment(sticky=True, weights=(1, 0)))
+        lab.variant("erased")
+        forget_units(lab.folder, [("user_id", unit_key("erased"))])
+        assert (lab.variant(), redis_server.sticky_records(), lab.service.problems) == ("control", 1, {})
 
 
-def test_a_sticky_variant_is_recalled_while_every_other_thread_waits_on_redis(redis_server):
-    with closing(Relay(f"{redis_server.url}?socket_timeout=60&socket_connect_timeout=60")) as relay:
-        relay.refill("kept", [(1, "first")])
+def test_a_sticky_variant_is_recalled_while_every_other_thread_waits_on_redis(tmp_path, redis_server):
+    redis_server.client.hset("tapsplit:sticky:kept", str(unit_key("u1")), "first")
+    url = f"{redis_server.url}?socket_timeout=60&socket_connect_timeout=60"
+    with closing(Lab(tmp_path / "store", redis_url=url).service) as service, ExitStack() as held:
         for _ in range(THREADS - 1):
-            relay._fetcher.connection_pool.get_connection()
-        assert relay.settle([("kept", 1, "second")]) == ["first"]
+            held.enter_context(service.sticky.shared.relay.connection(for_fetch=True))
+        assert service.sticky.settle({"u1": {"kept": "second"}}) == {"kept": "first"}
 
 
-def test_an_index_that_the_log_never_took_is_sent_after_a_crash(lab):
-    class Down(ListSink):
-        def commit(self, record, key):
-            super().commit(record, key)
-            raise LogUnavailable
+def test_an_old_snapshot_in_redis_rolls_no_replica_back(serve, redis_server):
+    control, replica = serve("control"), serve("replica")
+    control.apply(experiment())
+    reaches(1, replica)
+    redis_server.save()
+    control.admin.set_status("feed", "paused")
+    reaches(2, replica)
+    control.service.close()
+    redis_server.restart_from_snapshot()
+    wait_until(lambda: b"paused" in redis_server.client.hget("tapsplit:snapshot", "body"), "the pause")
+    assert [lab.fetch()["killed"] for lab in (replica, serve("newcomer"))] == [["feed"]] * 2
+    assert [index.revision for index in replica.sink.noted if isinstance(index, IndexRecord)] == [0, 1, 2]
 
-    lab.apply(experiment())
-    with closing(AssignmentService(lab.folder, down := Down())) as crashed:
-        crashed.start()
-        wait_until(lambda: down.committed, "a first attempt")
-        lab.apply(experiment("other"))
-        wait_until(lambda: crashed.revision == 2, "the revision, although the log is down")
-    lab.apply(experiment("third"))
-    with closing(AssignmentService(lab.folder, lab.sink)) as service:
-        service.start()
-        wait_until(lambda: not any((lab.folder.root / "unlogged").iterdir()), "the outbox to empty")
-    assert sorted((index.revision, len(index.entries)) for index in lab.sink.committed) == [
-        (n, n) for n in range(4)
-    ]
+
+def test_an_old_snapshot_of_a_store_that_was_replaced_is_not_followed(serve, redis_server, tmp_path, caplog):
+    old, replica = serve("old"), serve("replica")
+    old.apply(experiment())
+    reaches(1, replica)
+    old.service.close()
+    redis_server.save()
+    Lab(tmp_path / "new").apply(experiment(status="paused"))
+    redis_server.client.delete("tapsplit:snapshot")
+    new = serve("new")
+    wait_until(lambda: replica.fetch()["killed"], "the new store's definitions")
+    wait_until(lambda: stored_snapshot(replica.store).stamp == stored_snapshot(new.store).stamp)
+    new.service.close()
+    redis_server.restart_from_snapshot()
+    wait_until(lambda: "older definitions from another store" in caplog.text, "the refusal")
+    assert (replica.fetch()["killed"], replica.service.failing) == (
+        ["feed"],
+        ["Sharing definitions through Redis"],
+    )
+
+
+def test_a_replica_from_before_a_restore_does_not_lift_a_later_pause(serve, redis_server, tmp_path):
+    control, away, replica = serve("control"), serve("away"), serve("replica")
+    control.apply(experiment())
+    shutil.copy(control.folder.definitions, tmp_path / "backup")
+    replica.service.close()
+    for traffic in (60, 70, 80, 90):
+        control.apply(experiment("other", traffic=traffic))
+    reaches(5, away)
+    for lab in (control, away):
+        lab.service.close()
+    redis_server.client.flushall()
+    shutil.copy(tmp_path / "backup", control.folder.definitions)
+    control, replica = serve("control"), serve("replica")
+    control.admin.set_status("feed", "paused")
+    wait_until(lambda: replica.fetch()["killed"], "the pause")
+    control.service.close()
+    away = serve("away")
+    assert [lab.fetch()["killed"] for lab in (away, replica)] == [["feed"]] * 2
+
+
+@pytest.mark.parametrize("content", [b"", b'{"format": 1, "store_id": "', b"\xff" * 99])
+def test_a_replica_whose_file_is_damaged_waits_for_redis_and_mends_it(serve, redis_server, content):
+    control, replica = serve("control"), serve("replica")
+    control.apply(experiment())
+    reaches(1, replica)
+    replica.service.close()
+    redis_server.kill()
+    replica.store.replica_file.write_bytes(content)
+    replica = serve("replica")
+    assert not replica.service.ready
+    assert "replica.json is damaged" in replica.service.problems["no_definitions"]
+    redis_server.start()
+    wait_until(lambda: replica.service.ready and replica.store.replica_file.read_bytes() != content)
+    assert stored_snapshot(replica.store).revision == 1
+
+
+def test_a_replica_that_cannot_save_a_pause_serves_it_says_so_and_saves_it_later(serve, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    control, replica = serve("control"), serve("replica")
+    control.apply(experiment())
+    wait_until(replica.store.replica_file.exists)
+    with monkeypatch.context() as full:
+        full.setattr(os, "fsync", refuse)
+        control.admin.set_status("feed", "paused")
+        wait_until(lambda: replica.fetch()["killed"] == ["feed"], "the pause")
+        wait_until(lambda: "task:Saving the replica's revision" in replica.service.problems, "the problem")
+    wait_until(lambda: stored_snapshot(replica.store).revision == 2, "the revision to be saved")

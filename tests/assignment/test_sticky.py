@@ -6,7 +6,8 @@ from threading import Barrier
 import pytest
 
 from tapsplit_assignment.changes import NeedsForce
-from tapsplit_assignment.sticky import Lookup, StickyAssignments, forget_units, stored_variants, unit_key
+from tapsplit_assignment.serving.sticky_lookup import Lookup
+from tapsplit_assignment.sticky import StickyAssignments, forget_units, stored_variants, unit_key
 from tests.support.assignment import Lab, counts, experiment
 
 
@@ -73,7 +74,7 @@ def test_removing_a_variant_needs_force(lab):
 def test_explaining_remembers_nothing_and_a_unit_can_be_forgotten(lab):
     lab.apply(sticky(weights=(1, 0)))
     assert {lab.explain("asked").variant, lab.variant("kept"), lab.variant("erased-person")} == {"control"}
-    assert not any(b"erased-person" in path.read_bytes() for path in lab.folder.root.glob("sticky*"))
+    assert not any(b"erased-person" in path.read_bytes() for path in lab.folder.root.glob("sticky.*"))
     lab.apply(sticky(weights=(0, 1)))
     forget_units(lab.folder, [("user_id", unit_key("erased-person")), ("city_id", unit_key("kept"))])
     assert [lab.variant(user) for user in ("asked", "kept", "erased-person")] == ["b", "control", "b"]
@@ -91,7 +92,7 @@ def test_a_damaged_memory_does_not_stop_fetches(lab, caplog):
 
 
 def test_a_write_that_fails_costs_no_unit_the_variants_that_it_has(lab, monkeypatch):
-    monkeypatch.setattr("tapsplit_assignment.sticky._LOCK_WAIT_SECONDS", 0)
+    monkeypatch.setattr("tapsplit_assignment.serving.sticky_database._LOCK_WAIT_SECONDS", 0)
     lab.apply(sticky(weights=(1, 0)))
     assert lab.variant() == "control"
     lab.apply(sticky(weights=(0, 1)), sticky(key="new", weights=(0, 1)))

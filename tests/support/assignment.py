@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
 import mmh3
@@ -13,6 +14,7 @@ from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.mistakes import InvalidDefinitions
 from tapsplit_protocol.wire import AssignmentRequest
 from tests.support.clock import Clock
+from tests.support.waiting import wait_until
 
 START = datetime(2027, 3, 1, tzinfo=UTC)
 
@@ -83,6 +85,24 @@ def lab(tmp_path):
     made = Lab(tmp_path / "store")
     yield made
     made.service.close()
+
+
+@pytest.fixture
+def serve(tmp_path, redis_server):
+    """Starts a service on the folder of that name, with its background tasks and Redis."""
+    with ExitStack() as opened:
+
+        def start(name, url=redis_server.url):
+            # A loaded machine must not look like an outage.
+            lab = Lab(tmp_path / name, redis_url=url and f"{url}?socket_timeout=2")
+            opened.enter_context(closing(lab.service)).start()
+            return lab
+
+        yield start
+
+
+def reaches(revision, *labs):
+    wait_until(lambda: all(lab.service.revision == revision for lab in labs), f"revision {revision}")
 
 
 def experiment(key="feed", weights=(1, 1), parameter=None, **fields):

@@ -44,6 +44,9 @@ class RedisServer:
         self.kill()
         self.start()
 
+    def sticky_records(self):
+        return sum(map(self.client.hlen, self.client.keys("tapsplit:sticky:*")))
+
     def freeze(self):
         """It keeps its connections and answers nothing, as across a broken network."""
         self._process.send_signal(signal.SIGSTOP)

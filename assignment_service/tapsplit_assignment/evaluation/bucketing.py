@@ -20,6 +20,14 @@ def text_hash(text: str) -> int:
     return mmh3.mmh3_x64_128_utupledigest(text.encode())[0]
 
 
+def variant_bucket(unit_id: str, salt: str) -> int:
+    """For one unit and one salt. A fetch computes the same for all its experiments at once."""
+    x = text_hash(unit_id) ^ text_hash(salt)
+    for multiplier in (FMIX_FIRST, FMIX_SECOND):
+        x = (x ^ x >> FMIX_SHIFT) * multiplier % BUCKETS**2
+    return (x ^ x >> FMIX_SHIFT) % BUCKETS
+
+
 def run_salt(key: str, run: int) -> str:
     return key if run == 1 else f"{key}:{run}"
 

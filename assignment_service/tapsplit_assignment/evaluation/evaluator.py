@@ -22,6 +22,8 @@ Way = Literal["assigned", "sticky", "override", "rollout"]
 Chosen = NDArray[np.intp]
 # By unit id and then by sticky scope, the variant that the unit would get if it had none.
 Offers = dict[str, dict[str, str | None]]
+# In place of a sticky variant that cannot be known just now. The unit is then left out of the experiment.
+UNKNOWN = ""
 
 _EVERYONE = (0, BUCKETS)
 
@@ -36,7 +38,7 @@ class Placement(NamedTuple):
 
 class Memory(Protocol):
     def settle(self, offers: Offers) -> dict[str, str]:
-        """For each scope, the variant that its unit first got, which may be the one on offer now."""
+        """For each scope, `UNKNOWN` or the variant that its unit first got, which may be the offer."""
 
 
 class Evaluator:
@@ -220,8 +222,10 @@ class Evaluator:
                 offered |= own
         for scope, variant in memory.settle(offers).items() if offered else ():
             entry, placements = self._by_scope[scope]
+            if variant == UNKNOWN:
+                numbers[entry] = -1
             # A worker that is a revision ahead may have stored a variant that is new.
-            if variant != offered[scope] and variant in placements:
+            elif variant != offered[scope] and variant in placements:
                 numbers[entry] = placements[variant]
         return numbers[numbers >= 0]
 

@@ -4,10 +4,12 @@ It holds copies only. Whoever has a newer snapshot than Redis puts it there, and
 the sticky assignments that it knows, so an emptied Redis is refilled.
 """
 
-import secrets
+import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import msgspec
 import redis
@@ -16,29 +18,15 @@ from redis.exceptions import AskError, ClusterCrossSlotError, ClusterError
 from redis.retry import Retry
 
 from tapsplit_assignment.serving.snapshot import Snapshot, decode_snapshot
-from tapsplit_assignment.sticky import Offer
 from tapsplit_protocol.errors import TapsplitError
 
-_SNAPSHOT, _GENERATION, _STICKY = "tapsplit:snapshot", "tapsplit:generation", "tapsplit:sticky:"
+# How long every server is given to notice that Redis has lost records, and to begin putting them back.
+REFILL_GRACE_SECONDS = 2
+_SNAPSHOT = "tapsplit:snapshot"
 _WATCHER_TIMEOUT, _FETCH_TIMEOUT = 2.0, 0.25
 _REST_AFTER_FAILURE = 1.0
 # A thread holds one at most. Past redis-py's default of 100, a burst of requests would look like an outage.
 _MOST_CONNECTIONS = 2**31
-# One command for many offers, as redis-py takes far longer over a command than Redis does.
-_SETTLE = """
-local found = {}
-for n, offer in ipairs(cjson.decode(ARGV[1])) do
-  local key, unit, variant = KEYS[offer[1]], offer[2], offer[3]
-  found[n] = redis.call('HGET', key, unit)
-  if not found[n] then
-    found[n] = variant
-    if variant ~= cjson.null then redis.call('HSET', key, unit, variant) end
-  end
-end
-return cjson.encode(found)
-"""
-# Redis does nothing else while a script runs.
-_OFFERS_AT_ONCE = 2000
 
 
 class Posted(NamedTuple):
@@ -50,19 +38,20 @@ class Posted(NamedTuple):
 
 
 class Relay:
-    """All but `settle` raise `redis.RedisError`."""
+    """Methods raise `redis.RedisError`. Background tasks use `watcher`, which waits longer."""
 
     def __init__(self, url: str) -> None:
-        self._watcher, self._fetcher = (
-            _client(url, timeout) for timeout in (_WATCHER_TIMEOUT, _FETCH_TIMEOUT)
-        )
-        self._resting_until = 0.0
+        self.watcher = _client(url, _WATCHER_TIMEOUT, self._connect_watcher)
+        self._fetcher = _client(url, _FETCH_TIMEOUT, self._connect_fetcher)
+        self._connected: WeakSet[Any] = WeakSet()
+        self.reconnections = 0
+        self._resting_until = self._reconnected_at = -math.inf
 
     def posted(self) -> Posted | None:
-        return _posted(self._watcher)
+        return _posted(self.watcher)
 
     def snapshot(self) -> Snapshot | None:
-        body = self._watcher.hget(_SNAPSHOT, "body")
+        body = self.watcher.hget(_SNAPSHOT, "body")
         return decode_snapshot(body, "The snapshot in Redis") if body else None
 
     def post(
@@ -77,51 +66,42 @@ class Relay:
                     mapping={"posted": msgspec.json.encode(posted), "body": msgspec.json.encode(snapshot)},
                 )
 
-        self._watcher.transaction(replace, _SNAPSHOT)
+        self.watcher.transaction(replace, _SNAPSHOT)
 
-    def generation(self) -> str:
-        """Changes whenever Redis is emptied."""
-        while (found := self._watcher.get(_GENERATION)) is None:
-            self._watcher.set(_GENERATION, secrets.token_hex(8), nx=True)
-        return str(found.decode())
+    @contextmanager
+    def connection(self, *, for_fetch: bool) -> Iterator[Any]:
+        pool = (self._fetcher if for_fetch else self.watcher).connection_pool
+        connection = pool.get_connection()
+        try:
+            yield connection
+        finally:
+            pool.release(connection)
 
-    def refill(self, scope: str, records: Iterable[tuple[int, str]]) -> None:
-        pipeline = self._watcher.pipeline(transaction=False)
-        for unit, variant in records:
-            pipeline.hsetnx(_STICKY + scope, unit, variant)
-        pipeline.execute()
+    def has_just_reconnected(self) -> bool:
+        """If so, Redis may have restarted and lost records that only other servers know of."""
+        return time.monotonic() - self._reconnected_at < REFILL_GRACE_SECONDS
 
-    def forget(self, scope: str, units: list[int]) -> None:
-        self._watcher.hdel(_STICKY + scope, *units)
-
-    def drop(self, scope: str) -> None:
-        self._watcher.unlink(_STICKY + scope)
-
-    def settle(self, offers: Sequence[Offer]) -> list[str | None]:
-        """Fetches wait for this, so it gives up soon, and then leaves Redis alone for a while."""
-        found: list[str | None] = []
-        while len(found) < len(offers) and time.monotonic() >= self._resting_until:
-            try:
-                found += self._settle(offers[len(found) : len(found) + _OFFERS_AT_ONCE])
-            except redis.RedisError:
-                self.rest()
-        return found + [None] * (len(offers) - len(found))
-
-    def _settle(self, offers: Sequence[Offer]) -> Any:
-        numbers: dict[str, int] = {}
-        # Units go as text, since Lua's numbers hold only 53 bits.
-        rows = [
-            (numbers.setdefault(scope, len(numbers) + 1), str(unit), offer) for scope, unit, offer in offers
-        ]
-        keys = [_STICKY + scope for scope in numbers]
-        return msgspec.json.decode(self._fetcher.eval(_SETTLE, len(keys), *keys, msgspec.json.encode(rows)))
+    def is_resting(self) -> bool:
+        return time.monotonic() < self._resting_until
 
     def rest(self) -> None:
         self._resting_until = time.monotonic() + _REST_AFTER_FAILURE
 
     def close(self) -> None:
-        self._watcher.close()
+        self.watcher.close()
         self._fetcher.close()
+
+    def _connect_watcher(self, connection: Any) -> None:
+        connection.on_connect()
+        if connection in self._connected:
+            self._reconnected_at = time.monotonic()
+            self.reconnections += 1
+        self._connected.add(connection)
+
+    def _connect_fetcher(self, connection: Any) -> None:
+        connection.on_connect()
+        # Redis may only have closed an idle connection. The watcher is never idle, so it can tell.
+        _posted(self.watcher)
 
 
 def redis_problem(error: redis.RedisError) -> dict[str, str]:
@@ -143,7 +123,7 @@ def _posted(connection: Any) -> Posted | None:
     return msgspec.json.decode(found, type=Posted) if found else None
 
 
-def _client(url: str, timeout: float) -> Any:
+def _client(url: str, timeout: float, on_connect: Callable[[Any], None]) -> Any:
     # One immediate retry mends a connection that Redis has closed. A timeout is not tried again.
     retry = Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,))
     try:
@@ -152,6 +132,7 @@ def _client(url: str, timeout: float) -> Any:
             socket_timeout=timeout,
             socket_connect_timeout=timeout,
             retry=retry,
+            redis_connect_func=on_connect,
             max_connections=_MOST_CONNECTIONS,
         )
         pool = client.connection_pool

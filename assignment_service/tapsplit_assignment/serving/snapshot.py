@@ -45,15 +45,11 @@ class Snapshot(_Versioned, frozen=True, kw_only=True):
     def stamp(self) -> tuple[str, int]:
         return self.store_id, self.serial
 
-    def sticky_kinds(self) -> dict[str, str]:
-        """By scope, the kind of id that its units have."""
-        experiments = self.definitions.by_key("experiments")
-        return {scope: experiments[key].unit for key, scope in self.sticky_scopes.items()}
-
     def differs_only_in_keys(self, other: "Snapshot") -> bool:
         # The definitions are compared too, as a disk that was rolled back uses a number again.
         return self.revision == other.revision and is_same(
-            (self.sticky_scopes, self.definitions), (other.sticky_scopes, other.definitions)
+            (self.sticky_scopes, self.sticky_weights, self.definitions),
+            (other.sticky_scopes, other.sticky_weights, other.definitions),
         )
 
 

@@ -1,49 +1,119 @@
-"""Keeps a server's sticky assignments, and those in Redis, in step with its snapshot."""
+"""Keeps a server's sticky records in step with its snapshot, and says what is wrong with them."""
 
+import logging
+from contextlib import suppress
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from tapsplit_assignment.serving.snapshot import Snapshot
+from tapsplit_assignment.serving.snapshot import Snapshot, stored_snapshot
+from tapsplit_assignment.serving.sticky_database import STICKY_FILE, StickyUnavailable
 from tapsplit_assignment.sticky import StickyAssignments
+from tapsplit_assignment.store import DefinitionStore
 
 if TYPE_CHECKING:
-    from tapsplit_assignment.serving.relay import Relay
+    from tapsplit_assignment.serving.sticky_refill import StickyRefill
+
+_LEFT_OUT = "A unit whose variant cannot be told is left out of its experiment meanwhile."
+
+log = logging.getLogger(__name__)
 
 
 class StickyUpkeep:
-    def __init__(self, sticky: StickyAssignments, relay: "Relay | None") -> None:
-        self._sticky, self._relay = sticky, relay
-        # Only scopes that were once in use here are dropped: an unknown one may be a newer revision's.
-        self._seen: set[str] = set()
+    def __init__(self, sticky: StickyAssignments, store: DefinitionStore) -> None:
+        self._sticky, self._file, self._store = sticky, sticky.file, store
+        self.refill: StickyRefill | None = None
+        if sticky.shared:
+            from tapsplit_assignment.serving import sticky_refill
 
-    def run(self, snapshot: Snapshot) -> None:
+            self.refill = sticky_refill.StickyRefill(sticky.file, sticky.shared, store.path.parent)
+        # How often Redis had been reconnected to when its unused scopes were last dropped.
+        self._swept_at = -1
+
+    @property
+    def problems(self) -> dict[str, str]:
+        found, sticky = {}, self._sticky
+        if self._file.health.is_damaged:
+            found["sticky_file_damaged"] = (
+                f"{STICKY_FILE} is damaged. Restore it from a backup, or delete it."
+            )
+        elif self._file.health.failing:
+            found["sticky_file_failing"] = f"{STICKY_FILE} cannot be read or written. Check its disk."
+        if sticky.incomplete and not sticky.shared:
+            found["sticky_records_missing"] = (
+                f"Records are missing from {STICKY_FILE}. Restore it from a backup, or restart the "
+                f"experiments that the server's log names. {_LEFT_OUT}"
+            )
+        if sticky.shared and sticky.scopes:
+            found |= sticky.shared.problem
+            if sticky.shared.problem or sticky.shared.relay.is_resting():
+                found["sticky_not_shared"] = f"Sticky records are not shared with other servers. {_LEFT_OUT}"
+        return found | (self.refill.problems if self.refill else {})
+
+    def run(self, snapshot: Snapshot, *, is_replica: bool) -> None:
         """Each step is done again after a failure."""
-        scopes = set(snapshot.sticky_scopes.values())
-        self._seen |= scopes
-        for scope in self._seen - scopes:
-            self._sticky.drop(scope)
-            if self._relay:
-                self._relay.drop(scope)
-            self._seen.remove(scope)
-        if scopes:
-            self._erase(snapshot, scopes)
-            self._refill(scopes)
+        self._file.reopen_if_replaced()
+        if not snapshot.revision:
+            return
+        # The connection has logged it, and `problems` shows it.
+        with suppress(StickyUnavailable):
+            if snapshot.sticky_scopes or self._store.path.with_name(STICKY_FILE).exists():
+                self._keep_file(snapshot)
+                self._keep_redis(snapshot, is_replica)
+        if (
+            (shared := self._sticky.shared)
+            and not is_replica
+            and self._swept_at != shared.relay.reconnections
+        ):
+            # A restart may have brought back scopes that were dropped.
+            reconnections = shared.relay.reconnections
+            for scope in self._unused(shared.scopes(snapshot.store_id), snapshot):
+                shared.drop(scope)
+            self._swept_at = reconnections
 
-    def _erase(self, snapshot: Snapshot, scopes: set[str]) -> None:
+    def _keep_file(self, snapshot: Snapshot) -> None:
+        scopes = set(snapshot.sticky_scopes.values())
+        states = self._file.states(scopes)
+        self._note_incomplete(
+            snapshot,
+            {scope for scope, state in states.items() if not state.is_complete}
+            | (scopes & self._sticky.unsaved.missing_elsewhere()),
+        )
+        if new := [s for s, state in states.items() if not (state.writer and self._file.markers.is_known(s))]:
+            self._file.add_scopes(new)
+        self._sticky.unsaved.save(unshared=bool(self._sticky.shared))
+        self._erase_as_first_release(snapshot, scopes)
+        for scope in self._unused(self._file.scopes(), snapshot):
+            self._file.drop(scope)
+            self._file.checkpoint()
+            if self._sticky.shared:
+                self._sticky.shared.drop(scope)
+
+    def _keep_redis(self, snapshot: Snapshot, is_replica: bool) -> None:
+        if self.refill and self._sticky.shared and (scopes := self._sticky.scopes):
+            posted = self._sticky.shared.relay.posted()
+            # A newer revision may have dropped a scope, which would look like a loss.
+            if not (posted and posted.store_id == snapshot.store_id and posted.serial > snapshot.serial):
+                self.refill.run(scopes, keeps_all=not is_replica)
+
+    def _note_incomplete(self, snapshot: Snapshot, incomplete: set[str]) -> None:
+        for experiment, scope in snapshot.sticky_scopes.items():
+            if scope in incomplete and scope not in self._sticky.incomplete:
+                log.warning("%s lacks records of the experiment %s.", STICKY_FILE, experiment)
+        self._sticky.incomplete = incomplete
+
+    def _unused(self, found: set[str], snapshot: Snapshot) -> set[str]:
+        if unknown := found - set(snapshot.sticky_scopes.values()):
+            # Another worker may be a revision ahead of this one.
+            unknown -= set(stored_snapshot(self._store).sticky_scopes.values())
+        return unknown
+
+    def _erase_as_first_release(self, snapshot: Snapshot, scopes: set[str]) -> None:
+        """A control plane of the first release sends its erasures in the snapshot, without their kind."""
         tasks = (
             (f"erased {snapshot.store_id} {number}", unit) for number, unit in reversed(snapshot.erasures)
         )
-        if waiting := dict(takewhile(lambda task: not self._sticky.is_done(task[0]), tasks)):
-            units = list(waiting.values())
+        if waiting := dict(takewhile(lambda task: not self._file.is_done(task[0]), tasks)):
             for scope in scopes:
-                if self._relay:
-                    self._relay.forget(scope, units)
-                self._sticky.forget(scope, units)
-            self._sticky.mark_done(next(iter(waiting)))
-
-    def _refill(self, scopes: set[str]) -> None:
-        if self._relay and not self._sticky.is_done(task := f"copied to {self._relay.generation()}"):
-            for scope in scopes:
-                for records in self._sticky.records(scope):
-                    self._relay.refill(scope, records)
-            self._sticky.mark_done(task)
+                self._file.erase(scope, list(waiting.values()))
+            self._file.checkpoint()
+            self._file.mark_done(next(iter(waiting)))

@@ -12,7 +12,7 @@ from tapsplit.server.http.refusals import JSON, Refusal, Reply, no_key, too_fast
 from tapsplit.server.parts import Services
 from tapsplit_assignment.ofrep.evaluations import Evaluations, Failure
 from tapsplit_assignment.service import etag
-from tapsplit_assignment.sticky import Settled, Unsettled
+from tapsplit_assignment.serving.sticky_lookup import Settled, Unsettled
 from tapsplit_protocol.limits import MAX_FETCH_BYTES
 from tapsplit_protocol.undecodable import UNDECODABLE, explain_request
 from tapsplit_protocol.wire import AssignmentRequest, main_id
@@ -47,6 +47,7 @@ class FetchRoute(Route):
         try:
             call.finish(self._reply(call, request, memory))
         except Unsettled as need:
+            need.lookup.cached_etag = call.header("if-none-match") or ""
             again = partial(self._attempt, call, request, Settled(need.lookup))
             self._lookups.settle(need.lookup, call, again)
         except Exception as error:
@@ -62,7 +63,7 @@ class FetchRoute(Route):
 
     def _reply(self, call: Call, request: AssignmentRequest, memory: Settled) -> Reply:
         body, tag = self._assignments.fetch(request, memory)
-        return cacheable(call.header, body, tag)
+        return cacheable(call.header, body, memory.lookup.etag(tag) if memory.lookup else tag)
 
 
 class AllFlagsRoute(FetchRoute):
@@ -96,7 +97,8 @@ class AllFlagsRoute(FetchRoute):
 
     def _reply(self, call: Call, request: AssignmentRequest, memory: Settled) -> Reply:
         body = self._evaluations.all(request, memory)
-        return cacheable(call.header, body, etag(body))
+        tag = etag(body)
+        return cacheable(call.header, body, memory.lookup.etag(tag) if memory.lookup else tag)
 
 
 class OneFlagRoute(AllFlagsRoute):

@@ -1,0 +1,171 @@
+"""Opens sticky.sqlite, in a journal mode that is safe on its file system."""
+
+import logging
+import re
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tapsplit_protocol.disk import locked
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.migrations import Format, NewerFormat, migrate_sqlite, sqlite_format
+
+STICKY_FILE = "sticky.sqlite"
+_LOCK_WAIT_SECONDS = 2
+_MOUNTS = Path("/proc/self/mounts")
+_NETWORK_FILE_SYSTEMS = re.compile(
+    r"nfs|cifs|smb|9p|virtiofs|fuse|ceph|lustre|gfs|ocfs|gpfs|beegfs|afs|vboxsf"
+)
+
+_FORMAT_1 = [
+    """CREATE TABLE IF NOT EXISTS variants (
+           scope TEXT NOT NULL, unit INTEGER NOT NULL, variant TEXT NOT NULL, PRIMARY KEY (scope, unit)
+       ) WITHOUT ROWID""",
+    # Upkeep that one worker has done for all.
+    "CREATE TABLE IF NOT EXISTS done (task TEXT PRIMARY KEY)",
+]
+_FORMAT_2 = [
+    # `ScopeState` explains the columns.
+    """CREATE TABLE scopes (
+           scope TEXT PRIMARY KEY, is_complete INTEGER NOT NULL, writer TEXT NOT NULL,
+           version INTEGER NOT NULL, erasure_sum INTEGER NOT NULL DEFAULT 0,
+           scan_cursor TEXT NOT NULL DEFAULT '0', scanned_size INTEGER NOT NULL DEFAULT 0
+       )""",
+    # The id is random, and the units are a JSON array of their hashes as text.
+    """CREATE TABLE erasures (
+           scope TEXT NOT NULL, id INTEGER NOT NULL, units TEXT NOT NULL, PRIMARY KEY (scope, id)
+       )""",
+    # Records that were made while Redis could not be used.
+    "CREATE TABLE unshared (scope TEXT, unit INTEGER, PRIMARY KEY (scope, unit)) WITHOUT ROWID",
+]
+
+log = logging.getLogger(__name__)
+
+
+def _track_losses_and_erasures(connection: sqlite3.Connection) -> sqlite3.Connection:
+    for statement in (*_FORMAT_1, *_FORMAT_2):
+        connection.execute(statement)
+    return connection
+
+
+FORMAT = Format([_track_losses_and_erasures])
+
+
+class StickyUnavailable(TapsplitError):
+    """The file is locked, damaged or on a full disk."""
+
+
+@dataclass
+class Health:
+    """Shared by the connections to one file."""
+
+    failing: set["StickyConnection"] = field(default_factory=set)
+    # This lasts until the file is replaced, since reads of other pages still succeed.
+    is_damaged: bool = False
+
+
+class StickyConnection:
+    """Threads take turns on it. It is opened when first used."""
+
+    def __init__(self, path: Path, health: Health) -> None:
+        self._path, self._health, self._turn = path, health, threading.Lock()
+        self._connection: sqlite3.Connection | None = None
+        self._inode: int | None = None
+
+    @contextmanager
+    def use(self) -> Iterator[sqlite3.Connection]:
+        """Commits a transaction that the block began. A failure is logged when it begins."""
+        with self._turn:
+            try:
+                self._connection = self._connection or self._connect()
+                with self._connection:
+                    yield self._connection
+            except (sqlite3.Error, OSError, NewerFormat) as error:
+                raise self._failed(error) from error
+            self._health.failing.discard(self)
+
+    def close_if_replaced(self) -> None:
+        """An open connection would go on using a file that has been deleted."""
+        if self._inode is not None and self._inode != _inode(self._path):
+            self.close()
+            self._inode, self._health.is_damaged = None, False
+            self._health.failing.discard(self)
+
+    def close(self) -> None:
+        with self._turn:
+            if self._connection:
+                self._connection.close()
+            self._connection = None
+
+    def _failed(self, error: Exception) -> StickyUnavailable:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        is_damage = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+        remedy = "Restore it from a backup, or delete it." if is_damage else "Check its disk and permissions."
+        failure = StickyUnavailable(f"Sticky assignments cannot be kept in {self._path}: {error}. {remedy}")
+        if not (self._health.is_damaged or (self._health.failing and not is_damage)):
+            log.error("%s", failure)
+        self._health.failing.add(self)
+        self._health.is_damaged |= is_damage
+        return failure
+
+    def _connect(self) -> sqlite3.Connection:
+        # Of two workers that set the journal mode at once, SQLite would fail one without waiting.
+        with locked(self._path.with_suffix(".lock")):
+            if not self._path.exists() or not self._path.stat().st_size:
+                # These belong to the file that was lost, which another worker may still have open.
+                for suffix in ("-wal", "-shm"):
+                    Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+                self._path.touch(mode=0o600)
+            self._inode = _inode(self._path)
+            connection = sqlite3.connect(
+                self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            try:
+                _prepare(connection, self._path)
+            except BaseException:
+                connection.close()
+                raise
+        return connection
+
+
+def _prepare(connection: sqlite3.Connection, path: Path) -> None:
+    if _is_local(path):
+        FORMAT.refuse_newer(sqlite_format(connection), path)
+        connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+    else:
+        # WAL's shared memory is not shared between machines. Under an exclusive lock SQLite leaves WAL mode
+        # without using it, and fails if another process has the file open in that mode.
+        connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+        try:
+            connection.executescript("PRAGMA journal_mode = DELETE; PRAGMA locking_mode = NORMAL;")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            raise sqlite3.OperationalError(
+                "it is on a network file system, and another process holds it, perhaps in WAL mode, which "
+                "is unsafe across machines. Run this on the machine of the server that uses it"
+            ) from error
+    connection.execute("PRAGMA secure_delete = ON")
+    migrate_sqlite(connection, FORMAT, path)
+
+
+def _is_local(path: Path) -> bool:
+    """False too on a system that does not say."""
+    try:
+        mounts = [line.split()[1:3] for line in _MOUNTS.read_text(errors="surrogateescape").splitlines()]
+    except OSError:
+        return False
+    types = {
+        Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), at)): kind for at, kind in mounts
+    }
+    nearest = next((types[parent] for parent in path.resolve().parents if parent in types), "")
+    return not _NETWORK_FILE_SYSTEMS.match(nearest)
+
+
+def _inode(path: Path) -> int | None:
+    with suppress(OSError):
+        return path.stat().st_ino
+    return None

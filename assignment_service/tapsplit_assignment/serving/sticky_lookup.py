@@ -1,0 +1,75 @@
+"""One fetch's question about its sticky variants, and the answer."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import mmh3
+
+from tapsplit_assignment.evaluation.bucketing import text_hash
+from tapsplit_assignment.evaluation.evaluator import Offers
+
+# Proxies limit the size of a reply's headers.
+_MAX_CODES_IN_ETAG = 200
+
+
+def unit_key(unit_id: str) -> int:
+    """63 bits, which SQLite holds as a positive integer."""
+    return text_hash(unit_id) >> 1
+
+
+class Question(NamedTuple):
+    scope: str
+    unit: int
+    unit_id: str
+    # The variant that the unit gets unless it has one.
+    offer: str | None
+
+
+class Lookup:
+    """One fetch's offers, and by scope the variants that its units are so far known to have."""
+
+    def __init__(self, offers: Offers) -> None:
+        self.offers = offers
+        self.variants: dict[str, str] = {}
+        # The ETag of the reply that the caller holds, and whether the local file failed to answer.
+        self.cached_etag, self.is_unread = "", False
+        self.unsettled: list[Question] = []
+        for unit_id, own in offers.items():
+            unit = unit_key(unit_id)
+            self.unsettled += [Question(scope, unit, unit_id, offer) for scope, offer in own.items()]
+
+    def etag(self, of_body: str) -> str:
+        """It also has a code for each sticky variant, so a later fetch shows which the caller was given."""
+        codes = [
+            _code(scope, unit_id, variant)
+            for unit_id, scopes in self.offers.items()
+            for scope in scopes
+            if (variant := self.variants.get(scope))
+        ]
+        return f'{of_body[:-1]}{"".join(codes[:_MAX_CODES_IN_ETAG])}"'
+
+    def cached_variant(self, question: Question, possible: Iterable[str]) -> str | None:
+        held = (key for key in possible if _code(question.scope, question.unit_id, key) in self.cached_etag)
+        return next(held, None)
+
+
+class Unsettled(Exception):
+    def __init__(self, lookup: Lookup) -> None:
+        self.lookup = lookup
+
+
+@dataclass(frozen=True)
+class Settled:
+    """A memory that never waits. It holds a look-up that is done, and raises for any other offers."""
+
+    lookup: Lookup | None = None
+
+    def settle(self, offers: Offers) -> dict[str, str]:
+        if self.lookup is None or self.lookup.offers != offers:
+            raise Unsettled(Lookup(offers))
+        return self.lookup.variants
+
+
+def _code(scope: str, unit_id: str, variant: str) -> str:
+    return "." + mmh3.mmh3_32_digest(f"{scope} {unit_id} {variant}".encode()).hex()
