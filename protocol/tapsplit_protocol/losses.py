@@ -23,6 +23,8 @@ class Loss(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The same by day, where that is known.
     rows_by_day: dict[date, int] = {}
     found_at: float = 0.0
+    # Someone chose to have verdicts all the same. Reports still fail their check.
+    is_accepted: bool = False
     # The file with the lost rows' keys, by which they are recognised if they arrive again.
     keys: str | None = None
 

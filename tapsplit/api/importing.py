@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
+from tapsplit.api.final_results import save_final_results
 from tapsplit.files import InputTable, Kind, ReadOptions, open_table
 from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.loading import LOADABLE, load, split_column
@@ -65,7 +67,7 @@ def import_rows(
     opened = open_table(source, options)
     reading = _Reading(opened, table, mapping, constants or {}, clock())
     tally = load(folder, table, reading.batches(), clock, lambda *done: progress("Storing rows", *done))
-    Upkeep(folder, clock).run_once(wait=False)
+    Upkeep(folder, clock, partial(save_final_results, folder, clock=clock)).run_once(wait=False)
     result = reading.result
     result.added, result.already_stored = tally.added, tally.known
     result.past_retention, result.forgotten = tally.expired, tally.forgotten

@@ -1,17 +1,23 @@
 """Changes a store's time zone and retention, and applies them at once."""
 
 import time
+from contextlib import suppress
+from functools import partial
 from zoneinfo import available_timezones
 
 import duckdb
 from msgspec.structs import replace
 
+from tapsplit.api.final_results import runs_reached_by, save_final_results
 from tapsplit.api.warehouse import consume_log
 from tapsplit_pipeline.warehouse.change import retention_cutoff
+from tapsplit_pipeline.warehouse.files import STORAGE_ERRORS
 from tapsplit_pipeline.warehouse.publisher import Clock, publish_settings
 from tapsplit_pipeline.warehouse.upkeep import Upkeep, rows_before
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.folder import MAX_RETENTION_DAYS, DataFolder, Settings
+from tapsplit_protocol.records import LogUnavailable
+from tapsplit_protocol.reserve import with_reserve
 
 
 def change_settings(
@@ -21,26 +27,36 @@ def change_settings(
     *,
     confirmed: bool = False,
     clock: Clock = time.time,
-) -> Settings:
-    """None leaves a setting as it is. `retention_days` is a number, or "off"."""
-    settings = folder.settings()
+) -> tuple[Settings, list[str]]:
+    """None leaves a setting as it is. `retention_days` is a number, or "off".
+
+    It also says what retention does to each experiment that it reaches.
+    """
+    settings, notes = folder.settings(), list[str]()
     if time_zone is None and retention_days is None:
-        return settings
+        return settings, notes
     if time_zone is not None:
         settings = replace(settings, time_zone=_known_zone(time_zone))
     if retention_days is not None:
         settings = replace(settings, retention_days=_days(retention_days))
-        consume_log(folder, clock)
+        # On a full disk the log has to wait, since retention is what will make room for it.
+        with suppress(*STORAGE_ERRORS, LogUnavailable):
+            consume_log(folder, clock)
         cutoff = retention_cutoff(settings, clock())
-        if cutoff and not confirmed and (doomed := rows_before(folder, cutoff)):
-            raise TapsplitError(
-                f"Keeping {retention_days} days deletes {doomed:,} rows from before {cutoff.date()}, "
-                "for good. Add --yes to go ahead. Nothing was changed."
-            )
-    folder.save_settings(settings)
-    publish_settings(folder, clock)
-    Upkeep(folder, clock).run_once()
-    return settings
+        if cutoff and (doomed := rows_before(folder, cutoff)):
+            notes = runs_reached_by(folder, cutoff, clock)
+            if not confirmed:
+                deletes = f"Keeping {retention_days} days deletes {doomed:,} rows from before {cutoff.date()}"
+                raise TapsplitError(
+                    " ".join([f"{deletes}, for good.", *notes, "Add --yes to go ahead. Nothing was changed."])
+                )
+    with_reserve(folder.root, folder.upgrade)
+    # The format is read again, since the store may have been upgraded meanwhile.
+    settings = replace(settings, format=folder.settings().format)
+    with_reserve(folder.root, partial(folder.save_settings, settings))
+    Upkeep(folder, clock, partial(save_final_results, folder, clock=clock)).run_once()
+    with_reserve(folder.root, partial(publish_settings, folder, clock))
+    return settings, notes
 
 
 def _known_zone(name: str) -> str:

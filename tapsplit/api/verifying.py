@@ -14,7 +14,7 @@ from tapsplit_pipeline import backup
 from tapsplit_pipeline.warehouse.damage import damaged_files, listed_files, losses
 from tapsplit_pipeline.warehouse.manifest import ManifestUnreadable, read_manifest
 from tapsplit_pipeline.warehouse.publisher import Clock, record_damage
-from tapsplit_pipeline.warehouse.repair import Repairs, repair_warehouse
+from tapsplit_pipeline.warehouse.repair import Repairs, accept_losses, repair_warehouse
 from tapsplit_pipeline.warehouse.verification import OnProgress, check_files, check_the_rest
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
@@ -28,14 +28,34 @@ class Verification(Struct):
     bytes: int = 0
     # A sentence for each file that is damaged now.
     problems: list[str] = []
-    # The rows that queries do not see, apart from those that retention deleted.
+    # The rows that queries do not see, apart from those that are past the retention in force.
     losses: list[Loss] = []
     repairs: Repairs | None = None
 
 
 def verify(
-    folder: DataFolder, clock: Clock = time.time, on_progress: OnProgress = lambda done, total: None
+    folder: DataFolder,
+    clock: Clock = time.time,
+    *,
+    repair: bool = False,
+    accept: bool = False,
+    on_progress: OnProgress = lambda done, total: None,
 ) -> Verification:
+    """Says what is damaged or lost, after any repair. `accept` lets reports judge without the lost rows."""
+    repairs = None
+    if repair:
+        repairs = repair_warehouse(folder, clock, partial(_index_of, folder), on_progress)
+        # Without definitions there is nothing to publish, and the check below names them.
+        if not verify_definitions(folder):
+            catch_up(folder, clock)
+    if accept:
+        accept_losses(folder, clock)
+    found = _check(folder, clock, on_progress)
+    found.repairs = repairs
+    return found
+
+
+def _check(folder: DataFolder, clock: Clock, on_progress: OnProgress) -> Verification:
     """It changes no row. Damage that only a checksum shows is recorded, so that queries avoid it."""
     found, problems = Verification(), check_the_rest(folder)
     try:
@@ -51,18 +71,6 @@ def verify(
         found.files, found.bytes = len(files), sum(file.bytes or 0 for file in files)
         found.losses = _losses(folder)
     found.problems = [f"{name} {problem}." for name, problem in problems.items()] + _other_problems(folder)
-    return found
-
-
-def repair(
-    folder: DataFolder, clock: Clock = time.time, on_progress: OnProgress = lambda done, total: None
-) -> Verification:
-    repairs = repair_warehouse(folder, clock, partial(_index_of, folder), on_progress)
-    # Without definitions there is nothing to publish, and the check below names them.
-    if not verify_definitions(folder):
-        catch_up(folder, clock)
-    found = verify(folder, clock, on_progress)
-    found.repairs = repairs
     return found
 
 
@@ -83,7 +91,9 @@ def _other_problems(folder: DataFolder) -> list[str]:
 
 
 def _losses(folder: DataFolder) -> list[Loss]:
-    return [loss for loss in losses(folder, read_manifest(folder)) if loss.cause != "retention"]
+    is_retaining = folder.settings().retention_days is not None
+    found = losses(folder, read_manifest(folder))
+    return [loss for loss in found if not (is_retaining and loss.cause == "retention")]
 
 
 def _index_of(folder: DataFolder, revision: int) -> IndexRecord | None:

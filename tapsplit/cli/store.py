@@ -24,6 +24,9 @@ def verify(
     repair: Annotated[
         bool, Option("--repair", help="Rebuild what can be derived, and set damaged files aside.")
     ] = False,
+    accept_losses: Annotated[
+        bool, Option("--accept-losses", help="Let reports give verdicts without the rows that are lost.")
+    ] = False,
     data: Data = None,
     as_json: Json = False,
 ) -> None:
@@ -31,9 +34,11 @@ def verify(
     from tapsplit.api import verifying
     from tapsplit_protocol.folder import DataFolder
 
-    folder, check = DataFolder.open(data), verifying.repair if repair else verifying.verify
+    folder = DataFolder.open(data)
     with progress_bar() as progress:
-        found = check(folder, on_progress=lambda *done: progress("Checking", *done))
+        found = verifying.verify(
+            folder, repair=repair, accept=accept_losses, on_progress=lambda *done: progress("Checking", *done)
+        )
     print_outcome(found, list(_verification_lines(folder, found)), as_json)
     if found.problems:
         raise typer.Exit(1)
@@ -47,8 +52,15 @@ def _verification_lines(folder: "DataFolder", found: "Verification") -> Iterator
     yield from found.problems
     for loss in found.losses:
         yield from _loss_lines(loss)
-    if found.losses:
-        yield "Reports on those days fail a check."
+    if found.losses and all(loss.is_accepted for loss in found.losses):
+        yield "These losses were accepted. Reports on those days fail a check, and still give a verdict."
+    elif found.losses:
+        yield "Reports on those days fail a check, and give no verdict."
+        if not found.problems:
+            yield (
+                f"To bring the rows back, import them again, or copy a backup's Parquet files into "
+                f"{folder.parquet} and repair again. To go on without them, add --accept-losses."
+            )
     if not found.problems:
         yield f"No file is damaged. Checked {found.files:,} files ({decimal(found.bytes)})."
     elif not found.repairs:
@@ -115,6 +127,6 @@ def settings(
     from tapsplit_protocol.folder import DataFolder
 
     folder = DataFolder.open(data, create=time_zone is not None or retention_days is not None)
-    now = change_settings(folder, time_zone, retention_days, confirmed=yes)
+    now, notes = change_settings(folder, time_zone, retention_days, confirmed=yes)
     kept = f"{now.retention_days} days" if now.retention_days else "off"
-    print_outcome(now, [f"Time zone: {now.time_zone}", f"Retention: {kept}"], as_json)
+    print_outcome(now, [f"Time zone: {now.time_zone}", f"Retention: {kept}", *notes], as_json)

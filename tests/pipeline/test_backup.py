@@ -1,5 +1,7 @@
 import sqlite3
 import stat
+import subprocess
+import sys
 import threading
 from contextlib import closing
 from pathlib import Path
@@ -8,6 +10,7 @@ import pytest
 
 from tapsplit_pipeline.backup import back_up
 from tapsplit_protocol.errors import TapsplitError
+from tests.support import cli
 from tests.support.pipeline import Pipeline, metric
 
 
@@ -82,3 +85,34 @@ def test_a_backup_may_have_a_name_that_starts_with_a_tilde(pipeline, tmp_path, m
     monkeypatch.chdir(tmp_path)
     back_up(pipeline.folder, Path("~$copy"), pipeline.clock)
     assert (tmp_path / "~$copy" / "store.json").exists()
+
+
+KILLED_BACKUP = """
+import os, signal, sys, time
+from pathlib import Path
+from tapsplit_pipeline.backup import back_up
+from tapsplit_protocol.folder import DataFolder
+
+die = lambda copy: os.kill(os.getpid(), signal.SIGKILL)
+back_up(DataFolder.open(sys.argv[1]), Path(sys.argv[2]), time.time, finish=die)
+"""
+
+
+@pytest.mark.parametrize("then", ["consume", "backup", "forget"])
+def test_a_killed_backup_leaves_no_copy_behind(pipeline, tmp_path, then):
+    pipeline.post(metric())
+    pipeline.sink.close()
+    pipeline.drain()
+    backups = tmp_path / "backups"
+    subprocess.run([sys.executable, "-c", KILLED_BACKUP, pipeline.folder.root, backups / "monday"])
+    assert list(backups.rglob("*.parquet"))
+    assert not (backups / "monday").exists()
+    arguments = {"consume": ["--drain"], "backup": [tmp_path / "elsewhere"], "forget": ["u1"]}[then]
+    cli.output(then, *arguments, "--data", pipeline.folder.root)
+    assert list(backups.iterdir()) == []
+
+
+def test_a_backup_under_way_is_left_alone(pipeline, tmp_path):
+    pipeline.post(metric())
+    copy = back_up(pipeline.folder, tmp_path / "copy", pipeline.clock, finish=lambda copy: pipeline.drain())
+    assert restored(copy, "SELECT name FROM events") == ["purchase"]

@@ -4,12 +4,13 @@ import json
 import logging
 import shutil
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
-from tapsplit.api.verifying import back_up, repair, verify
+from tapsplit.api.verifying import back_up, verify
 from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.store import DefinitionStore
@@ -35,6 +36,9 @@ HISTORY = pa.table(
     }
 )
 HISTORY_BY_DAY = {date(2026, 12, 1): 2, date(2026, 12, 5): 1}
+
+
+repair = partial(verify, repair=True)
 
 
 def cut_in_half(path):
@@ -120,7 +124,7 @@ def test_a_damaged_file_is_named_and_costs_only_its_own_rows(filled, harm, tmp_p
 
     left = path.exists() and path.read_bytes()
     told = command(folder, "verify", "--repair").splitlines()
-    assert told[-5:-2] == [
+    assert told[-6:-3] == [
         "Missing from events: 3 rows, on these days (UTC).",
         "  2026-12-01  2",
         "  2026-12-05  1",

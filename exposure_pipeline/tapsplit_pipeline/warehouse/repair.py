@@ -21,7 +21,13 @@ from tapsplit_pipeline.warehouse.manifest import (
     read_manifest,
 )
 from tapsplit_pipeline.warehouse.migrations import WAREHOUSE_FORMAT
-from tapsplit_pipeline.warehouse.publisher import Clock, mark_catalog_behind, publishing_despite, upkeep_lock
+from tapsplit_pipeline.warehouse.publisher import (
+    Clock,
+    mark_catalog_behind,
+    publishing,
+    publishing_despite,
+    upkeep_lock,
+)
 from tapsplit_pipeline.warehouse.recovery import adopt, rebuild_index
 from tapsplit_pipeline.warehouse.retired import retired_at, unlisted_files
 from tapsplit_pipeline.warehouse.stored import STORED, read_files
@@ -81,6 +87,15 @@ def repair_warehouse(
                 done.replays_kafka = bool(change.manifest.offsets)
                 change.manifest.offsets = dict.fromkeys(change.manifest.offsets, REPLAY)
     return done
+
+
+def accept_losses(folder: DataFolder, clock: Clock) -> None:
+    """Lets reports give verdicts without the rows. While retention is on, what it deleted is not included."""
+    with publishing(folder, clock) as change:
+        manifest = change.manifest
+        manifest.losses = [replace(loss, is_accepted=True) for loss in manifest.losses]
+        if folder.settings().retention_days is None:
+            manifest.accepted_expiry = manifest.expired_before
 
 
 def _substitute_manifest(folder: DataFolder) -> Manifest:

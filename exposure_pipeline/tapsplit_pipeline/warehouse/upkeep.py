@@ -74,18 +74,19 @@ class Upkeep:
 
     def run_once(self, *, wait: bool = True) -> None:
         with suppress(BlockingIOError), upkeep_lock(self._folder, wait=wait):
+            self._is_short_of_space = False
             # Deleting comes first, since on a full disk nothing else can succeed.
             if abs(self._clock() - self._swept_at) >= _SWEEP_SECONDS:
                 is_first = self._swept_at == -math.inf
-                self.sweep(GRACE_SECONDS)
+                self._making_room(partial(self.sweep, GRACE_SECONDS))
                 # A command that tidies once on its way should not wait for this.
                 if not is_first:
                     self._scrub()
             self._expire()
             if self._is_out_of_date():
-                publish_settings(self._folder, self._clock)
+                self._making_room(partial(publish_settings, self._folder, self._clock))
             self._fill_reserve()
-            while not self._is_stopping and self._merge_some():
+            while not (self._is_stopping or self._is_short_of_space) and self._merge_some():
                 pass
 
     def stop(self) -> None:
@@ -183,7 +184,6 @@ class Upkeep:
         is_new_cutoff = cutoff > (manifest.expired_before or datetime.min)
         if not (_files_before(manifest, cutoff) or (manifest.has_expired_arrivals and is_new_cutoff)):
             return
-        self._is_short_of_space = False
         if self._before_expiry:
             self._making_room(partial(self._before_expiry, cutoff))
         self._making_room(partial(self._drop_expired_files, cutoff))

@@ -12,7 +12,7 @@ from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.reading import connect, snapshot
 from tapsplit_pipeline.warehouse.statistics import data_version
 from tapsplit_protocol.folder import DataFolder
-from tapsplit_protocol.records import IndexEntry, IndexRecord
+from tapsplit_protocol.records import FetchRecord, IndexEntry, IndexRecord
 from tapsplit_protocol.tables import TABLES
 from tests.support import needs
 from tests.support.pipeline import Pipeline, at, exposure, index, metric, rows
@@ -189,3 +189,31 @@ def test_spark_sees_the_same_rows(pipeline, monkeypatch):
                 ours = rows(pipeline.folder, f"FROM {name}")
                 theirs = [tuple(row.values()) for row in spark.fetch(f"SELECT * FROM {name}").to_pylist()]
                 assert sorted(theirs, key=repr) == sorted(ours, key=repr)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_fetches_keep_their_experiments_when_a_rolled_back_disk_reuses_a_revision(pipeline, order):
+    for experiment in ("tuesday", "friday")[::order]:
+        served = index(2, experiment, "both", run=2)
+        for _ in range(2):
+            pipeline.sink.note(served)
+            pipeline.drain()
+        pipeline.sink.note(FetchRecord(pipeline.now, 2, {"user_id": experiment}, {}, "10", served.key))
+    pipeline.post(exposure("both", revision=2))
+    assert pipeline.rows("SELECT experiment, unit_id, variant FROM assignment_log ORDER BY ALL") == [
+        ("both", "friday", "control"),
+        ("both", "tuesday", "control"),
+        ("friday", "friday", "large"),
+        ("tuesday", "tuesday", "large"),
+    ]
+    assert pipeline.column("SELECT run FROM exposures") == [2]
+
+
+def test_a_client_in_another_folder_reads_the_catalog_in_the_documented_way(pipeline, tmp_path, monkeypatch):
+    pipeline.post(metric(properties={"sku": "a"}))
+    pipeline.drain()
+    monkeypatch.chdir(tmp_path)
+    with duckdb.connect(pipeline.folder.catalog, read_only=True) as client:
+        client.execute(f"SET file_search_path = '{pipeline.folder.root}'")
+        [(properties,)] = client.sql("SELECT properties FROM events").fetchall()
+    assert json.loads(properties) == {"sku": "a"}
