@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any
 from tapsplit_assignment.evaluation.evaluator import UNKNOWN, Offers
 from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.serving.sticky_database import STICKY_FILE, StickyUnavailable
-from tapsplit_assignment.serving.sticky_file import CHUNK, Record, ScopeState, StickyFile
+from tapsplit_assignment.serving.sticky_file import AHEAD_OF_REDIS, CHUNK, Record, ScopeState, StickyFile
 from tapsplit_assignment.serving.sticky_lookup import Lookup, Question, unit_key
-from tapsplit_assignment.serving.sticky_requests import Offer, ScopeRequest
+from tapsplit_assignment.serving.sticky_requests import Offer, ScopeReply, ScopeRequest
 from tapsplit_assignment.serving.sticky_scopes import Scope, scopes_of
 from tapsplit_assignment.serving.sticky_unsaved import UnsavedRecords
 from tapsplit_assignment.store import DefinitionStore
@@ -82,39 +82,43 @@ class StickyAssignments:
     def _complete(self, asked: list[tuple[Lookup, Question]], record: bool) -> None:
         certain = [self._is_certain(question) for _, question in asked]
         states = self._states({question.scope for _, question in asked}, record)
-        found: dict[tuple[str, int], str] = {}
         if self.shared:
             offers: dict[str, list[Offer]] = defaultdict(list)
             for (_, (scope, unit, _, offer)), is_certain in zip(asked, certain, strict=True):
                 offers[scope].append((str(unit), offer if record else None, is_certain))
-            complete = self._ask_redis(offers, states, found)
+            replies = self._ask_redis(offers, states).items()
+            found = {(scope, unit): own for scope, reply in replies for unit, own in reply.variants.items()}
+            complete = {scope for scope, reply in replies if reply.is_complete}
+            versions = {scope: reply.version for scope, reply in replies}
         else:
-            complete = {scope for scope, state in states.items() if state.is_complete}
+            found, complete = {}, {scope for scope, state in states.items() if state.is_complete}
             if not all(certain):
                 complete -= self.unsaved.missing_elsewhere()
-            # If Redis is used again later, this makes it look behind, and it is sent these records.
-            states = {scope: state._replace(version=state.version + 1) for scope, state in states.items()}
+            versions = {scope: AHEAD_OF_REDIS for scope in states if states[scope].version < AHEAD_OF_REDIS}
 
+        # The records that Redis does not have.
         fresh: list[Record] = []
         for (lookup, question), is_certain in zip(asked, certain, strict=True):
             scope, unit, _, offer = question
             if (scope, unit) in found:
                 continue
-            if is_certain or (scope in complete and (self.shared or not lookup.is_unread)):
-                if offer and record:
-                    fresh.append((scope, unit, found.setdefault((scope, unit), offer)))
-            else:
-                possible = (
-                    known.possible_variants(question.unit_id) if (known := self.scopes.get(scope)) else ()
-                )
-                # It is not recorded, since anyone can send any ETag.
-                if (variant := lookup.cached_variant(question, possible)) or offer:
-                    lookup.variants[scope] = variant or UNKNOWN
+            if not (is_certain or (scope in complete and (self.shared or not lookup.is_unread))):
+                self._fall_back(lookup, question)
+            elif offer and record:
+                found[scope, unit] = offer
+                fresh.append((scope, unit, offer))
         if found and record:
-            found |= self._save([(*key, variant) for key, variant in found.items()], states, fresh)
-        for lookup, question in asked:
-            if variant := found.get(question[:2]):
-                lookup.variants[question.scope] = variant
+            found |= self._save([(*key, variant) for key, variant in found.items()], states, versions, fresh)
+        for lookup, (scope, unit, _, _) in asked:
+            if variant := found.get((scope, unit)):
+                lookup.variants[scope] = variant
+
+    def _fall_back(self, lookup: Lookup, question: Question) -> None:
+        """The variant that an ETag shows is not recorded, since anyone can send any ETag."""
+        scope = self.scopes.get(question.scope)
+        possible = scope.possible_variants(question.unit_id) if scope else ()
+        if (variant := lookup.cached_variant(question, possible)) or question.offer:
+            lookup.variants[question.scope] = variant or UNKNOWN
 
     def _is_certain(self, question: Question) -> bool:
         """Whether the offer is the only variant that the unit can have been given."""
@@ -133,11 +137,9 @@ class StickyAssignments:
         return states
 
     def _ask_redis(
-        self, offers: dict[str, list[Offer]], states: dict[str, ScopeState], found: dict[tuple[str, int], str]
-    ) -> set[str]:
-        """Fills in `found` and the new versions. Gives the scopes of which Redis has every record."""
-        from redis import RedisError
-
+        self, offers: dict[str, list[Offer]], states: dict[str, ScopeState]
+    ) -> dict[str, ScopeReply]:
+        """It updates the states of the scopes in which it had to catch up with erasures first."""
         assert self.shared
 
         def request(scope: str) -> ScopeRequest:
@@ -146,25 +148,27 @@ class StickyAssignments:
 
         replies = self.shared.settle({scope: request(scope) for scope in offers})
         if outdated := [scope for scope, reply in replies.items() if reply.erasures_differ]:
+            from redis import RedisError
+
             # Upkeep tries the same, and reports a failure that lasts.
             with suppress(RedisError, StickyUnavailable):
                 for scope in outdated:
                     self.shared.exchange_erasures(scope, self.file)
                 states |= self.file.states(outdated)
                 replies |= self.shared.settle({scope: request(scope) for scope in outdated})
-        for scope, reply in replies.items():
-            states[scope] = states[scope]._replace(version=reply.version)
-            for unit, variant in reply.variants.items():
-                found[scope, unit] = variant
-        return {scope for scope, reply in replies.items() if reply.is_complete}
+        return replies
 
     def _save(
-        self, records: list[Record], states: dict[str, ScopeState], fresh: list[Record]
+        self,
+        records: list[Record],
+        states: dict[str, ScopeState],
+        versions: dict[str, int],
+        fresh: list[Record],
     ) -> dict[tuple[str, int], str]:
-        """`fresh` are the records that Redis does not have. Gives what stands, as another may be first."""
+        """Gives the variants that stand for the `fresh` records, since another worker may have been first."""
         try:
-            self.file.save(records, states, fresh if self.shared else ())
-            return self.file.recall(fresh) if fresh else {}
+            added = self.file.save(records, states, versions, fresh if self.shared else ())
+            return self.file.recall(fresh) if fresh and added < len(records) else {}
         except StickyUnavailable:
             self.unsaved.add(fresh, states)
             return {

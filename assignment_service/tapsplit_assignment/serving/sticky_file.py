@@ -15,6 +15,9 @@ from tapsplit_protocol.reserve import with_reserve
 # How many records are handled in one step, so that fetches get their turn at SQLite and at Redis.
 CHUNK = 2000
 
+# A version that Redis never reaches, so that it is sent all of a scope's records when it is next used.
+AHEAD_OF_REDIS = 2**50
+
 # A scope, the hash of a unit's id, and its variant.
 Record = tuple[str, int, str]
 
@@ -24,15 +27,18 @@ _RECALL = f"""SELECT json_group_array(json_array(scope, unit, variant)) FROM var
               WHERE scope IN {_EACH} AND unit IN {_EACH}"""
 _KEYS = "json_extract(value, '$[0]'), json_extract(value, '$[1]')"
 _RECORDS = f"SELECT {_KEYS}, json_extract(value, '$[2]') FROM json_each(?)"
-_STATES = f"""SELECT json_group_array(json_array(
-                  scope, is_complete, writer, version, erasure_sum, scan_cursor, scanned_size
-              )) FROM scopes WHERE scope IN {_EACH}"""
-# Records that are already here were never counted in Redis, so they start a version ahead of it.
+_STATES = f"""SELECT json_group_object(
+                  scope, json_array(is_complete, writer, version, erasure_sum, scan_cursor, scanned_size)
+              ) FROM scopes WHERE scope IN {_EACH}"""
+# Records that are already here were never counted in Redis, so they start ahead of it.
 _ADD_SCOPE = """INSERT OR IGNORE INTO scopes (scope, is_complete, writer, version)
                 VALUES (:scope, :complete, :writer, EXISTS (SELECT 1 FROM variants WHERE scope = :scope))"""
-_SET_VERSION = """UPDATE scopes SET
-                  version = max(version, (SELECT value FROM json_each(:new) WHERE key = writer))
-                  WHERE writer IN (SELECT key FROM json_each(:new))"""
+_SET_VERSIONS = """REPLACE INTO scopes
+                   SELECT scope, is_complete, writer, json_extract(value, '$[2]'),
+                          erasure_sum, scan_cursor, scanned_size
+                   FROM json_each(?) CROSS JOIN scopes ON scope = json_extract(value, '$[0]')
+                   WHERE writer = json_extract(value, '$[1]') AND version < json_extract(value, '$[2]')"""
+_ERASURE_SUMS = f"SELECT scope, erasure_sum FROM scopes WHERE erasure_sum AND scope IN {_EACH}"
 # Skips from each scope to the next, where DISTINCT might read every record.
 _SCOPES = """WITH RECURSIVE next (name) AS (
                  SELECT min(scope) FROM variants
@@ -53,6 +59,9 @@ class ScopeState(NamedTuple):
     scanned_size: int = 0
 
 
+_decode_states = msgspec.json.Decoder(dict[str, ScopeState]).decode
+
+
 class StickyFile:
     def __init__(self, root: Path) -> None:
         self._root, self.markers = root, StickyMarkers(root)
@@ -68,8 +77,7 @@ class StickyFile:
 
     def states(self, scopes: Collection[str]) -> dict[str, ScopeState]:
         """A scope that has not been added has no `writer`."""
-        rows = msgspec.json.decode(self._read(_STATES, _json(list(scopes)))[0][0])
-        found = {scope: ScopeState(*state) for scope, *state in rows}
+        found = _decode_states(self._read(_STATES, _json(list(scopes)))[0][0])
         return {
             scope: found.get(scope) or ScopeState(not self.markers.is_known(scope), erasure_sum=0)
             for scope in scopes
@@ -85,29 +93,30 @@ class StickyFile:
         self,
         records: Sequence[Record],
         states: Mapping[str, ScopeState],
+        versions: Mapping[str, int],
         unshared: Sequence[Record] = (),
         *,
         replace: bool = False,
-    ) -> None:
-        """`states` are as they were when the records were got, but with the versions that came of that."""
+    ) -> int:
+        """Gives how many were new. `states` are from before they were got, and `versions` from after."""
         with self._writes.use() as connection:
             connection.execute("BEGIN IMMEDIATE")
-            for scope, *now in msgspec.json.decode(
-                connection.execute(_STATES, [_json(list(states))]).fetchone()[0]
-            ):
-                if ScopeState(*now).erasure_sum != states[scope].erasure_sum:
+            for scope, erasure_sum in connection.execute(_ERASURE_SUMS, [_json(list(states))]).fetchall():
+                if erasure_sum != states[scope].erasure_sum:
                     erased = _erased_units(connection, scope)
                     records, unshared = (
                         [record for record in some if record[0] != scope or record[1] not in erased]
                         for some in (records, unshared)
                     )
             verb = "REPLACE" if replace else "INSERT OR IGNORE"
-            connection.execute(f"{verb} INTO variants {_RECORDS}", [_json(records)])
+            added = connection.execute(f"{verb} INTO variants {_RECORDS}", [_json(records)]).rowcount
             if unshared:
                 statement = f"INSERT OR IGNORE INTO unshared SELECT {_KEYS} FROM json_each(?)"
                 connection.execute(statement, [_json(unshared)])
-            versions = {state.writer: state.version for state in states.values()}
-            connection.execute(_SET_VERSION, {"new": _json(versions)})
+            if versions:
+                rows = [(scope, states[scope].writer, version) for scope, version in versions.items()]
+                connection.execute(_SET_VERSIONS, [_json(rows)])
+        return added
 
     def records(self, scope: str, after: int) -> list[Record]:
         query = "SELECT * FROM variants WHERE scope = ? AND unit > ? ORDER BY unit LIMIT ?"

@@ -92,7 +92,7 @@ class StickyRefill:
             reply = self._send(scope, state, records)
             if reply.is_behind or reply.erasures_differ:
                 return
-            self._file.save([], {scope: state._replace(version=reply.version)})
+            self._file.save([], {scope: state}, {scope: reply.version})
             self._file.mark_shared(scope, records)
 
     def _send(self, scope: str, state: ScopeState, records: list[Record]) -> ScopeReply:
@@ -104,7 +104,7 @@ class StickyRefill:
         reply = self._shared.send({scope: request})[scope]
         standing = ((unit, reply.variants.get(unit, mine), mine) for _, unit, mine in records)
         if differing := [(scope, unit, theirs) for unit, theirs, mine in standing if theirs != mine]:
-            self._file.save(differing, {scope: state}, replace=True)
+            self._file.save(differing, {scope: state}, {}, replace=True)
             log.error(
                 "%d units of %s got another variant from another server while this one was cut off from "
                 "Redis. They keep that one from now on.",
@@ -130,7 +130,7 @@ class StickyRefill:
         reply = self._shared.send({scope: request})[scope]
         if not reply.erasures_differ:
             records = [(scope, unit, variant) for unit, variant in reply.variants.items()]
-            self._file.save(records, {scope: state._replace(version=reply.version)})
+            self._file.save(records, {scope: state}, {scope: reply.version})
             size = reply.size if state.scan_cursor == "0" else state.scanned_size
             self._file.set_scan(scope, reply.cursor, size)
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from tapsplit_assignment.serving.sticky_file import CHUNK, Record, ScopeState, StickyFile
+from tapsplit_assignment.serving.sticky_file import AHEAD_OF_REDIS, CHUNK, Record, ScopeState, StickyFile
 
 _MAX_RECORDS = 200_000
 
@@ -44,7 +44,10 @@ class UnsavedRecords:
             with self._lock:
                 records = [(*key, variant) for key, variant in islice(self.variants.items(), CHUNK)]
                 states = self._states.copy()
-            self._file.save(records, states, records if unshared else ())
+            if unshared:
+                self._file.save(records, states, {}, unshared=records)
+            else:
+                self._file.save(records, states, dict.fromkeys(states, AHEAD_OF_REDIS))
             with self._lock:
                 for scope, unit, _ in records:
                     del self.variants[scope, unit]
