@@ -11,8 +11,8 @@ from tapsplit_assignment.evaluation.allocation import PLATFORM, Allocation
 from tapsplit_assignment.evaluation.evaluator import Evaluator, Placement, context
 from tapsplit_assignment.evaluation.lottery import id_text
 from tapsplit_assignment.serving.snapshot import stored_snapshot
-from tapsplit_assignment.serving.sticky_scopes import scopes_of
-from tapsplit_assignment.sticky import ReadOnly, StickyAssignments
+from tapsplit_assignment.sticky.assignments import ReadOnly, StickyAssignments
+from tapsplit_assignment.sticky.scopes import scopes_of
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.experiments import HELD_OUT, INCLUDED, OTHER_PLATFORMS
 from tapsplit_protocol.folder import DataFolder

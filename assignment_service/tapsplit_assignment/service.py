@@ -24,10 +24,10 @@ from tapsplit_assignment.serving.snapshot import (
     stored_snapshot,
     take_snapshot,
 )
-from tapsplit_assignment.serving.sticky_scopes import scopes_of
-from tapsplit_assignment.serving.sticky_upkeep import StickyUpkeep
 from tapsplit_assignment.serving.timeline import Live, Timeline
 from tapsplit_assignment.sticky import StickyAssignments
+from tapsplit_assignment.sticky.maintenance import StickyMaintenance
+from tapsplit_assignment.sticky.scopes import scopes_of
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.drafts import write_durably
 from tapsplit_protocol.folder import DataFolder
@@ -39,7 +39,7 @@ from tapsplit_protocol.wire import AssignmentRequest, Id, Scalar
 if TYPE_CHECKING:
     from tapsplit_assignment.serving.relay import Relay
 
-_STORE_POLL_SECONDS, _REDIS_POLL_SECONDS, _UPKEEP_SECONDS, _RESERVE_SECONDS = 0.05, 0.1, 0.25, 10
+_STORE_POLL_SECONDS, _REDIS_POLL_SECONDS, _MAINTENANCE_SECONDS, _RESERVE_SECONDS = 0.05, 0.1, 0.25, 10
 _STOP_SECONDS = 3
 
 log = logging.getLogger(__name__)
@@ -66,13 +66,14 @@ class AssignmentService:
         shared = None
         if redis_url:
             # Importing redis takes longer than the rest of a start.
-            from tapsplit_assignment.serving import relay, replication, sticky_redis
+            from tapsplit_assignment.serving import relay, replication
+            from tapsplit_assignment.sticky import redis_records
 
             self._relay = relay.Relay(redis_url)
             self._replication = replication.Replication(self._relay, self.store)
-            shared = sticky_redis.StickyRedis(self._relay)
+            shared = redis_records.StickyRedis(self._relay)
         self.sticky = StickyAssignments(folder, shared)
-        self._upkeep = StickyUpkeep(self.sticky, self.store)
+        self._maintenance = StickyMaintenance(self.sticky, self.store)
         self._indexes = IndexOutbox(self.store, sink)
         self._lock = threading.RLock()
         self._redis_problem: dict[str, str] = {}
@@ -82,12 +83,12 @@ class AssignmentService:
         self._saved = self._snapshot
         self._reading = Chore("Reading the definitions", self._read_store, _STORE_POLL_SECONDS)
         self._sharing = Chore("Sharing definitions through Redis", self._replicate, _REDIS_POLL_SECONDS)
-        self._saving = Chore("Saving the replica's revision", self._save_replica, _UPKEEP_SECONDS)
-        self._keeping = Chore("Keeping sticky assignments", self._keep_sticky, _UPKEEP_SECONDS)
+        self._saving = Chore("Saving the replica's revision", self._save_replica, _MAINTENANCE_SECONDS)
+        self._keeping = Chore("Keeping sticky assignments", self._keep_sticky, _MAINTENANCE_SECONDS)
         self._chores = [
             self._reading,
-            Chore("Compiling ahead", lambda: self._timeline.prepare(clock()), _UPKEEP_SECONDS),
-            Chore("Logging the revision's index", self._indexes.send, _UPKEEP_SECONDS),
+            Chore("Compiling ahead", lambda: self._timeline.prepare(clock()), _MAINTENANCE_SECONDS),
+            Chore("Logging the revision's index", self._indexes.send, _MAINTENANCE_SECONDS),
             self._keeping,
             Chore("Reserving disk space", partial(fill_reserve, folder.root), _RESERVE_SECONDS),
         ]
@@ -135,7 +136,7 @@ class AssignmentService:
     @property
     def sticky_records_refilled(self) -> int:
         """How many records that Redis had lost this worker has put back."""
-        return self._upkeep.refill.refilled if self._upkeep.refill else 0
+        return self._maintenance.refill.refilled if self._maintenance.refill else 0
 
     @property
     def problems(self) -> dict[str, str]:
@@ -148,7 +149,7 @@ class AssignmentService:
                 "definitions.sqlite cannot be used, so nothing can be changed or paused. "
                 "The last revision is still served. The server's log says why."
             )
-        found |= self._redis_problem | self._upkeep.problems
+        found |= self._redis_problem | self._maintenance.problems
         explained = [self._reading.name]
         if any(name.startswith("redis_") for name in found):
             explained += [self._sharing.name, self._keeping.name]
@@ -228,7 +229,7 @@ class AssignmentService:
                 self._serve(snapshot, self._snapshot)
 
     def _keep_sticky(self) -> None:
-        self._upkeep.run(self._snapshot, is_replica=self.is_replica)
+        self._maintenance.run(self._snapshot, is_replica=self.is_replica)
 
     def _replicate(self) -> None:
         from redis import RedisError

@@ -11,8 +11,8 @@ from tapsplit.server.http.threads import THREADS
 from tapsplit_assignment.changes import Conflict
 from tapsplit_assignment.keys import KeyStore
 from tapsplit_assignment.serving.snapshot import stored_snapshot
-from tapsplit_assignment.serving.sticky_lookup import Lookup
 from tapsplit_assignment.sticky import forget_units, unit_key
+from tapsplit_assignment.sticky.lookup import Lookup
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.records import IndexRecord
 from tests.support.assignment import Lab, experiment, reaches

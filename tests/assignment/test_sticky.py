@@ -6,8 +6,8 @@ from threading import Barrier
 import pytest
 
 from tapsplit_assignment.changes import NeedsForce
-from tapsplit_assignment.serving.sticky_lookup import Lookup
 from tapsplit_assignment.sticky import StickyAssignments, forget_units, stored_variants, unit_key
+from tapsplit_assignment.sticky.lookup import Lookup
 from tests.support.assignment import Lab, counts, experiment
 
 
@@ -92,7 +92,7 @@ def test_a_damaged_memory_does_not_stop_fetches(lab, caplog):
 
 
 def test_a_write_that_fails_costs_no_unit_the_variants_that_it_has(lab, monkeypatch):
-    monkeypatch.setattr("tapsplit_assignment.serving.sticky_database._LOCK_WAIT_SECONDS", 0)
+    monkeypatch.setattr("tapsplit_assignment.sticky.database._LOCK_WAIT_SECONDS", 0)
     lab.apply(sticky(weights=(1, 0)))
     assert lab.variant() == "control"
     lab.apply(sticky(weights=(0, 1)), sticky(key="new", weights=(0, 1)))

@@ -7,8 +7,7 @@ from contextlib import closing
 import pytest
 
 from tapsplit_assignment.evaluation.bucketing import variant_bucket
-from tapsplit_assignment.serving import sticky_database
-from tapsplit_assignment.sticky import StickyAssignments
+from tapsplit_assignment.sticky import StickyAssignments, database
 from tests.support.assignment import Lab, counts, experiment, reaches, reference_x
 from tests.support.redis import RedisServer
 from tests.support.waiting import free_port, wait_until
@@ -228,8 +227,8 @@ def test_wal_is_not_used_on_a_network_file_system(tmp_path, monkeypatch, caplog)
     own = variants(lab)
     mounts = tmp_path / "mounts"
     mounts.write_text(f"/dev/a / ext4 rw 0 0\nfiler:/x {tmp_path}/my\\040store nfs4 rw 0 0\n")
-    monkeypatch.setattr(sticky_database, "_MOUNTS", mounts)
-    monkeypatch.setattr(sticky_database, "_LOCK_WAIT_SECONDS", 0)
+    monkeypatch.setattr(database, "_MOUNTS", mounts)
+    monkeypatch.setattr(database, "_LOCK_WAIT_SECONDS", 0)
     with closing(StickyAssignments(lab.folder)) as elsewhere:
         elsewhere.settle({"u1": {"scope": None}})
     assert ("network file system" in caplog.text, journal_mode(lab.folder)) == (True, "wal")

@@ -12,7 +12,7 @@ from tapsplit.server.http.refusals import JSON, Refusal, Reply, no_key, too_fast
 from tapsplit.server.parts import Services
 from tapsplit_assignment.ofrep.evaluations import Evaluations, Failure
 from tapsplit_assignment.service import etag
-from tapsplit_assignment.serving.sticky_lookup import Settled, Unsettled
+from tapsplit_assignment.sticky.lookup import Settled, Unsettled
 from tapsplit_protocol.limits import MAX_FETCH_BYTES
 from tapsplit_protocol.undecodable import UNDECODABLE, explain_request
 from tapsplit_protocol.wire import AssignmentRequest, main_id

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from tapsplit.server.http.calls import Call
 from tapsplit.server.http.refusals import too_busy
 from tapsplit.server.http.rounds import Rounds
-from tapsplit_assignment.serving.sticky_lookup import Lookup
 from tapsplit_assignment.sticky import StickyAssignments
+from tapsplit_assignment.sticky.lookup import Lookup
 
 MOST_WAITING = 2048
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tapsplit_assignment.serving.sticky_file import ScopeState
+from tapsplit_assignment.sticky.file import ScopeState
 
 # A unit's hash as text, since Lua's numbers hold only 53 bits; the variant that it gets unless it has one;
 # and whether that is the only variant that it can have.

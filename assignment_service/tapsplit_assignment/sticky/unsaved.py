@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from tapsplit_assignment.serving.sticky_file import AHEAD_OF_REDIS, CHUNK, Record, ScopeState, StickyFile
+from tapsplit_assignment.sticky.file import AHEAD_OF_REDIS, CHUNK, Record, ScopeState, StickyFile
 
 _MAX_RECORDS = 200_000
 

@@ -1,7 +1,4 @@
-"""Remembers the variant that each unit first got in a sticky experiment.
-
-A record never changes, so each server keeps its own copy of those it has seen. With Redis, the first
-record to arrive there wins. Units are stored as hashes of their ids.
+"""Decides the variant of each unit in a sticky experiment, and records it the first time.
 
 While records may be missing, a unit that has none is not taken to be new. It gets its offer only if all the
 experiment's weights, past and present, give it that variant. Otherwise it gets the variant that its ETag
@@ -9,26 +6,22 @@ shows it to hold, or else none.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tapsplit_assignment.evaluation.evaluator import UNKNOWN, Offers
-from tapsplit_assignment.serving.snapshot import stored_snapshot
-from tapsplit_assignment.serving.sticky_database import STICKY_FILE, StickyUnavailable
-from tapsplit_assignment.serving.sticky_file import AHEAD_OF_REDIS, CHUNK, Record, ScopeState, StickyFile
-from tapsplit_assignment.serving.sticky_lookup import Lookup, Question, unit_key
-from tapsplit_assignment.serving.sticky_requests import Offer, ScopeReply, ScopeRequest
-from tapsplit_assignment.serving.sticky_scopes import Scope, scopes_of
-from tapsplit_assignment.serving.sticky_unsaved import UnsavedRecords
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.sticky.database import StickyUnavailable
+from tapsplit_assignment.sticky.file import AHEAD_OF_REDIS, CHUNK, Record, ScopeState, StickyFile
+from tapsplit_assignment.sticky.lookup import Lookup, Question
+from tapsplit_assignment.sticky.redis_messages import Offer, ScopeReply, ScopeRequest
+from tapsplit_assignment.sticky.scopes import Scope
+from tapsplit_assignment.sticky.unsaved import UnsavedRecords
 from tapsplit_protocol.folder import DataFolder
 
 if TYPE_CHECKING:
-    from tapsplit_assignment.serving.sticky_redis import StickyRedis
-
-__all__ = ["StickyAssignments", "forget_units", "stored_variants", "unit_key"]
+    from tapsplit_assignment.sticky.redis_records import StickyRedis
 
 
 class StickyAssignments:
@@ -36,7 +29,7 @@ class StickyAssignments:
         self.file, self.shared = StickyFile(folder.root), shared
         self.unsaved = UnsavedRecords(self.file)
         self.scopes: Mapping[str, Scope] = {}
-        # The scopes that the file lacks records of, when upkeep last looked.
+        # The scopes that the file lacks records of, when maintenance last looked.
         self.incomplete: Collection[str] = ()
 
     def settle(self, offers: Offers, *, record: bool = True) -> dict[str, str]:
@@ -187,42 +180,3 @@ class ReadOnly:
         variants, scopes = self.assignments.settle(offers, record=False), self.assignments.scopes
         self.unknown.update(scopes[name].experiment for name in scopes if variants.get(name) == UNKNOWN)
         return variants
-
-
-def forget_units(folder: DataFolder, units: Iterable[tuple[str, int]]) -> None:
-    """Erases the sticky variants of these units, each a kind of id and a `unit_key`.
-
-    The erasure is kept for as long as the experiment's records are. This folder's server passes it to
-    Redis, and every other server takes it from there.
-    """
-    by_kind: dict[str, set[int]] = defaultdict(set)
-    for kind, unit in units:
-        by_kind[kind].add(unit)
-    scopes = _stored_scopes(folder)
-    if not (scopes or (folder.root / STICKY_FILE).exists()):
-        return
-    folder.upgrade()
-    with closing(StickyFile(folder.root)) as file:
-        for name, scope in scopes.items():
-            file.erase(name, sorted(by_kind.get(scope.kind, ())))
-        # No server uses these any longer, and their kind of id is not known.
-        for name in file.scopes() - scopes.keys():
-            file.delete(name, list(set().union(*by_kind.values())))
-        file.checkpoint()
-
-
-def stored_variants(folder: DataFolder, kind: str, unit_id: str) -> list[dict[str, Any]]:
-    """The experiment, run and variant of each sticky record that this folder holds for the unit."""
-    if not (folder.root / STICKY_FILE).exists():
-        return []
-    scopes = {name: scope for name, scope in _stored_scopes(folder).items() if scope.kind == kind}
-    with closing(StickyFile(folder.root)) as file:
-        found = file.recall([(name, unit_key(unit_id)) for name in scopes])
-    return [
-        {"experiment": scopes[name].experiment, "run": scopes[name].run, "variant": variant}
-        for (name, _), variant in sorted(found.items())
-    ]
-
-
-def _stored_scopes(folder: DataFolder) -> dict[str, Scope]:
-    return scopes_of(stored_snapshot(DefinitionStore(folder.definitions)))

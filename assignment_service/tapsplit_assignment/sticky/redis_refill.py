@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from tapsplit_assignment.serving.sticky_file import Record, ScopeState, StickyFile, new_writer
-from tapsplit_assignment.serving.sticky_redis import StickyRedis
-from tapsplit_assignment.serving.sticky_requests import ScopeReply, ScopeRequest
-from tapsplit_assignment.serving.sticky_scopes import Scope
+from tapsplit_assignment.sticky.file import Record, ScopeState, StickyFile, new_writer
+from tapsplit_assignment.sticky.redis_messages import ScopeReply, ScopeRequest
+from tapsplit_assignment.sticky.redis_records import StickyRedis
+from tapsplit_assignment.sticky.scopes import Scope
 from tapsplit_protocol.disk import locked
 
 # A refill is over in moments, and would otherwise never be seen in `status`.

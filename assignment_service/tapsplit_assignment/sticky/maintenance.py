@@ -6,26 +6,26 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from tapsplit_assignment.serving.snapshot import Snapshot, stored_snapshot
-from tapsplit_assignment.serving.sticky_database import STICKY_FILE, StickyUnavailable
-from tapsplit_assignment.sticky import StickyAssignments
+from tapsplit_assignment.sticky.assignments import StickyAssignments
+from tapsplit_assignment.sticky.database import STICKY_FILE, StickyUnavailable
 from tapsplit_assignment.store import DefinitionStore
 
 if TYPE_CHECKING:
-    from tapsplit_assignment.serving.sticky_refill import StickyRefill
+    from tapsplit_assignment.sticky.redis_refill import StickyRefill
 
 _LEFT_OUT = "A unit whose variant cannot be told is left out of its experiment meanwhile."
 
 log = logging.getLogger(__name__)
 
 
-class StickyUpkeep:
+class StickyMaintenance:
     def __init__(self, sticky: StickyAssignments, store: DefinitionStore) -> None:
         self._sticky, self._file, self._store = sticky, sticky.file, store
         self.refill: StickyRefill | None = None
         if sticky.shared:
-            from tapsplit_assignment.serving import sticky_refill
+            from tapsplit_assignment.sticky import redis_refill
 
-            self.refill = sticky_refill.StickyRefill(sticky.file, sticky.shared, store.path.parent)
+            self.refill = redis_refill.StickyRefill(sticky.file, sticky.shared, store.path.parent)
         # How often Redis had been reconnected to when its unused scopes were last dropped.
         self._swept_at = -1
 

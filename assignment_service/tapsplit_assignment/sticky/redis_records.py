@@ -16,8 +16,8 @@ import msgspec
 import redis
 
 from tapsplit_assignment.serving.relay import REFILL_GRACE_SECONDS, Relay, redis_problem
-from tapsplit_assignment.serving.sticky_file import CHUNK, StickyFile
-from tapsplit_assignment.serving.sticky_requests import ScopeReply, ScopeRequest
+from tapsplit_assignment.sticky.file import CHUNK, StickyFile
+from tapsplit_assignment.sticky.redis_messages import ScopeReply, ScopeRequest
 
 _RECORDS, _STATE, _ERASURE = "tapsplit:sticky:", "tapsplit:sticky-state:", b"erasure:"
 

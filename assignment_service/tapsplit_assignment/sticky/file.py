@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tapsplit_assignment.serving.sticky_database import STICKY_FILE, Health, StickyConnection
-from tapsplit_assignment.serving.sticky_markers import StickyMarkers
+from tapsplit_assignment.sticky.database import STICKY_FILE, Health, StickyConnection
+from tapsplit_assignment.sticky.markers import StickyMarkers
 from tapsplit_protocol.reserve import with_reserve
 
 # How many records are handled in one step, so that fetches get their turn at SQLite and at Redis.
