@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 import duckdb
@@ -20,6 +21,7 @@ EXPERIMENTS, EVENT_NAMES = 200, 60
 SESSIONS_FOR_EACH_USER, EVENTS_FOR_EACH_SESSION = 4, 2.5
 # The reported experiments run for the second half, and others before them.
 DAYS = 28
+FIRST_DAY = datetime(2026, 3, 1, tzinfo=UTC).timestamp()
 FILE_ROWS = 100_000
 COUNTRIES = ["US", "DE", "FR", "GB", "JP", "BR", "IN", "CA", "NG", "MX", "ES", "IT", "KR", "SE", "PL", "ID"]
 
@@ -94,6 +96,7 @@ def _queries(users: int) -> dict[str, tuple[int, int, str]]:
             sessions // 2,
             sessions,
             f"""SELECT {sent}, 2 AS revision, user_id AS unit_id, {list(REPORTED)}[place] AS experiment,
+                'client' AS source, map() AS other_ids,
                 if(outcomes[place] = '0', 'control', 'new') AS variant
             FROM {fetches}, range(1, {reported + 1}) AS places(place) WHERE hash(i, place) % 5 = 0""",
         ),
@@ -114,9 +117,10 @@ def fill(path: Path, users: int) -> None:
     folder, database = DataFolder.open(path, create=True), duckdb.connect()
     database.execute("SET enable_progress_bar = false")
     variants = ("control", "new")
-    Admin(DefinitionStore(folder.definitions), "benchmark").apply(
+    library = {"metrics": [*plain(25), *EVERY_TYPE]}
+    Admin(DefinitionStore(folder.definitions, lambda: FIRST_DAY), "benchmark").apply(library)
+    Admin(DefinitionStore(folder.definitions, lambda: FIRST_DAY + DAYS / 2 * 86_400), "benchmark").apply(
         {
-            "metrics": [*plain(25), *EVERY_TYPE],
             "experiments": [
                 {
                     "key": key,

@@ -1873,6 +1873,7 @@ components:
           default: null
         description: {type: string, default: ''}
         where: {$ref: '#/components/schemas/Rule'}
+        trusted_only: {type: boolean, default: false}
         value:
           anyOf:
           - {type: string}

@@ -62,6 +62,8 @@ class Metric(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unkno
     description: str = ""
     # Rules, written as in targeting, on an event's properties and context.
     where: RuleSource = {}
+    # Leaves out events that came with a client key, which anyone can take from an app.
+    trusted_only: bool = False
     # The property to read in place of the event's own value.
     value: str | None = None
     # Counts only this long after a unit enters. For retention, the days counted from `day` on.

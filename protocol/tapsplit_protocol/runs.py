@@ -1,6 +1,8 @@
 """An experiment's history, as analysis needs to see it."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -60,3 +62,22 @@ class Run(Struct, kw_only=True, frozen=True):
             return None
         last = max(filter(None, ends))
         return min(last, self.experiment.end or last)
+
+
+class Serving(NamedTuple):
+    """What one revision did with a run, and from when."""
+
+    state: Literal["running", "rolled_out", "stopped"]
+    since: datetime
+
+
+class ServingHistory(Protocol):
+    """What the revisions could have served in one run. A revision of None stands for any of them."""
+
+    revision_ranges: list[range]
+
+    def serving(self, revision: int | None) -> Serving | None:
+        """None if the definitions have no such revision."""
+
+    def could_serve(self, revision: int | None, claims: Sequence[tuple[str, str]]) -> list[bool]:
+        """For each unit id and variant, whether some fetch could have given it. The revision was running."""

@@ -156,6 +156,7 @@ def compliance(
         from tapsplit.api.engines import open_engine, report_request
         from tapsplit_analysis.causal.compliance.from_warehouse import Receipt, read_trial
         from tapsplit_analysis.queries.populations import PRIOR_ACTIVITY
+        from tapsplit_analysis.reports.data_checks import trusted_events
         from tapsplit_analysis.reports.study import Study
         from tapsplit_assignment.store import DefinitionStore
 
@@ -174,7 +175,9 @@ def compliance(
         with open_engine(folder) as engine:
             study = Study.prepare(engine, request)
             rows, trial = read_trial(study, receipt, variant, early_day)
+            checks = [*study.census.checks(), *trusted_events(study)]
         result = measure_compliance(rows, trial, progress)
+        result.checks += [check for check in checks if check.name != "units_in_two_variants"]
         study.coverage.apply(result)
         return result
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from tapsplit.api.warehouse import up_to_date
 from tapsplit_analysis.engines import Engine
 from tapsplit_analysis.reports.request import Request
+from tapsplit_assignment.past_revisions import PastRevisions
+from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.warehouse import reading
 from tapsplit_pipeline.warehouse.compaction import cheap_slices
 from tapsplit_pipeline.warehouse.damage import losses
@@ -50,5 +53,10 @@ def open_engine(
 def report_request(folder: DataFolder, run: Run, clock: Callable[[], float], **options: Any) -> Request:
     settings = folder.settings()
     return Request(
-        run=run, time_zone=settings.time_zone, retention_days=settings.retention_days, now=clock(), **options
+        run=run,
+        history=partial(PastRevisions, DefinitionStore(folder.definitions, clock)),
+        time_zone=settings.time_zone,
+        retention_days=settings.retention_days,
+        now=clock(),
+        **options,
     )

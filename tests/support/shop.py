@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
-from tests.support.experiments import START, Store, event, make_run, seen
+from tests.support.experiments import START, Store, aware, event, make_run, seen
+from tests.support.pipeline import Pipeline, metric
 
 TODAY = 12
 LOOKBACK = 14
@@ -145,6 +146,21 @@ class Shop:
                 history = dict(zip(("y0", "d0"), np.atleast_1d(before).astype(float), strict=False))
                 rows.append({**unit, **values, **history})
         return pd.DataFrame(rows)
+
+
+def post_as_anyone(shop):
+    """Adds events of every name for the units of `b`, as someone with the app's key could."""
+    pipeline = Pipeline(shop.store.folder.root)
+    pipeline.now = shop.store.now
+    with pipeline.sink:
+        for unit in (unit for unit in shop.units if unit["variant"] == "b"):
+            events = [
+                metric(name, aware(day).isoformat(), value=500, properties={"kind": "book", "items": 3})
+                for day in (-3.5, *(unit["diluted"] + later for later in (0.01, 2, 2.9)))
+                for name in ("view", "cart", "purchase")
+            ]
+            pipeline.post(*events, ids={"user_id": unit["id"]}, attributes={"app_version": "4.10"})
+        pipeline.drain()
 
 
 def _day(row):

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tapsplit_analysis.queries import sql
+from tapsplit_analysis.queries.exposures import ExposureFilter
 from tapsplit_analysis.queries.scope import EARLIEST, Scope
 from tapsplit_analysis.stats.arrays import Floats
 from tapsplit_protocol.metrics import Exclusion
@@ -15,7 +16,7 @@ from tapsplit_protocol.runs import Run
 from tapsplit_protocol.tables import CONTEXT
 
 # A unit's fate says why it is left out. Each exclusion has one from FIRST_EXCLUSION on.
-COUNTED, TESTER, UNKNOWN_VARIANT, TWO_VARIANTS, FIRST_EXCLUSION = range(5)
+COUNTED, TESTER, UNKNOWN_VARIANT, TWO_VARIANTS, LOST_REVISION, FIRST_EXCLUSION = range(6)
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Cohort:
     exclusions: Sequence[Exclusion] = ()
     attributes: Sequence[str] = ("platform",)
     keeps_ids: bool = False
+    # Without one, every exposure is believed.
+    exposures: ExposureFilter | None = None
 
     @cached_property
     def variants(self) -> tuple[str, ...]:
@@ -42,19 +45,26 @@ class Cohort:
     def weights(self) -> Floats:
         return np.array([[phase.weights.get(key, 0.0) for key in self.variants] for phase in self.run.phases])
 
-    @cached_property
+    @property
     def sightings(self) -> str:
         """A FROM clause of every fetch and exposure. An exposure implies an assignment."""
         experiment = self.run.experiment
         start = sql.to_micros(experiment.start) if experiment.start else EARLIEST
-        selects = [
-            f"SELECT unit_key, unit_id, variant, revision, {sql.TIME} AS t, "
-            f"{is_exposure} AS is_exposure, {', '.join(CONTEXT)}\n  FROM {table} "
+        columns = f"unit_key, unit_id, variant, revision, {', '.join(CONTEXT)}"
+        fetches, exposures = (
+            f"SELECT {columns}, {is_exposure} AS is_exposure, {sql.TIME} AS t\n  FROM {table} "
             f"WHERE experiment = {sql.literal(experiment.key)} AND run = {self.run.number} "
             f"AND {sql.during(start, self.scope.until)}"
             for is_exposure, table in enumerate(("assignment_log", "exposures"))
-        ]
-        return f"({' UNION ALL '.join(selects)}) AS sightings"
+        )
+        if self.exposures:
+            valid = self.exposures.rows(f"{columns}, 1 AS is_exposure")
+            exposures = f"SELECT * FROM ({valid}) AS valid WHERE t >= {start} AND t < {self.scope.until}"
+        return f"({fetches} UNION ALL {exposures}) AS sightings"
+
+    @property
+    def lost_revisions(self) -> list[int]:
+        return self.exposures.lost_revisions if self.exposures else []
 
     @property
     def texts(self) -> list[str]:
@@ -68,6 +78,9 @@ class Cohort:
     def build(self) -> None:
         engine, found = self.scope.engine, f"{self.name}_and_contexts"
         engine.keep(found, self._judged(self._firsts(self._marked())))
+        key = "unit" if self.scope.is_keyed else "unit_key"
+        if self.exposures and self.exposures.find_invalid(f"SELECT {key} FROM {found} WHERE is_doubted"):
+            engine.keep(found, self._judged(self._firsts(self._marked())))
         columns = {name: name for name in (*self._kept, "fate", "exposed")}
         columns.setdefault("unit_key", "unit")
         engine.define(
@@ -122,6 +135,8 @@ class Cohort:
                 marks.append(
                     (filters.condition(parse_rule(exclusion.where), sql.attribute, self.sightings), fate)
                 )
+        if self.lost_revisions:
+            marks.append((sql.one_of("revision", self.lost_revisions), LOST_REVISION))
         columns["mark"] = sql.first_true(marks, COUNTED)
         return f"SELECT {sql.select_list(columns)}\nFROM {self.sightings}"
 
@@ -131,15 +146,21 @@ class Cohort:
         is_open = f"t < {self._end_of('phase')}" if self._phase_ends else "TRUE"
         # At one instant, a fetch comes before an exposure.
         order = f"CASE WHEN {is_open} THEN 2 * t + is_exposure END"
+        # What a lost revision gave cannot be set against its weights, so it puts no unit in an arm.
+        is_known = f"NOT coalesce({sql.one_of('revision', self.lost_revisions)}, FALSE)"
+        counts = f"{is_open} AND {is_known}" if self.lost_revisions else is_open
+        is_marked = self.run.testers or self.exclusions or self.lost_revisions
+        revision_and_arm = f"CAST(coalesce(revision, 0) AS BIGINT) * {arms} + arm"
         columns = {
             "unit": "unit",
             **({} if self.scope.is_keyed else {"unit_key": "min(unit_key)"}),
             **({"unit_id": "min(unit_id)"} if self.keeps_ids else {}),
             "entered": f"min(CASE WHEN {is_open} THEN t END)",
             # The lowest and the highest arm of the unit's first phase.
-            "entry": self._least(f"phase * {arms} + arm", is_open),
-            "mirrored_entry": self._least(f"phase * {arms} + {arms - 1} - arm", is_open),
-            "mark": f"arg_min(mark, {order})" if self.run.testers or self.exclusions else str(COUNTED),
+            "entry": self._least(f"phase * {arms} + arm", counts),
+            "mirrored_entry": self._least(f"phase * {arms} + {arms - 1} - arm", counts),
+            "mark": f"arg_min(mark, {order})" if is_marked else str(COUNTED),
+            "first_fetch": f"min(CASE WHEN is_exposure = 0 THEN {revision_and_arm} END)",
             "entered_in": f"coalesce(context, arg_min(context, {order}))",
             "texts": f"CASE WHEN context IS NOT NULL THEN [{', '.join(self.texts)}] END",
         }
@@ -147,7 +168,8 @@ class Cohort:
         return f"""(SELECT {sql.select_list(columns)}\nFROM {rows}
             GROUP BY GROUPING SETS ((unit), (context, {", ".join(self.texts)}))
         ) AS firsts LEFT JOIN (
-            SELECT unit AS exposed_unit, min(t) AS exposed, arg_min(context, t) AS exposed_in
+            SELECT unit AS exposed_unit, min(t) AS exposed, arg_min(context, t) AS exposed_in,
+                min(arm) AS lowest_arm, max(arm) AS highest_arm, min(revision) AS first_revision
             FROM {rows} AND is_exposure = 1 AND arm IS NOT NULL GROUP BY unit
         ) AS first_uses ON unit = exposed_unit"""
 
@@ -174,8 +196,13 @@ class Cohort:
         for fate, exclusion in enumerate(self.exclusions, FIRST_EXCLUSION):
             if exclusion.max_daily_events:
                 fates.append((f"unit IN ({self._busier_than(exclusion.max_daily_events)})", fate))
+        is_vouched_for = (
+            f"lowest_arm = highest_arm AND lowest_arm = first_fetch % {arms} "
+            f"AND coalesce(CAST(first_revision AS BIGINT) * {arms} + lowest_arm >= first_fetch, TRUE)"
+        )
         columns = {
             **{name: name for name in (*self._kept, "texts")},
+            "is_doubted": f"lowest_arm IS NOT NULL AND NOT coalesce({is_vouched_for}, FALSE)",
             "fate": sql.first_true(fates, COUNTED),
             "exposed": f"CASE WHEN exposed < {self.ends} THEN greatest(exposed, entered) END",
         }

@@ -42,4 +42,4 @@ def _formula(recipe: Recipe) -> Hashable:
     metric = recipe.metric
     if not metric.event or metric.where:
         return None
-    return metric.type, metric.value, metric.window_days, metric.day, metric.cap
+    return metric.type, metric.value, metric.window_days, metric.day, metric.cap, metric.trusted_only

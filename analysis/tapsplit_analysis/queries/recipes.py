@@ -19,12 +19,13 @@ class Recipe:
 
     @classmethod
     def of(cls, metric: Metric, metrics: Mapping[str, Metric]) -> "Recipe":
-        """A metric's filter applies to its parts, and so does its window if they have none."""
+        """A metric's filters apply to its parts, and so does its window if they have none."""
         metric.check_parts(metrics)
         parts = []
         for part in (metrics[key] for key in metric.parts):
             window = part.window_days or (None if part.type == "retention" else metric.window_days)
-            parts.append(cls(replace(part, where=both(part.where, metric.where), window_days=window)))
+            where, trusted_only = both(part.where, metric.where), part.trusted_only or metric.trusted_only
+            parts.append(cls(replace(part, where=where, trusted_only=trusted_only, window_days=window)))
         return cls(metric, tuple(parts))
 
     @property

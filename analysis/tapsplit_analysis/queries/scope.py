@@ -10,8 +10,10 @@ from tapsplit_protocol.tables import KEY_COLUMNS
 
 # Before this, a time is a fault. It also keeps arithmetic on dates within range.
 EARLIEST = -50 * 365 * sql.DAY
-# A phone's clock may be this far ahead without being corrected.
-_CLOCK_SKEW = 60 * 10**6
+# A phone's clock may be this far out without being corrected.
+CLOCK_SKEW = 60 * 10**6
+# Up to this many of the latest events are strays, if they come long after a much busier time.
+_MAX_STRAYS, _TIMES_COMPARED = 5, 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +28,7 @@ class Scope:
     until: int
     # The warehouse has heard nothing since, so a window that ends later has not closed.
     known_until: int
+    # The latest before `until`, apart from strays.
     last_event: int | None
     # The latest of all, which may come after `until`.
     newest_event: int | None
@@ -37,13 +40,15 @@ class Scope:
     ) -> "Scope":
         """Everything up to `until`, or else up to now."""
         present = round(now * 10**6)
-        until = present + _CLOCK_SKEW if until is None else min(until, present + _CLOCK_SKEW)
+        until = present + CLOCK_SKEW if until is None else min(until, present + CLOCK_SKEW)
         calendar = Calendar(time_zone)
-        last_event = newest_event = _latest(engine, '"time"')
-        known_until = min(until, present, _latest(engine, "received_at") or present)
-        if last_event is not None and last_event >= until:
-            last_event = _latest(engine, '"time"', sql.during(None, until))
-        elif last_event is not None:
+        times = _latest(engine, '"time"', _TIMES_COMPARED)
+        newest_event, last_event = next(iter(times), None), _without_strays(times)
+        known_until = min(until, present, *_latest(engine, "received_at", 1))
+        goes_on = last_event is not None and last_event >= until
+        if newest_event is not None and newest_event >= until:
+            last_event = _without_strays(_latest(engine, '"time"', _TIMES_COMPARED, sql.during(None, until)))
+        if last_event is not None and not goes_on:
             # Imported history arrives long after it ends.
             known_until = min(known_until, calendar.start(calendar.day(max(last_event, EARLIEST)) + 1))
         return cls(
@@ -78,8 +83,16 @@ class Scope:
         return f"events WHERE {sql.during(self.first - lookback_days * sql.DAY, end)}{named}"
 
 
-def _latest(engine: Engine, column: str, condition: str = "TRUE") -> int | None:
-    """Unlike `max`, this reads only the parts of files whose statistics allow a later time."""
-    top = f"SELECT {column} FROM events WHERE {condition} ORDER BY {column} DESC NULLS LAST LIMIT 1"
+def _latest(engine: Engine, column: str, count: int, condition: str = "TRUE") -> list[int]:
+    """Newest first. Unlike `max`, this reads only the parts of files whose statistics allow a later time."""
+    top = f"SELECT {column} FROM events WHERE {condition} ORDER BY {column} DESC NULLS LAST LIMIT {count}"
     found = engine.fetch(f"SELECT {sql.micros(column)} AS latest FROM ({top}) AS top")
-    return next(iter(found["latest"].to_pylist()), None)
+    return sorted(found["latest"].drop_null().to_pylist(), reverse=True)
+
+
+def _without_strays(times: list[int]) -> int | None:
+    """The latest of `times`. One wrong date must not make the data seem to run on, and so close windows."""
+    for place in range(_MAX_STRAYS, 0, -1) if len(times) == _TIMES_COMPARED else ():
+        if times[place - 1] - times[place] > max(2 * sql.DAY, times[place] - times[-1]):
+            return times[place]
+    return next(iter(times), None)

@@ -5,11 +5,13 @@ from datetime import UTC, datetime, timedelta
 
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.limits import MAX_EVENT_VALUE
-from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES, KEY_COLUMNS
+from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES, KEY_COLUMNS, TRUSTED_SOURCES
 
 HOUR = 3600 * 10**6
 DAY = 24 * HOUR
 TIME = 'epoch_us("time")'
+# The first release recorded no source.
+IS_TRUSTED = f"coalesce(source IN ({', '.join(map(repr, TRUSTED_SOURCES))}), FALSE)"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # The engines' JSON paths have no common way to escape these.
 _NOT_IN_PATHS = frozenset("\"'\\*?[]")

@@ -184,6 +184,8 @@ class ValueQuery:
             flags.append(self._event_column(self._only_for(event, _flag(condition))))
         elif is_named := self._is_named(event):
             flags.append(self._event_column(_flag(is_named)))
+        if metric.trusted_only:
+            flags.append(self._event_column(_flag(sql.IS_TRUSTED)))
         if metric.day and not before:
             day, last = (
                 f"{self._event_day()} - {self._scope.day('anchor')}",

@@ -7,6 +7,7 @@ import numpy as np
 
 from tapsplit_analysis.experiments.evidence import MOST_LEVELS, Breakdown, Dimension
 from tapsplit_analysis.experiments.left_out import TWO_VARIANTS, LeftOut, left_out_check, two_variants_check
+from tapsplit_analysis.experiments.wording import counted, listed
 from tapsplit_analysis.queries import cohort as fates
 from tapsplit_analysis.queries.aggregates import floats
 from tapsplit_analysis.queries.cohort import Cohort
@@ -17,6 +18,7 @@ from tapsplit_analysis.stats.arrays import Floats, Ints
 # A few units with wrong times must not move the experiment's first day. More may come before a long gap.
 _STRAY_SHARE = 0.001
 _STRAY_SHARE_BEFORE_GAP, _GAP_DAYS = 0.05, 28
+_RECENT_DAYS = 2
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,17 @@ class Census:
 
     @property
     def first_day(self) -> int:
+        return self._first_usual(self.days)
+
+    @property
+    def last_day(self) -> int:
+        """Today's first few units are no strays."""
+        usual = -self._first_usual(-self.days)
+        return int(self.days[self.days <= usual + _RECENT_DAYS].max())
+
+    def _first_usual(self, entry_days: Ints) -> int:
         kept = self.counted > 0
-        days, places = np.unique(self.days[kept], return_inverse=True)
+        days, places = np.unique(entry_days[kept], return_inverse=True)
         so_far = np.bincount(places, self.units[kept]).cumsum()
         is_stray = so_far <= max(_STRAY_SHARE * so_far[-1], 1 if so_far[-1] > 2 else 0)
         is_stray[:-1] |= (np.diff(days) > _GAP_DAYS) & (so_far[:-1] <= _STRAY_SHARE_BEFORE_GAP * so_far[-1])
@@ -80,6 +91,7 @@ class Census:
         for fate, reason in (
             (fates.UNKNOWN_VARIANT, "in a variant that was not on offer"),
             (fates.TWO_VARIANTS, TWO_VARIANTS),
+            (fates.LOST_REVISION, "enrolled by a revision that was lost"),
         ):
             yield LeftOut(reason, None, self._with(fate), float(self.units.sum()))
         arms = np.where(self.entries < 0, -1, self.entries % len(self.cohort.variants))
@@ -102,6 +114,16 @@ class Census:
                 f"Its variants are {', '.join(self.cohort.variants)}. Check the spelling in imported rows, "
                 "and give them a revision if the weights have changed.",
             )
+        if self.cohort.exposures:
+            yield from self.cohort.exposures.checks(self.sizes[1])
+        if lost := self.cohort.lost_revisions:
+            message = (
+                f"Servers also served revision {listed(map(str, lost))}, which the definitions no longer "
+                "have, as after a restore. Its weights are unknown, so this leaves out the "
+                f"{counted(self._with(fates.LOST_REVISION), 'unit')} that it enrolled. Units that entered "
+                "earlier stay in their first variant, so the effect is diluted if it moved them."
+            )
+            yield Check(name="known_revisions", passed=False, message=message)
 
     def tables(self, first_day: int) -> dict[str, Table]:
         by_day, variants = self.by_day(), self.cohort.variants

@@ -11,7 +11,7 @@ from tapsplit_analysis.results import Check, Result
 from tapsplit_protocol.runs import Run
 
 _ENTRY_TABLES = ("assignments", "exposures")
-_TABLES = (*_ENTRY_TABLES, "fetches", "indexes", "events")
+_VARIANT_TABLES = (*_ENTRY_TABLES, "fetches", "indexes")
 # Imported rows that begin this soon after a loss may be the remainder of an older experiment.
 _IMPORT_MARGIN = 7 * sql.DAY
 _WARNING_DAYS = 14
@@ -40,6 +40,11 @@ class Beginning:
         return min(self.earliest, self.moment - days * sql.DAY)
 
 
+def lost_entries(scope: Scope, run: Run, until: int) -> LostRows:
+    """Losses before `until` of the rows that say which variant a run's units have."""
+    return LostRows.between(scope, Beginning.of(run, None).moment, until, _VARIANT_TABLES)
+
+
 @dataclass(frozen=True)
 class Coverage:
     request: Request
@@ -52,7 +57,7 @@ class Coverage:
     def of(cls, request: Request, scope: Scope, first_row: int | None) -> "Coverage":
         beginning = Beginning.of(request.run, first_row)
         began = beginning.moment
-        lost = LostRows.between(scope, began, scope.until, _TABLES)
+        lost = LostRows.between(scope, began, scope.until, (*_VARIANT_TABLES, "events"))
         if beginning.is_inferred:
             # A damaged file may have held the first imported units, however long ago.
             lost += LostRows.between(scope, EARLIEST, began, _ENTRY_TABLES).of_cause("damage")

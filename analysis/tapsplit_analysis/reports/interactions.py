@@ -8,12 +8,18 @@ from tapsplit_analysis.experiments.design import CHECK_ALPHA
 from tapsplit_analysis.experiments.evidence import Breakdown, Dimension, break_down
 from tapsplit_analysis.experiments.wording import listed
 from tapsplit_analysis.queries.cohort import COUNTED, Cohort
+from tapsplit_analysis.reports.coverage import lost_entries
 from tapsplit_analysis.reports.study import Study
 from tapsplit_analysis.results import Check, Result
 from tapsplit_protocol.runs import Run
 
 
 def add_interactions(result: Result, study: Study, whole: Breakdown) -> None:
+    for other in study.request.interactions:
+        if lost := lost_entries(study.scope, other, study.coverage.beginning.moment):
+            message = f"There is no test of an interaction with {other.experiment.key}. {lost}"
+            result.checks.append(Check(name="interaction", passed=False, message=message))
+            return
     basis, progress = result.about["basis"], partial(effects.units_so_far, whole)
     comparisons = [
         comparison
@@ -38,7 +44,8 @@ def add_interactions(result: Result, study: Study, whole: Breakdown) -> None:
 
 
 def _by_variant_of(other: Run, study: Study, basis: str) -> Breakdown:
-    cohort = Cohort(study.scope, other, name="other_cohort")
+    exposures = study.request.exposure_filter(study.scope, other, "other_exposures")
+    cohort = Cohort(study.scope, other, name="other_cohort", exposures=exposures)
     cohort.build()
     study.scope.engine.keep(
         "other_arms",

@@ -127,9 +127,7 @@ def add_activation(result: Result, study: Study) -> None:
 def _days(study: Study) -> list[int]:
     """From the first day asked for to the last on which anything happened."""
     scope, since = study.scope, study.request.since
-    last = max(
-        scope.calendar.day(scope.last_event or EARLIEST), int(study.census.days.max()), study.first_day
-    )
+    last = max(scope.calendar.day(scope.last_event or EARLIEST), study.census.last_day, study.first_day)
     return list(
         range(min(max(study.first_day, day_number(since) if since else study.first_day), last), last + 1)
     )

@@ -9,7 +9,7 @@ from tapsplit_analysis.experiments.evidence import TRIGGER, Breakdown, Evidence,
 from tapsplit_analysis.experiments.left_out import left_out_table
 from tapsplit_analysis.queries import sql
 from tapsplit_analysis.reports import over_time
-from tapsplit_analysis.reports.data_checks import data_checks, future_events
+from tapsplit_analysis.reports.data_checks import data_checks, future_events, trusted_events
 from tapsplit_analysis.reports.export import check_units_file, export_units
 from tapsplit_analysis.reports.funnels import add_funnel_steps
 from tapsplit_analysis.reports.interactions import add_interactions
@@ -52,7 +52,7 @@ def report_on(study: Study, tell: Progress = _quietly) -> Result:
         evidence = Evidence(assigned=assigned, triggered=triggered, entries=study.census.by_day())
         result = conclude(study.design, evidence, "report", title)
         tell("Checking the data", 3, steps)
-        result.checks += data_checks(study, assigned.whole)
+        result.checks += [*data_checks(study, assigned.whole), *trusted_events(study)]
         result.tables |= study.census.tables(study.first_day)
         result.tables |= study.census.exclusions_by_segment(request.attribute_segments())
         result.charts.append(_ENROLMENT)
@@ -63,6 +63,8 @@ def report_on(study: Study, tell: Progress = _quietly) -> Result:
     result.checks += [*study.census.checks(), *future_events(study)]
     study.coverage.apply(result, study.design.is_open)
     result.tables |= left_out_table(study.census.left_out())
+    if exposures := study.census.cohort.exposures:
+        result.tables |= exposures.tables()
     result.about = _about(study) | result.about | {"detail": detail}
     for key, recipe in study.recipes.items():
         result.about["metrics"][key] |= {"type": recipe.metric.type, "cap": recipe.metric.cap}

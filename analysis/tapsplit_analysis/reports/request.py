@@ -1,18 +1,19 @@
 """What `report` was asked, and the metrics and exclusions that follow from it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
 from tapsplit_analysis.experiments.design import Role
 from tapsplit_analysis.experiments.evidence import crossed
+from tapsplit_analysis.queries.exposures import ExposureFilter
 from tapsplit_analysis.queries.populations import PRIOR_ACTIVITY
 from tapsplit_analysis.queries.scope import Scope
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.metrics import Exclusion, Metric
-from tapsplit_protocol.runs import Run
+from tapsplit_protocol.runs import Run, ServingHistory
 from tapsplit_protocol.wire import EVENTS_DROPPED
 
 _ROLES: tuple[Role, ...] = ("primary", "guardrail", "secondary", "invariant")
@@ -23,6 +24,8 @@ _PLAIN_NAME = re.compile(r"\w[\w .:/-]*")
 @dataclass(frozen=True, kw_only=True)
 class Request:
     run: Run
+    # Says what a run's revisions could have served.
+    history: Callable[[Run], ServingHistory] | None = None
     time_zone: str = "UTC"
     retention_days: int | None = None
     # Seconds since 1970.
@@ -63,6 +66,9 @@ class Request:
         extras = (self.metrics, self.exclusions, self.interactions, self.since, self.until, self.units_file)
         declared = set(self.segments) <= {"platform", *self.run.experiment.analysis.segments}
         return declared and self.adjust and not self.fixed and not any(extras)
+
+    def exposure_filter(self, scope: Scope, run: Run, name: str) -> ExposureFilter | None:
+        return ExposureFilter(scope, run, self.history(run), name) if self.history else None
 
     def segment_names(self) -> list[str]:
         named = ("platform", *self.run.experiment.analysis.segments, *self.segments)

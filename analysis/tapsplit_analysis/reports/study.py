@@ -133,6 +133,7 @@ def _census(engine: Engine, request: Request, until: int | None) -> Census:
             dict.fromkeys(part for name in request.attribute_segments() for part in crossed(name))
         ),
         keeps_ids=request.units_file is not None,
+        exposures=request.exposure_filter(scope, request.run, "exposures"),
     )
     cohort.build()
     return Census.take(cohort)

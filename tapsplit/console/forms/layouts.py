@@ -188,6 +188,12 @@ def _metric(definitions: Definitions) -> list[Group]:
                 Input("type", "Type", kind="select", options=types, reshapes=True),
                 *map(_for_its_types, typed),
                 Rules("where", "Only events where", "On an event's properties and context."),
+                Input(
+                    "trusted_only",
+                    "Trusted sources only",
+                    "Counts only imported events and those sent with a server key.",
+                    kind="flag",
+                ),
             ],
         ),
         Group(

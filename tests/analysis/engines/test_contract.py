@@ -8,7 +8,9 @@ import pytest
 from tapsplit.api.engines import open_engine
 from tapsplit_analysis.queries import sql
 from tapsplit_analysis.queries.calendar import Calendar
-from tests.support.experiments import aware, make_run
+from tapsplit_protocol.records import IndexEntry, IndexRecord
+from tests.support.experiments import VIEWS, aware, make_run
+from tests.support.live import OTHER, Live, bucketed, invalid, users
 from tests.support.pipeline import Pipeline, index
 from tests.support.shop import ALIKE, METRICS, Shop
 from tests.support.spark import CLUSTER, cluster_environment
@@ -122,6 +124,28 @@ def test_effects_over_time_agree_between_the_engines(shop, duckdb, spark):
     run = make_run([each for each in ALIKE if each["type"] in ("count", "conversion")])
     ours, theirs = (shop.store.report(run, engine, **options) for engine in (duckdb, spark))
     assert {"novelty", "sign_test", "activation", "days"} <= theirs.tables.keys()
+    assert_alike(ours, theirs)
+
+
+@pytest.mark.timeout(1200)
+def test_false_exposures_and_trusted_sources_agree_between_the_engines(spark, tmp_path):
+    live = Live(tmp_path)
+    metrics = [VIEWS, VIEWS | {"key": "trusted", "trusted_only": True}]
+    fields = {"unit": "home", "sticky": True, "metrics": metrics}
+    draft, running = live.apply(status="draft", **fields), live.apply(**fields)
+    live.on_day(1)
+    live.visit(users(40), unit="home")
+    live.visit(["slow"], unit="home", slow_days=2000)
+    live.sink.note(IndexRecord(5, [IndexEntry("test", 1, "home", ("a", "b"))]))
+    live.fetch("1", {"home": "restored"}, revision=5)
+    for unit in ("u1", "x1", "it's"):
+        live.claim(unit, OTHER[bucketed(unit)], running, unit="home")
+        live.claim(unit, OTHER[bucketed(unit)], None, unit="home")
+        live.claim(unit, bucketed(unit), draft, unit="home")
+        live.claim(unit, bucketed(unit), running, unit="user_id")
+    ours, theirs = (live.report(engine=name, metric="trusted") for name in ("duckdb", "spark"))
+    live.close()
+    assert (invalid(theirs), theirs.about["units"]) == (12, 41)
     assert_alike(ours, theirs)
 
 

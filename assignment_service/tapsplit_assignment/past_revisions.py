@@ -1,0 +1,126 @@
+"""Says what each past revision could have served in one run, so that analysis can tell false exposures."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from tapsplit_assignment.evaluation.evaluator import Evaluator, Offers
+from tapsplit_assignment.history import utc
+from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.targeting import Targeting
+from tapsplit_protocol.definitions import Definitions
+from tapsplit_protocol.experiments import Experiment
+from tapsplit_protocol.rules import RuleSource, leaves
+from tapsplit_protocol.runs import Run, Serving
+
+
+class _NoMemory:
+    def settle(self, offers: Offers) -> dict[str, str]:
+        return {}
+
+
+class PastRevisions:
+    """A `ServingHistory`. A phone's attributes at a fetch are not known, so only its id can rule it out."""
+
+    def __init__(self, store: DefinitionStore, run: Run) -> None:
+        self._store, self._run, self._key = store, run, run.experiment.key
+        with store.reading() as reading:
+            self.revision_ranges = reading.revision_ranges()
+            self._times: dict[int, float] = dict(
+                reading.connection.execute("SELECT number, time FROM revisions ORDER BY number")
+            )
+            versions = list(reading.versions("experiments", self._key))[::-1]
+        self._numbers = list(self._times)
+        self._version_numbers = [version.revision for version in versions]
+        self._versions: list[Experiment | None] = [version.definition for version in versions]
+        self._evaluators: dict[int, Evaluator] = {}
+
+    def serving(self, revision: int | None) -> Serving | None:
+        if revision is None:
+            running = (each for each in map(self.serving, self._numbers) if each and each.state == "running")
+            return next(running, Serving("stopped", utc(0)))
+        if revision not in self._times:
+            return None
+        made_at, experiment = self._times[revision], self._experiment(revision)
+        if experiment is None:
+            return Serving("stopped", utc(made_at))
+        since = max(made_at, experiment.start.timestamp()) if experiment.start else made_at
+        state = experiment.state(since)
+        if state == "rolled_out":
+            return Serving(state, utc(made_at))
+        has_begun = since == made_at or since <= self._replaced_at(revision)
+        return Serving("running" if state == "running" and has_begun else "stopped", utc(since))
+
+    def could_serve(self, revision: int | None, claims: Sequence[tuple[str, str]]) -> list[bool]:
+        found = [False] * len(claims)
+        unit, memory = self._run.experiment.unit, _NoMemory()
+        for evaluator in map(self._evaluator, self._sources(revision)):
+            entry = len(evaluator.entries) - 1
+            variants = [evaluator.variant_key(p) if p.entry == entry else None for p in evaluator.placements]
+            for index, (unit_id, variant) in enumerate(claims):
+                if not found[index]:
+                    chosen = evaluator.choose({unit: unit_id}, {}, memory).tolist()
+                    found[index] = any(variants[number] == variant for number in chosen)
+        return found
+
+    def _experiment(self, revision: int) -> Experiment | None:
+        """None if it did not exist then, or was in another run."""
+        place = bisect_right(self._version_numbers, revision)
+        found = self._versions[place - 1] if place else None
+        return found if found and found.run_number == self._run.number else None
+
+    def _replaced_at(self, revision: int) -> float:
+        later = bisect_right(self._numbers, revision)
+        return self._times[self._numbers[later]] if later < len(self._numbers) else self._store.clock()
+
+    def _sources(self, revision: int | None) -> list[int]:
+        """The revisions whose bucketing may have chosen the variant. A sticky one outlives its revision."""
+        experiment = None if revision is None else self._experiment(revision)
+        if revision is not None and not (experiment and experiment.sticky):
+            return [self._stretch_ends[bisect_right(self._stretch_ends, revision - 1)]]
+        return [
+            end
+            for start, end in zip(self._stretch_starts, self._stretch_ends, strict=True)
+            if (earlier := self._experiment(start)) and earlier.status == "running"
+            if revision is None or (start <= revision and earlier.sticky)
+        ]
+
+    @cached_property
+    def _stretch_starts(self) -> list[int]:
+        """Each begins a stretch of revisions that allocate this experiment alike."""
+        with self._store.reading() as reading:
+            rows = reading.connection.execute(
+                """SELECT DISTINCT revision FROM versions WHERE revision <= ?
+                   AND (key = ? OR kind IN ('holdouts', 'audiences')) ORDER BY revision""",
+                [self._numbers[-1], self._key],
+            )
+            return [revision for (revision,) in rows]
+
+    @cached_property
+    def _stretch_ends(self) -> list[int]:
+        before = (self._numbers[bisect_right(self._numbers, start) - 2] for start in self._stretch_starts[1:])
+        return [*before, self._numbers[-1]]
+
+    def _evaluator(self, revision: int) -> Evaluator:
+        """For this experiment alone, on its most open platform and with the holdouts that ran throughout."""
+        if revision not in self._evaluators:
+            definitions, experiment = self._store.at(revision), self._experiment(revision)
+            assert experiment
+            rule_of = Targeting(definitions).rule
+
+            def reads_only_id(targeting: RuleSource) -> bool:
+                return all(leaf.attribute == experiment.unit for leaf in leaves(rule_of(targeting)))
+
+            widest = replace(
+                experiment,
+                start=None,
+                end=None,
+                traffic=max(experiment.traffic_by_platform().values()),
+                targeting=experiment.targeting if reads_only_id(experiment.targeting) else {},
+            )
+            holdouts = tuple(each for each in definitions.holdouts if reads_only_id(each.targeting))
+            alone = Definitions(audiences=definitions.audiences, holdouts=holdouts, experiments=(widest,))
+            self._evaluators[revision] = Evaluator(alone, {}, self._replaced_at(revision))
+        return self._evaluators[revision]
