@@ -203,15 +203,19 @@ class _DamagedResult(TapsplitError):
 def _read(folder: DataFolder, run: Run, clock: Callable[[], float]) -> SavedResult | None:
     if not folder.results.exists() or not (path := _path(folder, run, clock)).exists():
         return None
+    saved = _decode(path)
+    return saved if saved.is_final(run, clock()) else None
+
+
+def _decode(path: Path) -> SavedResult:
     try:
         document = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
         document = FORMAT.migrate(document, msgspec.convert(document.get("format"), int), path)
-        saved = msgspec.convert(document, SavedResult)
-    except msgspec.DecodeError as error:
+        return msgspec.convert(document, SavedResult)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise _DamagedResult(
             f"The saved result in {path} is damaged ({error}). Copy it from a backup, or move it away."
         ) from None
-    return saved if saved.is_final(run, clock()) else None
 
 
 def _path(folder: DataFolder, run: Run, clock: Callable[[], float]) -> Path:

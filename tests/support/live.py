@@ -5,7 +5,6 @@ import json
 import tapsplit
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.service import AssignmentService
-from tapsplit_protocol.records import IndexRecord
 from tapsplit_protocol.wire import AssignmentRequest
 from tests.support.assignment import reference_x
 from tests.support.experiments import VIEWS, aware
@@ -66,9 +65,8 @@ class Live(Pipeline):
             {"metrics": list(metrics), "experiments": experiments, **(library or {})}, force=True
         )
         self.service.refresh()
-        revision = self.service.revision
-        self.sink.note(IndexRecord(revision, self.service._timeline.index))
-        return revision
+        self.sink.note(self.service._timeline.index)
+        return self.service.revision
 
     def time(self, days_ago=0):
         return aware((self.now - aware(0).timestamp()) / 86400 - days_ago).isoformat()

@@ -1,4 +1,4 @@
-"""Finds the rows that an analysis needs and the warehouse has lost. No verdict is given without them."""
+"""Finds the rows that an analysis needs and the warehouse has lost, and withholds verdicts for them."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -51,6 +51,11 @@ class LostRows:
         """The moment from which nothing is lost."""
         return midnight(max(last for loss in self.losses for _, last in loss.days) + timedelta(1))
 
+    @property
+    def are_accepted(self) -> bool:
+        """Retention deletes every unit's first days, which can reverse a result, so it never is."""
+        return all(loss.is_accepted and loss.cause != "retention" for loss in self.losses)
+
     def of_cause(self, cause: str) -> "LostRows":
         return LostRows([loss for loss in self.losses if loss.cause == cause])
 
@@ -61,17 +66,27 @@ class LostRows:
         )
         if len(found) > _MAX_LOSSES_NAMED:
             found[_MAX_LOSSES_NAMED:] = [f"`tapsplit status` lists {len(found) - _MAX_LOSSES_NAMED} more."]
-        return " ".join([*found, *(remedy for cause, remedy in _REMEDIES.items() if self.of_cause(cause))])
+        pending = {loss.cause for loss in self.losses if not LostRows([loss]).are_accepted}
+        return " ".join([*found, *(remedy for cause, remedy in _REMEDIES.items() if cause in pending)])
 
     def withhold(self, result: Result, remedy: str = "") -> None:
-        """If any row is lost, fails a check and withholds every verdict."""
+        """If any row is lost, fails a check, and withholds every verdict unless the losses were accepted."""
         if not self:
             return
-        message = f"These figures rest on part of the data. {self} {remedy}".strip()
+        if self.are_accepted:
+            remedy = "The store's operator has accepted this loss."
+        elif result.verdicts and not self.of_cause("retention"):
+            remedy += " After `tapsplit verify --accept-losses`, the remaining rows are judged."
+        message = f"These figures rest on part of the data. {self} {remedy.strip()}".strip()
         result.checks.insert(0, Check(name=COMPLETE_DATA, passed=False, message=message))
         for verdict in result.verdicts:
-            verdict.decision = "withheld"
-            verdict.message = f"No verdict on {verdict.variant}: rows have been lost. See {COMPLETE_DATA}."
+            if self.are_accepted:
+                verdict.message += f" Some rows were lost. See {COMPLETE_DATA}."
+            else:
+                verdict.decision = "withheld"
+                verdict.message = (
+                    f"No verdict on {verdict.variant}: rows have been lost. See {COMPLETE_DATA}."
+                )
 
     def note(self, result: Result, cost: str) -> None:
         """For earlier rows, which an analysis can do without."""

@@ -40,9 +40,9 @@ class Beginning:
         return min(self.earliest, self.moment - days * sql.DAY)
 
 
-def lost_entries(scope: Scope, run: Run, until: int) -> LostRows:
-    """Losses before `until` of the rows that say which variant a run's units have."""
-    return LostRows.between(scope, Beginning.of(run, None).moment, until, _VARIANT_TABLES)
+def lost_entries(scope: Scope, run: Run) -> LostRows:
+    """Losses of the rows that say which variant a run's units have."""
+    return LostRows.between(scope, Beginning.of(run, None).moment, scope.until, _VARIANT_TABLES)
 
 
 @dataclass(frozen=True)

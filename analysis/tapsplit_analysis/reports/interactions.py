@@ -16,7 +16,7 @@ from tapsplit_protocol.runs import Run
 
 def add_interactions(result: Result, study: Study, whole: Breakdown) -> None:
     for other in study.request.interactions:
-        if lost := lost_entries(study.scope, other, study.coverage.beginning.moment):
+        if lost := lost_entries(study.scope, other):
             message = f"There is no test of an interaction with {other.experiment.key}. {lost}"
             result.checks.append(Check(name="interaction", passed=False, message=message))
             return

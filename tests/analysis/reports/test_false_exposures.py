@@ -34,6 +34,7 @@ def honest(live, **options):
     live.on_day(2.5)
     before = live.report()
     assert not invalid(before)
+    assert live.rows("SELECT count(*) FROM assignment_log WHERE experiment = 'test'")[0][0] > 0
     return before
 
 
