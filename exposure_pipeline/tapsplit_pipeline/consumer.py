@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import datetime
 from threading import Event, Thread
 from typing import Self
 
@@ -15,11 +16,13 @@ import pyarrow as pa
 
 from tapsplit_pipeline.decoding import deliveries
 from tapsplit_pipeline.delivery import Delivery
-from tapsplit_pipeline.log.source import Entry, LogSource
+from tapsplit_pipeline.log.source import Checkpoint, CheckpointedSource, Entry, LogSource
 from tapsplit_pipeline.warehouse.files import STORAGE_ERRORS
 from tapsplit_pipeline.warehouse.publisher import Clock, publishing
 from tapsplit_pipeline.warehouse.upkeep import Upkeep
+from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.migrations import NewerFormat
 from tapsplit_protocol.records import LogUnavailable
 
 _POLL_BYTES = 8 << 20
@@ -32,6 +35,13 @@ _UPKEEP_SECONDS = 1.0
 _RETRY_SECONDS = 2.0
 _LONGEST_REST_SECONDS = 60.0
 _LAST_FLUSH_SECONDS = 10.0
+# By the name of the problem that its failure is.
+_TASKS = {
+    "consumer_failing": "Storing records",
+    "consumer_cannot_read": "Reading the event log",
+    "compaction_failing": "Compaction or retention",
+    "catch_up_failing": "Applying definitions and erasures to the warehouse",
+}
 
 _log = logging.getLogger(__name__)
 
@@ -43,25 +53,48 @@ class Consumer:
         source: LogSource,
         clock: Clock = time.time,
         upkeep: Callable[[], object] | None = None,
+        *,
+        before_expiry: Callable[[datetime], None] | None = None,
     ) -> None:
-        """`run` calls `upkeep` after each step."""
+        """`upkeep` is called before the first poll, and by `run` after each step. `Upkeep` gets the other."""
         self._folder, self._source, self._clock, self._upkeep = folder, source, clock, upkeep
+        self._before_expiry = before_expiry
         # Polled but not stored. A source never rewinds, so they wait here until a write succeeds.
         self._pending: list[Entry] = []
-        self._is_behind = self._owes_commit = False
+        # It covers only entries that have been decoded, so it can be published with their rows.
+        self._checkpoint: Checkpoint | None = None
+        self._has_begun = self._is_behind = self._owes_commit = False
+        self._failures: dict[str, str] = {}
+        # For monitoring: when records were last stored, and when the step in hand began.
+        self.stored_at: float | None = None
+        self.busy_since: float | None = None
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """The tasks whose last attempt failed. The sentences name no host or folder."""
+        return {
+            name: f"{_TASKS[name]} keeps failing. The consumer's log says why."
+            for name in self._failures.copy()
+        }
 
     def step(self, timeout: float = 0.0) -> int:
         """Polls, stores and commits once. Returns the number of entries stored."""
+        if not self._has_begun:
+            self._has_begun = True
+            self._attempt("catch_up_failing", self._upkeep)
+        self._checkpoint = None
         with _brisk_threads(), ThreadPoolExecutor(1, "writer") as writer:
             writing = None
             # DuckDB writes one delivery on another core while Python decodes the next.
             for delivery in deliveries(self._polled(timeout), self._clock()):
                 if writing:
                     writing.result()
-                writing = writer.submit(self._store, delivery)
+                writing = writer.submit(self._store, delivery, self._checkpoint)
             if writing:
                 writing.result()
         stored, self._pending = len(self._pending), []
+        if stored:
+            self.stored_at = time.time()
         if stored or self._owes_commit:
             self._commit()
         return stored
@@ -76,6 +109,10 @@ class Consumer:
 
     def drain(self) -> int:
         """Stores everything, until the log has no lag, and then compacts."""
+        if self._upkeep:
+            # Nothing would try it again, so its failure is this call's.
+            self._upkeep()
+        self._has_begun = True
         stored = self.catch_up()
         while self._source.lag():
             stored += self.step(_FLUSH_SECONDS)
@@ -84,18 +121,20 @@ class Consumer:
 
     def tidy(self, *, wait: bool = True) -> None:
         """Compacts and applies retention, as `run` does by itself."""
-        Upkeep(self._folder, self._clock).run_once(wait=wait)
+        Upkeep(self._folder, self._clock, self._before_expiry).run_once(wait=wait)
 
     def run(self, stop: Event) -> None:
-        """Consumes until `stop` is set. It outlasts a full disk and a log that is down."""
+        """Consumes until `stop` is set. It outlasts a full disk, a log that is down and a repair."""
         self.warm_up()
         done = Event()
-        upkeep = Upkeep(self._folder, self._clock)
-        keeper = Thread(target=_keep_up, args=(upkeep, done), name="upkeep")
+        upkeep = Upkeep(self._folder, self._clock, self._before_expiry)
+        keeper = Thread(target=self._keep_up, args=(upkeep, done), name="upkeep")
         keeper.start()
         try:
             while not stop.is_set():
-                stop.wait(self._turn())
+                self.busy_since = time.time()
+                rest, self.busy_since = self._turn(), None
+                stop.wait(rest)
                 upkeep.is_busy = self._is_behind
         finally:
             done.set()
@@ -104,7 +143,9 @@ class Consumer:
                 keeper.join(0.05)
         try:
             self.catch_up(_LAST_FLUSH_SECONDS)
-        except (*STORAGE_ERRORS, LogUnavailable) as error:
+        except NewerFormat:
+            raise
+        except (*STORAGE_ERRORS, TapsplitError, LogUnavailable) as error:
             _log.warning("Some records stay in the log for the next consumer: %s", error)
 
     @staticmethod
@@ -127,11 +168,16 @@ class Consumer:
         try:
             started = time.monotonic()
             stored = self.step(_FLUSH_SECONDS)
-        except (*STORAGE_ERRORS, LogUnavailable) as error:
-            _log.error("Records cannot be stored now, and wait in the log: %s", error)
+        except NewerFormat:
+            raise
+        except (*STORAGE_ERRORS, TapsplitError, LogUnavailable) as error:
+            self._failed(
+                "consumer_cannot_read" if isinstance(error, LogUnavailable) else "consumer_failing", error
+            )
             return _RETRY_SECONDS
-        if self._upkeep:
-            _attempted(self._upkeep, "Publishing the definitions")
+        self._succeeded("consumer_cannot_read")
+        self._succeeded("consumer_failing")
+        self._attempt("catch_up_failing", self._upkeep)
         if self._is_behind or not stored:
             return 0
         return max(0, _FLUSH_SECONDS - (time.monotonic() - started))
@@ -139,29 +185,73 @@ class Consumer:
     def _polled(self, timeout: float) -> Iterator[Entry]:
         if self._pending:
             yield from self._pending
+            self._take_checkpoint()
             return
         for _ in range(_POLLS_PER_COMMIT):
             entries = self._source.poll(_POLL_BYTES, timeout)
             self._pending += entries
             self._is_behind = sum(len(payload) for _, _, payload in entries) >= _BUSY_POLL_BYTES
             yield from entries
+            self._take_checkpoint()
             if not self._is_behind:
                 return
             timeout = min(timeout, _FLUSH_SECONDS / 5)
 
-    def _store(self, delivery: Delivery) -> None:
+    def _take_checkpoint(self) -> None:
+        if self._pending and isinstance(self._source, CheckpointedSource):
+            self._checkpoint = self._source.checkpoint()
+
+    def _store(self, delivery: Delivery, checkpoint: Checkpoint | None) -> None:
         with publishing(self._folder, self._clock) as change:
             delivery.store(change)
+            if checkpoint:
+                checkpoint(change.manifest)
 
     def _commit(self) -> None:
+        has_failed, self._owes_commit = self._owes_commit, True
         try:
             self._source.commit()
         except LogUnavailable as error:
-            if not self._owes_commit:
-                _log.warning("Stored records may be delivered again, and will count once: %s", error)
-            self._owes_commit = True
+            if not has_failed:
+                _log.warning("The log has not taken a commit, which loses and doubles nothing: %s", error)
         else:
             self._owes_commit = False
+
+    def _keep_up(self, upkeep: Upkeep, done: Event) -> None:
+        rest = _UPKEEP_SECONDS
+        while not done.wait(rest):
+            try:
+                succeeded = self._attempt("compaction_failing", lambda: upkeep.run_once(wait=False))
+            except NewerFormat as error:
+                # The next step meets it too, and stops the consumer.
+                self._failed("compaction_failing", error)
+                return
+            rest = _UPKEEP_SECONDS if succeeded else min(_LONGEST_REST_SECONDS, 2 * rest)
+
+    def _attempt(self, name: str, task: Callable[[], object] | None) -> bool:
+        """A task that fails loses no row, so it must not stop the flow of events."""
+        try:
+            if task:
+                task()
+        except duckdb.InterruptException:
+            return False
+        except NewerFormat:
+            raise
+        except Exception as error:
+            self._failed(name, error)
+            return False
+        self._succeeded(name)
+        return True
+
+    def _failed(self, name: str, error: Exception) -> None:
+        """Each kind of error is logged once. Its text may differ at each attempt, as by a file's name."""
+        if self._failures.get(name) != (kind := type(error).__name__):
+            _log.error("%s failed, and will be tried again: %s: %s", _TASKS[name], kind, error)
+        self._failures[name] = kind
+
+    def _succeeded(self, name: str) -> None:
+        if self._failures.pop(name, None):
+            _log.info("%s works again.", _TASKS[name])
 
 
 @contextmanager
@@ -173,22 +263,3 @@ def _brisk_threads() -> Iterator[None]:
         yield
     finally:
         sys.setswitchinterval(usual)
-
-
-def _keep_up(upkeep: Upkeep, done: Event) -> None:
-    rest = _UPKEEP_SECONDS
-    while not done.wait(rest):
-        succeeded = _attempted(lambda: upkeep.run_once(wait=False), "Compaction or retention")
-        rest = _UPKEEP_SECONDS if succeeded else min(_LONGEST_REST_SECONDS, 2 * rest)
-
-
-def _attempted(chore: Callable[[], object], name: str) -> bool:
-    """A chore that fails loses no row, so it must not stop the flow of events."""
-    try:
-        chore()
-    except duckdb.InterruptException:
-        return False
-    except Exception as error:
-        _log.error("%s failed, and will be tried again: %r", name, error)
-        return False
-    return True

@@ -90,10 +90,11 @@ def status(
     kafka: Kafka = None,
     kafka_topic: KafkaTopic = None,
     kafka_options: KafkaOptions = None,
+    check: Annotated[bool, Option("--check", help="Exit with status 1 if there is any problem.")] = False,
     as_json: Json = False,
     data: Data = None,
 ) -> None:
-    """Show a store's servers, lag, rows and rejects."""
+    """Show a store's servers, lag, rows, rejects and problems."""
     from tapsplit.server.monitoring.status import store_status
     from tapsplit.server.monitoring.summary import summary
     from tapsplit_protocol.folder import DataFolder
@@ -103,6 +104,8 @@ def status(
         print_json(found)
     else:
         print(summary(found))
+    if check and found.problems:
+        raise typer.Exit(1)
 
 
 def _kafka_settings(

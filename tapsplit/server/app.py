@@ -44,7 +44,7 @@ def create_app(
     assignments = AssignmentService(
         folder, sink, clock, redis_url=redis, client_key=client_key, admin_token=admin_token
     )
-    monitor, lookups = Monitor(assignments, sink, roster), StickyLookups(assignments.sticky)
+    monitor, lookups = Monitor(folder, assignments, sink, roster), StickyLookups(assignments.sticky)
     parts = Services(folder, sink, clock, assignments, Collector(sink, clock), monitor, lookups)
     rates = RateLimits.standard(clock) if rate_limits else RateLimits.none()
 

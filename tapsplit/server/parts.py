@@ -27,7 +27,7 @@ class Services:
 
     def status(self) -> Status:
         self.monitor.share()
-        return store_status(self.folder)
+        return store_status(self.folder, also=self.monitor.own_problems())
 
     def close(self) -> None:
         """Stop the background threads. The sink is its maker's to close."""

@@ -43,7 +43,7 @@ def deliver(backend):
 def consumed(log, path, events):
     """The store, once it has that many metric events."""
     folder = DataFolder.open(path / "store", create=True)
-    with Consumer(folder, KafkaSource(log, log.topic)) as consumer:
+    with Consumer(folder, KafkaSource(log, folder)) as consumer:
         wait_until(lambda: consumer.step(0.2) and rows(folder, "SELECT count(*) FROM events")[0][0] >= events)
     return folder
 

@@ -67,7 +67,8 @@ def test_no_count_is_lost_between_threads():
 
 
 def test_readiness_follows_the_disk(app, phone):
-    assert phone.get("/readyz").json == {"ready": True, "takes_events": True, "revision": 1, "problems": []}
+    healthy = {"ready": True, "takes_events": True, "revision": 1, "problems": [], "named_problems": {}}
+    assert phone.get("/readyz").json == healthy
     log = services(app).folder.log
     # The open segment is written to for a few seconds more.
     shutil.rmtree(log, ignore_errors=True)

@@ -2,18 +2,25 @@
 
 import os
 import subprocess
+import threading
+import time
 import uuid
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 
 import msgspec
 import pytest
-from kafka import KafkaAdminClient
+from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 from kafka.errors import KafkaError
 
+from tapsplit_pipeline.consumer import Consumer
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
 from tapsplit_pipeline.log.kafka.sink import KafkaSink
-from tapsplit_protocol.records import LogRecord, LogUnavailable, RecordGroup
+from tapsplit_pipeline.log.kafka.source import KafkaSource
+from tapsplit_pipeline.log.kafka.topic import Topic
+from tapsplit_pipeline.log.notes import encode_record
+from tapsplit_protocol.records import BatchRecord, LogRecord, LogUnavailable, RecordGroup
 from tests.support.needs import ROOT, program
+from tests.support.pipeline import NOW, batch, metric, seconds
 from tests.support.waiting import free_port, listening, wait_until
 
 SCRIPT = ROOT / "scripts" / "kafka.sh"
@@ -142,6 +149,58 @@ def kafka_broker(tmp_path_factory):
 
 def unique_topic():
     return f"test-{uuid.uuid4().hex}"
+
+
+def admin_client(settings):
+    return closing(KafkaAdminClient(bootstrap_servers=settings.servers))
+
+
+def make_topic(settings, configs=None):
+    with closing(Topic(settings, configs=configs)) as topic:
+        topic.ensure()
+
+
+def record(events=1):
+    return BatchRecord(seconds(NOW), batch(*(metric() for _ in range(events))))
+
+
+def produce(settings, values, **where):
+    make_topic(settings)
+    with KafkaProducer(bootstrap_servers=settings.servers) as producer:
+        for sent in [producer.send(settings.topic, value, b"u1", **where) for value in values]:
+            sent.get(60)
+
+
+def produce_events(settings, count, *, partition=0, age=0, **options):
+    """One event a message, written `age` seconds ago."""
+    now = time.time() - age
+    values = [encode_record(BatchRecord(now, batch(metric()))) for _ in range(count)]
+    produce(settings, values, partition=partition, timestamp_ms=int(1000 * now), **options)
+
+
+def expire(settings, before, partition=0):
+    """Moves a partition's first offset, as retention does."""
+    with admin_client(settings) as admin:
+        admin.delete_records({TopicPartition(settings.topic, partition): before})
+
+
+def drain(folder, settings):
+    with Consumer(folder, KafkaSource(settings, folder)) as consumer:
+        return consumer.drain()
+
+
+@contextmanager
+def running(folder, source):
+    stop = threading.Event()
+    with Consumer(folder, source) as consumer:
+        thread = threading.Thread(target=consumer.run, args=(stop,))
+        thread.start()
+        try:
+            yield
+            assert thread.is_alive()
+        finally:
+            stop.set()
+            thread.join()
 
 
 def working_sink(settings, spool):

@@ -15,7 +15,8 @@ from tapsplit_pipeline.log.notes import EMPTY_GROUP, NoteBuffer, encode_record
 from tapsplit_protocol.disk import sync
 from tapsplit_protocol.records import LogRecord, LogUnavailable
 
-_FLUSH_SECONDS = 0.2
+# A kill or a power cut loses the fetch records of this long.
+_FLUSH_SECONDS = 0.05
 # A segment can be deleted only once closed, and erasure waits for that.
 _SEGMENT_SECONDS = 5
 _SEGMENT_BYTES = 64 << 20
@@ -113,6 +114,8 @@ class FileSink:
                 _log.error("The event log cannot be written: %s", error)
             self.healthy = False
             raise LogUnavailable(f"The event log cannot be written: {error.strerror}.") from error
+        if not self.healthy:
+            _log.info("The event log can be written again.")
         self.healthy = True
 
     def flush(self) -> None:
@@ -125,8 +128,11 @@ class FileSink:
     def close(self) -> None:
         self._closed.set()
         self._flusher.join()
-        with suppress(LogUnavailable):
+        try:
             self.flush()
+        except LogUnavailable as error:
+            if self._notes:
+                _log.error("The last fetch records were lost. %s", error)
         with self._writing:
             self._close_segment()
 
@@ -158,6 +164,7 @@ class FileSink:
 
     def _flush_often(self) -> None:
         while not self._closed.wait(_FLUSH_SECONDS):
+            # `append` logs the failure, and the notes stay for the next attempt.
             with suppress(LogUnavailable):
                 self.flush()
             with self._writing:

@@ -43,6 +43,9 @@ class NoteBuffer:
         self._others: list[bytes] = []
         self._lock = Lock()
 
+    def __len__(self) -> int:
+        return len(self._indexes) + len(self._others)
+
     def add(self, record: LogRecord) -> None:
         payload = encode_record(record)
         with self._lock:

@@ -84,6 +84,8 @@ class Manifest(Struct, kw_only=True):
     has_expired_arrivals: bool = False
     # For each of Kafka's partitions, the offset of the first message that is not stored.
     offsets: dict[str, int] = {}
+    # The highest that each offset has been, and about when its message was written. A replay leaves it alone.
+    furthest_offsets: dict[str, tuple[int, float]] = {}
     losses: list[Loss] = []
     # Running totals, which erasure and retention leave alone.
     added: dict[str, int] = {}

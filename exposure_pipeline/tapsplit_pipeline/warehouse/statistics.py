@@ -3,8 +3,10 @@
 from msgspec import Struct
 
 from tapsplit_pipeline.log.file_source import backlog_bytes
+from tapsplit_pipeline.warehouse.damage import damaged_files, losses
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.losses import Loss
 
 _COUNTED = ("fetches", "assignments", "exposures", "events", "rejects")
 
@@ -23,6 +25,11 @@ class Statistics(Struct, frozen=True):
     published_at: float | None
     last_received_at: float | None
     version: str
+    reads_kafka: bool
+    # Each file's problem, such as "is missing".
+    damaged_files: dict[str, str]
+    # Those of retention are left out, since they were asked for.
+    losses: list[Loss]
 
 
 def statistics(folder: DataFolder) -> Statistics:
@@ -39,6 +46,12 @@ def statistics(folder: DataFolder) -> Statistics:
         published_at=manifest.published_at,
         last_received_at=manifest.last_received_at,
         version=manifest.data_version,
+        reads_kafka=bool(manifest.furthest_offsets),
+        damaged_files=(damaged := damaged_files(folder, manifest)),
+        # With no damage, the manifest has them all, and the files need no second look.
+        losses=[loss for loss in losses(folder, manifest) if loss.cause != "retention"]
+        if damaged
+        else manifest.losses,
     )
 
 

@@ -27,8 +27,9 @@ class Formatter(logging.Formatter):
         message, failure = record.getMessage(), _failure(record)
         if self._as_json:
             line = {"time": time, "level": record.levelname.lower(), "logger": record.name}
+            problem = {"problem": name} if (name := getattr(record, "problem", None)) else {}
             return msgspec.json.encode(
-                {**line, "pid": record.process, "message": message, **failure}
+                {**line, "pid": record.process, "message": message, **problem, **failure}
             ).decode()
         lines = [f"{time.astimezone():%X} {record.levelname.lower()}: {message}"]
         if failure:

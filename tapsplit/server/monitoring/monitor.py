@@ -4,14 +4,22 @@ import os
 import threading
 import time
 
+from msgspec import structs
+
 from tapsplit.server.monitoring.counts import ROUTES, RouteCounter
+from tapsplit.server.monitoring.health import Health, server_problems
+from tapsplit.server.monitoring.problems import ProblemLog, Problems
 from tapsplit.server.monitoring.roster import NOTE_SECONDS, Readiness, Roster, ServerNote, WorkerNote
 from tapsplit_assignment.service import AssignmentService
+from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import EventSink
 
 
 class Monitor:
-    def __init__(self, assignments: AssignmentService, sink: EventSink, roster: Roster | None) -> None:
+    def __init__(
+        self, folder: DataFolder, assignments: AssignmentService, sink: EventSink, roster: Roster | None
+    ) -> None:
+        self._health, self._log = Health(folder), ProblemLog()
         self.routes = {route: RouteCounter() for route in ROUTES}
         self._assignments, self._sink, self._roster = assignments, sink, roster
         self._accepted = self._rejected = 0
@@ -19,9 +27,8 @@ class Monitor:
         self._sharing, self._stop = threading.Lock(), threading.Event()
 
     def start(self) -> None:
-        if self._roster:
-            self.share()
-            threading.Thread(target=self._share_often, name="monitor", daemon=True).start()
+        self.share()
+        threading.Thread(target=self._share_often, name="monitor", daemon=True).start()
 
     def close(self) -> None:
         self._stop.set()
@@ -32,25 +39,13 @@ class Monitor:
         self._rejected += rejected
 
     def readiness(self) -> Readiness:
-        """Says what is wrong without naming hosts or folders, since anyone may ask."""
-        # A sink need not report on itself, and only Kafka's has a fault that leaves the disk working.
-        can_write, kafka_down = getattr(self._sink, "healthy", True), getattr(self._sink, "fault", None)
-        assignments = self._assignments
-        problems = {
-            "This replica has not yet had a revision from Redis.": not assignments.ready,
-            "The event log cannot be written to disk.": not can_write,
-            "The store's disk is full or failing, so metrics are out of date.": not self._can_share,
-            "Kafka is not taking events. They are refused, and fetch records wait on disk.": kafka_down,
-            "Redis cannot be reached. The last revision is still served.": assignments.redis_connected
-            is False,
-        }
-        return Readiness(
-            ready=assignments.ready and can_write,
-            takes_events=can_write and not kafka_down,
-            revision=assignments.revision,
-            problems=[problem for problem, holds in problems.items() if holds]
-            + [f"{task} keeps failing. The server's log says why." for task in assignments.failing],
-        )
+        """Only this server's own faults make it unready. One that replicas share would take them all out."""
+        own = self._own_readiness()
+        problems = self._health.problems() | self._server_problems() | own.named_problems
+        return structs.replace(own, problems=list(problems.values()), named_problems=problems)
+
+    def own_problems(self) -> Problems:
+        return self._own_readiness().named_problems
 
     def share(self) -> None:
         if self._roster:
@@ -65,19 +60,48 @@ class Monitor:
         self.share()
         return self._roster.workers() if self._roster else [self._note()]
 
+    def _server_problems(self) -> Problems:
+        """Our own note on disk may be a second old, so a new one takes its place."""
+        others = [note for note in self._roster.workers() if note.pid != os.getpid()] if self._roster else []
+        return server_problems(self.server(), [*others, self._note()])
+
+    def _own_readiness(self) -> Readiness:
+        # A sink need not report on itself, and only Kafka's has a fault that leaves the disk working.
+        can_write, kafka_down = getattr(self._sink, "healthy", True), getattr(self._sink, "fault", None)
+        problems = dict(self._assignments.problems)
+        if not can_write:
+            problems["log_unwritable"] = "The event log cannot be written to disk."
+        if kafka_down:
+            problems["kafka_refusing"] = (
+                "Kafka is not taking events. They are refused, and fetch records wait on disk."
+            )
+        if not self._can_share:
+            problems["metrics_stale"] = "The store's disk is full or failing, so metrics are out of date."
+        return Readiness(
+            ready=self._assignments.ready and can_write,
+            takes_events=can_write and not kafka_down,
+            revision=self._assignments.revision,
+            problems=list(problems.values()),
+            named_problems=problems,
+        )
+
     def _note(self) -> WorkerNote:
         return WorkerNote(
             pid=os.getpid(),
             written_at=time.time(),
-            readiness=self.readiness(),
+            readiness=self._own_readiness(),
             is_replica=self._assignments.is_replica,
             redis_connected=self._assignments.redis_connected,
             routes={route: counter.counts() for route, counter in self.routes.items()},
             events_accepted=self._accepted,
             events_rejected=self._rejected,
             fetches_dropped=getattr(self._sink, "dropped", 0),
+            sticky_records_refilled=getattr(self._assignments, "sticky_records_refilled", 0),
         )
 
     def _share_often(self) -> None:
         while not self._stop.wait(NOTE_SECONDS):
             self.share()
+            # Under `tapsplit serve`, the main process logs for all workers.
+            if not self._roster:
+                self._log.update(self.readiness().named_problems)

@@ -1,5 +1,6 @@
 """The whole server's metrics, whichever worker is asked."""
 
+import shutil
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
@@ -8,9 +9,10 @@ from prometheus_client.registry import Collector
 
 from tapsplit.server.monitoring.counts import BUCKET_SECONDS
 from tapsplit.server.monitoring.monitor import Monitor
-from tapsplit.server.monitoring.roster import WorkerNote, route_totals
-from tapsplit.server.monitoring.status import spooled_bytes
-from tapsplit_pipeline.warehouse.statistics import statistics
+from tapsplit.server.monitoring.roster import Readiness, WorkerNote, route_totals
+from tapsplit.server.monitoring.status import readable_statistics, spooled_bytes
+from tapsplit_pipeline.log.file_source import backlog_bytes
+from tapsplit_pipeline.warehouse.statistics import Statistics
 from tapsplit_protocol.folder import DataFolder
 
 
@@ -21,11 +23,15 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         workers = self._monitor.workers()
         yield from _traffic(workers)
-        yield from self._health([worker for worker in workers if worker.is_fresh])
+        readiness = self._monitor.readiness()
+        yield _problems(readiness)
+        yield from self._health(readiness, [worker for worker in workers if worker.is_fresh])
         yield from self._pipeline()
+        if stored := readable_statistics(self._folder):
+            yield from _warehouse(stored)
 
-    def _health(self, workers: list[WorkerNote]) -> Iterator[Metric]:
-        states = [self._monitor.readiness(), *(worker.readiness for worker in workers)]
+    def _health(self, readiness: Readiness, workers: list[WorkerNote]) -> Iterator[Metric]:
+        states = [readiness, *(worker.readiness for worker in workers)]
         yield from _gauge("workers", "Workers that have reported lately.", len(workers))
         yield from _gauge(
             "revision", "The oldest revision being served.", min(each.revision for each in states)
@@ -40,22 +46,47 @@ class Metrics(Collector):
         yield from _gauge("redis_up", "Whether Redis is reached.", all(redis) if redis else None)
 
     def _pipeline(self) -> Iterator[Metric]:
-        stored, server = statistics(self._folder), self._monitor.server()
-        yield from _gauge("log_lag_bytes", "File log not yet consumed.", stored.backlog_bytes)
+        server = self._monitor.server()
+        yield from _gauge("log_lag_bytes", "File log not yet consumed.", backlog_bytes(self._folder.log))
+        yield from _gauge(
+            "disk_free_bytes", "Space left for the store.", shutil.disk_usage(self._folder.root).free
+        )
         yield from _gauge("spool_bytes", "Fetch records that wait for Kafka.", spooled_bytes(self._folder))
         if server:
             yield from _gauge("kafka_lag_messages", "Messages not yet consumed.", server.kafka_lag)
+            waited = (
+                server.kafka_state.waited_seconds
+                if server.kafka_state and server.kafka_lag is not None
+                else None
+            )
+            yield from _gauge("kafka_lag_seconds", "Age of the oldest message not yet consumed.", waited)
             yield _counter("consumer_restarts", "Times that the consumer died.", server.consumer_restarts)
-        yield _counters(
-            "rows_stored", "Rows added to the warehouse, rejects included.", "table", stored.added
-        )
-        yield _counter("duplicates", "Events that came again, and counted once.", stored.duplicates)
-        yield _counter("sdk_dropped_events", "Events that SDKs gave up.", sum(stored.sdk_dropped.values()))
-        yield from _gauge("warehouse_bytes", "Size of the Parquet files.", stored.bytes)
-        yield from _gauge("warehouse_files", "Number of Parquet files.", stored.files)
-        yield from _gauge(
-            "last_stored_timestamp_seconds", "When the newest stored record arrived.", stored.last_received_at
-        )
+
+
+def _problems(readiness: Readiness) -> Metric:
+    family = GaugeMetricFamily("tapsplit_problem", "Present, as 1, while the problem lasts.", labels=["name"])
+    for name in readiness.named_problems:
+        family.add_metric([name], 1)
+    return family
+
+
+def _warehouse(stored: Statistics) -> Iterator[Metric]:
+    yield _counters("rows_stored", "Rows added to the warehouse, rejects included.", "table", stored.added)
+    yield _counter("duplicates", "Events that came again, and counted once.", stored.duplicates)
+    yield _counter("sdk_dropped_events", "Events that SDKs gave up.", sum(stored.sdk_dropped.values()))
+    yield from _gauge("warehouse_bytes", "Size of the Parquet files.", stored.bytes)
+    yield from _gauge("warehouse_files", "Number of Parquet files.", stored.files)
+    yield from _gauge(
+        "last_stored_timestamp_seconds", "When the newest stored record arrived.", stored.last_received_at
+    )
+    gaps = [loss for loss in stored.losses if loss.cause == "kafka_gap"]
+    damage = [loss for loss in stored.losses if loss.cause == "damage"]
+    yield from _gauge("kafka_gaps", "Gaps in what was read from Kafka.", len(gaps))
+    yield from _gauge(
+        "kafka_lost_messages", "Messages that expired unread.", sum(gap.rows or 0 for gap in gaps)
+    )
+    yield from _gauge("lost_rows", "Rows of damaged files.", sum(loss.rows or 0 for loss in damage))
+    yield from _gauge("damaged_files", "Listed files that cannot be used.", len(stored.damaged_files))
 
 
 def _traffic(workers: list[WorkerNote]) -> Iterator[Metric]:
@@ -76,6 +107,8 @@ def _traffic(workers: list[WorkerNote]) -> Iterator[Metric]:
     yield _counters("events", "Events in acknowledged batches.", "outcome", outcomes)
     dropped = sum(worker.fetches_dropped for worker in workers)
     yield _counter("fetch_records_dropped", "Fetch records lost because nothing would take them.", dropped)
+    refilled = sum(worker.sticky_records_refilled for worker in workers)
+    yield _counter("sticky_records_refilled", "Sticky records that Redis had lost and got back.", refilled)
 
 
 def _gauge(name: str, meaning: str, value: float | None) -> Iterator[Metric]:

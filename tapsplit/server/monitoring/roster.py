@@ -1,28 +1,56 @@
-"""The files through which a server's workers share their counts, and `tapsplit status` finds them.
+"""The files through which servers, workers and consumers share their state, and `tapsplit status` finds them.
 
-A server holds a lock on its folder under `run/`. The system lets go when the server dies, so a folder
-that can be locked is left over, however the server ended.
+A server or a consumer holds a lock on its folder under `run/`. The system lets go when the process dies, so a
+folder that can be locked is left over, however the process ended.
 """
 
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from tapsplit.server.monitoring.counts import ROUTES, RouteCounts, total
-from tapsplit_protocol.disk import is_locked, locked, try_lock
+from tapsplit.server.monitoring.problems import Problems
+from tapsplit_protocol.disk import locked, require_locks
 from tapsplit_protocol.folder import DataFolder
 
 NOTE_SECONDS = 1.0
+STALE_SECONDS = 10 * NOTE_SECONDS
+# Notes are padded to this, so that on a full disk the next one fits where the last one was.
+_NOTE_BYTES = 16 << 10
+
+Role = Literal["server", "consumer"]
 
 _Stored = TypeVar("_Stored", bound=Struct)
+
+
+class KafkaNote(Struct, kw_only=True):
+    """What was last seen of the topic, and of the store's place in it."""
+
+    checked_at: float
+    # None while Kafka is down, and for a replica, which stores no events.
+    lag: int | None = None
+    # The age of the oldest message that is not stored.
+    waited_seconds: float = 0.0
+    problems: Problems = {}
+
+
+class ConsumerNote(Struct, kw_only=True):
+    pid: int
+    started_at: float
+    written_at: float
+    stored_at: float | None = None
+    busy_since: float | None = None
+    problems: Problems = {}
+    # Only `tapsplit consume` has it. A server's main process watches Kafka for its consumer.
+    kafka_state: KafkaNote | None = None
 
 
 class ServerNote(Struct, kw_only=True):
@@ -33,6 +61,9 @@ class ServerNote(Struct, kw_only=True):
     kafka_lag: int | None = None
     consumer_pid: int | None = None
     consumer_restarts: int = 0
+    # Whether the consumer has died more than once lately.
+    consumer_crashing: bool = False
+    kafka_state: KafkaNote | None = None
 
 
 class Readiness(Struct, kw_only=True):
@@ -41,6 +72,8 @@ class Readiness(Struct, kw_only=True):
     takes_events: bool
     revision: int
     problems: list[str]
+    # The same sentences, by name.
+    named_problems: Problems = {}
 
 
 class WorkerNote(Struct, kw_only=True):
@@ -53,10 +86,11 @@ class WorkerNote(Struct, kw_only=True):
     events_accepted: int
     events_rejected: int
     fetches_dropped: int
+    sticky_records_refilled: int = 0
 
     @property
     def is_fresh(self) -> bool:
-        return time.time() - self.written_at < 10 * NOTE_SECONDS
+        return time.time() - self.written_at < STALE_SECONDS
 
 
 def route_totals(workers: list[WorkerNote]) -> dict[str, RouteCounts]:
@@ -65,43 +99,42 @@ def route_totals(workers: list[WorkerNote]) -> dict[str, RouteCounts]:
 
 @dataclass(frozen=True)
 class Roster:
-    """One server's folder. The notes of workers that have ended stay, so that no count ever falls."""
+    """One server's or consumer's folder. The notes of ended workers stay, so that no count ever falls."""
 
     path: Path
 
     @classmethod
     @contextmanager
-    def enter(cls, folder: DataFolder) -> Iterator["Roster"]:
-        with locked(_runs(folder) / "lock"):
-            for ended in _folders(folder, running=False):
-                shutil.rmtree(ended, ignore_errors=True)
-            path = Path(mkdtemp(prefix="server-", dir=_runs(folder)))
-            held = (path / "lock").open("wb")
-            try_lock(held)
-        with held:
-            try:
-                yield cls(path)
-            finally:
-                shutil.rmtree(path, ignore_errors=True)
+    def enter(cls, folder: DataFolder, role: Role = "server") -> Iterator["Roster"]:
+        with ExitStack() as held:
+            with locked(_runs(folder) / "lock"):
+                for ended in _folders(folder, role, running=False):
+                    shutil.rmtree(ended, ignore_errors=True)
+                path = Path(mkdtemp(prefix=f"{role}-", dir=_runs(folder)))
+                held.enter_context(locked(path / "lock"))
+            held.callback(shutil.rmtree, path, ignore_errors=True)
+            yield cls(path)
 
     @classmethod
-    def running(cls, folder: DataFolder) -> list["Roster"]:
-        if not _runs(folder).exists():
-            return []
-        # Without this, two who look at once would each take the other's lock for a server's.
-        with locked(_runs(folder) / "lock"):
-            return [cls(path) for path in _folders(folder, running=True)]
+    def running(cls, folder: DataFolder, role: Role = "server") -> list["Roster"]:
+        """It writes nothing and waits for nobody, so it works on a full disk and beside a stopped process."""
+        return [cls(path) for path in _folders(folder, role, running=True)]
 
-    def write(self, note: ServerNote | WorkerNote) -> bool:
-        """On a full disk this returns false, and the last note stays."""
-        name = "server" if isinstance(note, ServerNote) else f"worker-{note.pid}"
-        draft = self.path / f"{name}.draft"
-        try:
-            draft.write_bytes(msgspec.json.encode(note))
-            draft.replace(self.path / f"{name}.json")
-        except OSError:
-            return False
-        return True
+    def write(self, note: ServerNote | WorkerNote | ConsumerNote) -> bool:
+        """If this returns false, the last note stays."""
+        name = {ServerNote: "server", ConsumerNote: "consumer"}.get(type(note), f"worker-{note.pid}")
+        draft, path = self.path / f"{name}.draft", self.path / f"{name}.json"
+        encoded = msgspec.json.encode(note).ljust(_NOTE_BYTES)
+        with suppress(OSError):
+            draft.write_bytes(encoded)
+            draft.replace(path)
+            return True
+        with suppress(OSError), path.open("r+b", buffering=0) as file:
+            return file.write(encoded) == file.truncate() == len(encoded)
+        return False
+
+    def consumer(self) -> ConsumerNote | None:
+        return next(self._read("consumer.json", ConsumerNote), None)
 
     def server(self) -> ServerNote | None:
         return next(self._read("server.json", ServerNote), None)
@@ -120,5 +153,20 @@ def _runs(folder: DataFolder) -> Path:
     return folder.root / "run"
 
 
-def _folders(folder: DataFolder, *, running: bool) -> list[Path]:
-    return [path for path in sorted(_runs(folder).glob("server-*")) if is_locked(path / "lock") == running]
+def _folders(folder: DataFolder, role: Role, *, running: bool) -> list[Path]:
+    return [path for path in sorted(_runs(folder).glob(f"{role}-*")) if _is_held(path / "lock") == running]
+
+
+def _is_held(lock: Path) -> bool:
+    """It tries a shared lock, so that two who look at once do not take each other for the holder."""
+    require_locks()
+    import fcntl
+
+    try:
+        with lock.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False

@@ -6,13 +6,27 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
-from tapsplit.server.monitoring.roster import Roster, ServerNote, route_totals
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit.server.monitoring.health import (
+    Health,
+    consumers_of,
+    is_replica,
+    latest_kafka_note,
+    readable_revision,
+    server_problems,
+)
+from tapsplit.server.monitoring.problems import Problems
+from tapsplit.server.monitoring.roster import (
+    ConsumerNote,
+    KafkaNote,
+    Roster,
+    ServerNote,
+    WorkerNote,
+    route_totals,
+)
 from tapsplit_pipeline.log.file_source import backlog_bytes
 from tapsplit_pipeline.warehouse.statistics import Statistics, statistics
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
-from tapsplit_protocol.records import LogUnavailable
 
 if TYPE_CHECKING:
     from tapsplit_pipeline.log.kafka.settings import KafkaSettings
@@ -30,26 +44,56 @@ class ServerStatus(ServerNote, kw_only=True):
 
 class Status(Struct, kw_only=True):
     store: str
-    revision: int
+    # None if the definitions cannot be read.
+    revision: int | None
     servers: list[ServerStatus]
-    # Messages that the store's consumers have yet to commit. None without Kafka, or while it is down.
+    consumers: list[ConsumerNote]
+    uses_kafka: bool
+    # Messages that the store has yet to read. None without Kafka, or while it is down.
     kafka_lag: int | None
+    backlog_bytes: int
     spooled_bytes: int
-    warehouse: Statistics
+    # None if the manifest cannot be read.
+    warehouse: Statistics | None
+    # Those of the store, and of everything that runs on it.
+    problems: Problems
 
 
-def store_status(folder: DataFolder, kafka: "KafkaSettings | None" = None) -> Status:
-    """Without `kafka`, its lag is the one that a running server last saw."""
-    servers = [status for roster in Roster.running(folder) if (status := _server_status(roster))]
-    seen_lag = next((server.kafka_lag for server in servers if server.kafka_lag is not None), None)
+def store_status(
+    folder: DataFolder, kafka: "KafkaSettings | None" = None, also: Problems | None = None
+) -> Status:
+    """Without `kafka`, its state is what a running server or consumer last saw. Nothing is written."""
+    rosters, consumers = Roster.running(folder), consumers_of(folder)
+    kafka_state = _check_kafka(folder, kafka) if kafka else latest_kafka_note(folder)
+    problems, servers = Health(folder).problems(kafka_state), []
+    for roster in rosters:
+        if server := roster.server():
+            workers = roster.workers()
+            problems |= (own := server_problems(server, workers))
+            servers.append(_server_status(server, workers, own))
+    warehouse = readable_statistics(folder)
     return Status(
         store=str(folder.root),
-        revision=DefinitionStore(folder.definitions).revision(),
+        revision=readable_revision(folder),
         servers=servers,
-        kafka_lag=_kafka_lag(folder, kafka) if kafka else seen_lag,
+        consumers=consumers,
+        uses_kafka=bool(
+            kafka_state or any(server.kafka for server in servers) or (warehouse and warehouse.reads_kafka)
+        ),
+        kafka_lag=kafka_state.lag if kafka_state else None,
+        backlog_bytes=backlog_bytes(folder.log),
         spooled_bytes=spooled_bytes(folder),
-        warehouse=statistics(folder),
+        warehouse=warehouse,
+        problems=problems | (also or {}),
     )
+
+
+def readable_statistics(folder: DataFolder) -> Statistics | None:
+    """`Health` says why there are none."""
+    try:
+        return statistics(folder)
+    except (TapsplitError, OSError):
+        return None
 
 
 def spool_of(folder: DataFolder) -> Path:
@@ -60,29 +104,15 @@ def spooled_bytes(folder: DataFolder) -> int:
     return backlog_bytes(spool_of(folder))
 
 
-def _kafka_lag(folder: DataFolder, kafka: "KafkaSettings") -> int:
-    from tapsplit_pipeline.log.kafka.group import consumer_group
-    from tapsplit_pipeline.log.kafka.topic import Topic
+def _check_kafka(folder: DataFolder, kafka: "KafkaSettings") -> KafkaNote:
+    from tapsplit.server.monitoring.kafka_checks import KafkaChecks
 
-    try:
-        with closing(Topic(kafka)) as topic:
-            return topic.lag(consumer_group(folder, kafka))
-    except LogUnavailable as error:
-        raise TapsplitError(str(error)) from None
+    with closing(KafkaChecks(folder, kafka, read_only=True)) as checks:
+        return checks.run(is_consumed=not is_replica(folder))
 
 
-def _server_status(roster: Roster) -> ServerStatus | None:
-    if (server := roster.server()) is None:
-        return None
-    workers = roster.workers()
+def _server_status(server: ServerNote, workers: list[WorkerNote], problems: Problems) -> ServerStatus:
     live = [worker for worker in workers if worker.is_fresh]
-    problems = [problem for worker in live for problem in worker.readiness.problems]
-    if not live:
-        problems.append(
-            "No worker has reported lately. The server is starting or stuck, or the disk is full."
-        )
-    if dropped := sum(worker.fetches_dropped for worker in workers):
-        problems.append(f"{dropped:,} fetch records were lost while the event log could not be written.")
     return ServerStatus(
         **structs.asdict(server),
         workers=len(live),
@@ -90,5 +120,5 @@ def _server_status(roster: Roster) -> ServerStatus | None:
         is_replica=any(worker.is_replica for worker in live),
         revision=min((worker.readiness.revision for worker in live), default=None),
         requests={route: counts.statuses for route, counts in route_totals(workers).items()},
-        problems=list(dict.fromkeys(problems)),
+        problems=list(problems.values()),
     )

@@ -6,7 +6,9 @@ from datetime import timedelta
 
 from rich.filesize import decimal
 
+from tapsplit.server.monitoring.health import describe_loss
 from tapsplit.server.monitoring.status import ServerStatus, Status
+from tapsplit_pipeline.warehouse.statistics import Statistics
 from tapsplit_protocol.text import printable
 
 _Lines = Iterator[tuple[str, str]]
@@ -17,13 +19,22 @@ def summary(status: Status) -> str:
 
 
 def _lines(status: Status) -> _Lines:
-    stored = status.warehouse
-    yield "Store", f"{status.store}, revision {status.revision}"
+    yield "Store", f"{status.store}, revision {'unknown' if status.revision is None else status.revision}"
     if not status.servers:
         yield "Server", "none is running on this store"
     for server in status.servers:
         yield from _server_lines(server)
+    for consumer in status.consumers:
+        if consumer.pid not in (server.consumer_pid for server in status.servers):
+            yield "Consumer", f"pid {consumer.pid}, up {_since(consumer.started_at)}"
     yield "Lag", _lag(status)
+    if status.warehouse:
+        yield from _warehouse_lines(status.warehouse)
+    for problem in status.problems.values():
+        yield "Problem", problem
+
+
+def _warehouse_lines(stored: Statistics) -> _Lines:
     rows = [f"{table} {stored.rows[table]:,}" for table in ("fetches", "exposures", "events")]
     # All other rows of `assignments` are derived from fetches and exposures.
     if imported := stored.rows["assignments"]:
@@ -35,6 +46,8 @@ def _lines(status: Status) -> _Lines:
     yield "Rejects", f'{rejects:,}: see `tapsplit sql "FROM rejects"`' if rejects else "none"
     if dropped := sum(stored.sdk_dropped.values()):
         yield "Dropped", f"{dropped:,} events were given up by SDKs"
+    for loss in stored.losses:
+        yield "Lost", describe_loss(loss)
 
 
 def _server_lines(server: ServerStatus) -> _Lines:
@@ -58,18 +71,17 @@ def _server_lines(server: ServerStatus) -> _Lines:
                 "Requests",
                 f"{route}: " + ", ".join(f"{count:,} × {code}" for code, count in answers.items()),
             )
-    for problem in server.problems:
-        yield "Problem", problem
 
 
 def _lag(status: Status) -> str:
     waiting = []
     if status.kafka_lag:
         waiting.append(f"{status.kafka_lag:,} messages in Kafka")
-    elif status.kafka_lag is None and any(server.kafka for server in status.servers):
-        waiting.append("unknown in Kafka")
-    if status.warehouse.backlog_bytes:
-        waiting.append(f"{decimal(status.warehouse.backlog_bytes)} in the file log")
+    elif status.kafka_lag is None and status.uses_kafka:
+        is_watched = status.servers or status.consumers or "kafka_unreachable" in status.problems
+        waiting.append("unknown in Kafka" + ("" if is_watched else " (give --kafka to check it)"))
+    if status.backlog_bytes:
+        waiting.append(f"{decimal(status.backlog_bytes)} in the file log")
     if status.spooled_bytes:
         waiting.append(f"{decimal(status.spooled_bytes)} of fetch records waiting for Kafka")
     return ", ".join(waiting) or "none"

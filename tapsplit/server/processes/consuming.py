@@ -4,18 +4,25 @@ import logging.config
 import signal
 import sys
 import threading
+import time
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
+from tapsplit.server.monitoring.health import Health
 from tapsplit.server.monitoring.logs import log_config
+from tapsplit.server.monitoring.problems import ProblemLog, Problems
+from tapsplit.server.monitoring.watch import reporting
 from tapsplit.server.processes.garbage import collect_garbage_seldom
 from tapsplit.server.processes.orphans import end_with_parent
 from tapsplit_pipeline.log.file_source import FileSource
 from tapsplit_pipeline.log.source import LogSource
+from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import LogUnavailable
 
 if TYPE_CHECKING:
+    from tapsplit_pipeline.consumer import Consumer
     from tapsplit_pipeline.log.kafka.settings import KafkaSettings
     from tapsplit_pipeline.log.kafka.source import KafkaSource
 
@@ -23,30 +30,38 @@ log = logging.getLogger(__name__)
 
 
 def consume(folder: DataFolder, kafka: "KafkaSettings | None", *, drain: bool) -> None:
-    """A wrong address ends this at once. An outage that begins later is waited out."""
+    """A wrong address or a manifest that cannot be read ends this at once. A later fault is waited out."""
+    started_at = time.time()
     logging.config.dictConfig(log_config())
+    read_manifest(folder)
+    folder.upgrade()
     try:
-        source: LogSource
-        if kafka:
-            source = _kafka_source(folder, kafka)
-            source.connect()
-        else:
-            source = FileSource(folder.log)
-        log.info(
-            "Consuming %s into %s.", f"{kafka.topic} at {kafka.servers}" if kafka else "the log", folder.root
-        )
-        _run(
-            folder,
-            kafka,
-            source,
-            threading.Event() if drain else _set_by(signal.SIGTERM, signal.SIGINT),
-            drain=drain,
-        )
+        with ExitStack() as opened:
+            checks = None
+            source: LogSource = FileSource(folder.log)
+            if kafka:
+                from tapsplit.server.monitoring.kafka_checks import KafkaChecks
+
+                source = _kafka_source(folder, kafka, started_at)
+                source.connect()
+                checks = KafkaChecks(folder, kafka, read_only=True, started_at=started_at)
+            where = f"{kafka.topic} at {kafka.servers}" if kafka else "the log"
+            log.info("Consuming %s into %s.", where, folder.root)
+            stop = None if drain else _set_by(signal.SIGTERM, signal.SIGINT)
+            consumer = opened.enter_context(_consumer(folder, kafka, source))
+            if stop:
+                with reporting(folder, consumer, checks=checks, logs_problems=True):
+                    consumer.run(stop)
+                return
+            with reporting(folder, consumer, checks=None, logs_problems=False):
+                records = consumer.drain()
+            kafka_state = opened.enter_context(closing(checks)).run(is_consumed=False) if checks else None
+            _log_drained(records, Health(folder).problems(kafka_state))
     except LogUnavailable as error:
         raise TapsplitError(str(error)) from None
 
 
-def consume_for_server(folder: DataFolder, kafka: "KafkaSettings | None") -> None:
+def consume_for_server(folder: DataFolder, kafka: "KafkaSettings | None", started_at: float) -> None:
     # Ctrl-C reaches the whole process group, but the consumer must outlast the workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     stop = _set_by(signal.SIGTERM)
@@ -55,36 +70,39 @@ def consume_for_server(folder: DataFolder, kafka: "KafkaSettings | None") -> Non
     collect_garbage_seldom()
     logging.config.dictConfig(log_config())
     try:
-        _run(folder, kafka, _kafka_source(folder, kafka) if kafka else FileSource(folder.log), stop)
+        source = _kafka_source(folder, kafka, started_at) if kafka else FileSource(folder.log)
+        with (
+            _consumer(folder, kafka, source) as consumer,
+            reporting(folder, consumer, checks=None, logs_problems=False),
+        ):
+            consumer.run(stop)
+    except TapsplitError as error:
+        log.error("The consumer has stopped. %s", error)
+        sys.exit(1)
     except Exception:
         log.exception("The consumer failed.")
         sys.exit(1)
 
 
-def _kafka_source(folder: DataFolder, kafka: "KafkaSettings") -> "KafkaSource":
-    from tapsplit_pipeline.log.kafka.group import consumer_group
+def _kafka_source(folder: DataFolder, kafka: "KafkaSettings", started_at: float) -> "KafkaSource":
     from tapsplit_pipeline.log.kafka.source import KafkaSource
 
-    return KafkaSource(kafka, consumer_group(folder, kafka))
+    return KafkaSource(kafka, folder, started_at)
 
 
-def _run(
-    folder: DataFolder,
-    kafka: "KafkaSettings | None",
-    source: LogSource,
-    stop: threading.Event,
-    *,
-    drain: bool = False,
-) -> None:
+def _consumer(folder: DataFolder, kafka: "KafkaSettings | None", source: LogSource) -> "Consumer":
     from tapsplit.api.warehouse import keep_in_step
     from tapsplit_pipeline.consumer import Consumer
 
-    with Consumer(folder, source, upkeep=lambda: keep_in_step(folder, kafka)) as consumer:
-        if drain:
-            keep_in_step(folder, kafka)
-            log.info("Caught up, after %d log records.", consumer.drain())
-        else:
-            consumer.run(stop)
+    return Consumer(folder, source, upkeep=lambda: keep_in_step(folder, kafka))
+
+
+def _log_drained(records: int, problems: Problems) -> None:
+    if problems:
+        log.warning("Reached the end of the log after %d records, and there are problems.", records)
+        ProblemLog().update(problems)
+    else:
+        log.info("Caught up, after %d log records.", records)
 
 
 def _set_by(*signals: signal.Signals) -> threading.Event:

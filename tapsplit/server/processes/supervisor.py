@@ -1,26 +1,32 @@
-"""The main process's background work: keeping the consumer alive, and watching Kafka's lag."""
+"""The main process's background work: keeping the consumer alive, watching Kafka, and logging problems."""
 
 import logging
+import math
 import multiprocessing
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack
 from multiprocessing.process import BaseProcess
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from msgspec import structs
 
+from tapsplit.server.monitoring.health import Health, is_replica, readable_revision, server_problems
+from tapsplit.server.monitoring.problems import ProblemLog
 from tapsplit.server.monitoring.roster import Roster, ServerNote
+from tapsplit.server.monitoring.watch import repeating, watching_kafka
 from tapsplit.server.processes.consuming import consume_for_server
 from tapsplit.server.processes.options import ServeOptions
-from tapsplit_assignment.store import DefinitionStore
-from tapsplit_protocol.records import LogUnavailable
+
+if TYPE_CHECKING:
+    from tapsplit.server.monitoring.kafka_checks import KafkaChecks
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.2
-_LAG_SECONDS = 2.0
+# Two deaths within this are a crash loop.
+_CRASH_LOOP_SECONDS = 60.0
 _LONGEST_REST_SECONDS = 10.0
 _STOP_SECONDS = 20.0
 
@@ -30,15 +36,25 @@ class Supervisor:
         self._options, self._roster, self._note = options, roster, note
         self._noting, self._stop = threading.Lock(), threading.Event()
         self._keeper = threading.Thread(target=self._keep_consumer, name="consumer-keeper")
+        self._watching, self._health, self._log = ExitStack(), Health(options.folder), ProblemLog()
+        self._deaths = [-math.inf, -math.inf]
 
     def __enter__(self) -> Self:
         self._record()
         self._keeper.start()
-        if self._options.kafka:
-            threading.Thread(target=self._watch_lag, name="lag-watch", daemon=True).start()
+        if kafka := self._options.kafka:
+            from tapsplit.server.monitoring.kafka_checks import KafkaChecks
+
+            checks = KafkaChecks(
+                self._options.folder, kafka, read_only=False, started_at=self._note.started_at
+            )
+            self._watching.callback(checks.finish_recording)
+            self._watching.enter_context(watching_kafka(lambda: self._check_kafka(checks)))
+        self._watching.enter_context(repeating("Checking the store", self._log_problems))
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._watching.close()
         self._stop.set()
         self._keeper.join()
 
@@ -54,12 +70,15 @@ class Supervisor:
                 return False
         return not self._stop.is_set()
 
-    def _should_consume(self) -> bool:
+    def _stores_events(self) -> bool:
+        """A replica leaves Kafka's events to the control plane's warehouse."""
         options = self._options
-        # A replica leaves Kafka's events to the control plane's warehouse.
-        if options.consumer and options.kafka and options.redis:
-            return DefinitionStore(options.folder.definitions).revision() > 0
-        return options.consumer
+        if options.kafka and options.redis:
+            return not is_replica(options.folder) and readable_revision(options.folder) != 0
+        return True
+
+    def _should_consume(self) -> bool:
+        return self._options.consumer and self._stores_events()
 
     def _keep_consumer(self) -> None:
         rest = _TICK_SECONDS
@@ -68,6 +87,7 @@ class Supervisor:
             if (code := self._run_consumer()) is None:
                 return
             log.error("The consumer ended with status %d, and will be started again.", code)
+            self._deaths = [self._deaths[1], time.monotonic()]
             self._record(consumer_pid=None, consumer_restarts=self._note.consumer_restarts + 1)
             died_young = time.monotonic() - started < _LONGEST_REST_SECONDS / 2
             rest = min(2 * rest, _LONGEST_REST_SECONDS) if died_young else _TICK_SECONDS
@@ -76,7 +96,9 @@ class Supervisor:
     def _run_consumer(self) -> int | None:
         """Return its exit status if it ends before the server does."""
         child = multiprocessing.get_context("spawn").Process(
-            target=consume_for_server, args=(self._options.folder, self._options.kafka), name="consumer"
+            target=consume_for_server,
+            args=(self._options.folder, self._options.kafka, self._note.started_at),
+            name="consumer",
         )
         child.start()
         self._record(consumer_pid=child.pid)
@@ -85,20 +107,16 @@ class Supervisor:
         _end(child)
         return None
 
-    def _watch_lag(self) -> None:
+    def _check_kafka(self, checks: "KafkaChecks") -> None:
         """The consumer cannot report this itself: lag matters most when it is dead."""
-        from tapsplit_pipeline.log.kafka.group import consumer_group, is_consumed_into
-        from tapsplit_pipeline.log.kafka.topic import Topic
+        state = checks.run(is_consumed=self._stores_events())
+        self._record(kafka_state=state, kafka_lag=state.lag)
 
-        folder, kafka = self._options.folder, self._options.kafka
-        assert kafka is not None
-        with closing(Topic(kafka)) as topic:
-            while self._wait_until(lambda: is_consumed_into(folder, kafka)):
-                try:
-                    self._record(kafka_lag=topic.lag(consumer_group(folder, kafka)))
-                except (LogUnavailable, OSError):
-                    self._record(kafka_lag=None)
-                self._stop.wait(_LAG_SECONDS)
+    def _log_problems(self) -> None:
+        is_crashing = time.monotonic() - self._deaths[0] < _CRASH_LOOP_SECONDS
+        if is_crashing != self._note.consumer_crashing:
+            self._record(consumer_crashing=is_crashing)
+        self._log.update(self._health.problems() | server_problems(self._note, self._roster.workers()))
 
 
 def _end(child: BaseProcess) -> None:

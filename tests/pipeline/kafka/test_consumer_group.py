@@ -1,12 +1,12 @@
+import errno
 import shutil
-import threading
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
-from kafka import KafkaAdminClient, KafkaProducer
+from kafka import KafkaAdminClient
 from kafka.admin import MemberToRemove
 
-from tapsplit_pipeline.consumer import Consumer
+from tapsplit_pipeline.delivery import Delivery
 from tapsplit_pipeline.log.kafka.group import consumer_group
 from tapsplit_pipeline.log.kafka.source import KafkaSource
 from tapsplit_pipeline.log.kafka.topic import PARTITIONS, Topic
@@ -14,53 +14,17 @@ from tapsplit_pipeline.log.notes import encode_record
 from tapsplit_pipeline.warehouse.statistics import statistics
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import BatchRecord, LogUnavailable
-from tests.support.kafka import read_records, working_sink
-from tests.support.pipeline import NOW, batch, metric, rows, seconds
+from tests.support.kafka import drain, produce, read_records, record, running, working_sink
+from tests.support.pipeline import rows
 from tests.support.waiting import wait_until
 
 
-@pytest.fixture
-def folder(tmp_path):
-    return DataFolder.open(tmp_path / "store", create=True)
-
-
-def record(events=1):
-    return BatchRecord(seconds(NOW), batch(*(metric() for _ in range(events))))
-
-
-def produce(settings, values, **where):
-    with closing(Topic(settings)) as topic:
-        topic.ensure()
-    with KafkaProducer(bootstrap_servers=settings.servers) as producer:
-        for value in values:
-            producer.send(settings.topic, value, b"u1", **where).get(60)
-
-
-def drain(folder, settings):
-    with Consumer(folder, KafkaSource(settings, consumer_group(folder, settings))) as consumer:
-        consumer.drain()
-
-
-@contextmanager
-def running(folder, source):
-    stop = threading.Event()
-    with Consumer(folder, source) as consumer:
-        thread = threading.Thread(target=consumer.run, args=(stop,))
-        thread.start()
-        try:
-            yield
-            assert thread.is_alive()
-        finally:
-            stop.set()
-            thread.join()
-
-
-def test_the_topic_is_made_and_batches_are_spread_by_unit(settings, tmp_path):
+def test_the_topic_is_made_and_batches_are_spread_by_unit(settings, folder, tmp_path):
     with working_sink(settings, tmp_path) as sink:
         for number in [*range(60), *range(60)]:
             sink.commit(BatchRecord(number, b"a batch"), f"u{number}")
     placed = set()
-    with closing(KafkaSource(settings, settings.topic)) as source:
+    with closing(KafkaSource(settings, folder)) as source:
         while source.lag():
             placed |= {(stream, value) for stream, _, value in source.poll(2**20, 0.2) if b"a batch" in value}
             source.commit()
@@ -81,7 +45,7 @@ def test_garbage_in_a_partition_is_set_aside_and_passed(settings, folder):
     assert rows(folder, "SELECT count(*), (SELECT count(*) FROM rejects) FROM events") == [(2, 2)]
 
 
-def test_events_count_once_when_a_rebalance_fails_the_commit(settings, folder):
+def test_nothing_is_read_twice_when_a_rebalance_fails_the_commit(settings, folder):
     produce(settings, [encode_record(record(100))])
     group, failures = consumer_group(folder, settings), []
 
@@ -97,11 +61,13 @@ def test_events_count_once_when_a_rebalance_fails_the_commit(settings, folder):
                 raise failure.value
             super().commit()
 
-    source = Evicted(settings, group)
+    source = Evicted(settings, folder)
     with running(folder, source):
-        wait_until(lambda: statistics(folder).duplicates == 100, "the second delivery")
-        wait_until(lambda: source.lag() == 0, "the second commit")
-    assert rows(folder, "SELECT count(*) FROM events") == [(100,)]
+        wait_until(lambda: failures, "the commit to fail")
+        produce(settings, [encode_record(record())])
+        wait_until(lambda: source.lag() == 0, "the next message")
+    assert rows(folder, "SELECT count(*) FROM events") == [(101,)]
+    assert statistics(folder).duplicates == 0
 
 
 def test_two_members_share_the_partitions(settings, folder, tmp_path):
@@ -113,7 +79,7 @@ def test_two_members_share_the_partitions(settings, folder, tmp_path):
             self.seen.update(stream for stream, _, _ in entries)
             return entries
 
-    sources = [Watched(settings, consumer_group(folder, settings)) for _ in streams]
+    sources = [Watched(settings, folder) for _ in streams]
     sources[0].seen, sources[1].seen = streams
     sent = 0
 
@@ -133,13 +99,16 @@ def test_two_members_share_the_partitions(settings, folder, tmp_path):
     assert rows(folder, "SELECT count(*), count(DISTINCT event_id) FROM events") == [(sent, sent)]
 
 
-def test_offsets_stay_put_while_the_warehouse_cannot_be_written(settings, folder):
+def test_offsets_stay_put_while_the_warehouse_cannot_be_written(settings, folder, monkeypatch):
     produce(settings, [encode_record(record())])
-    folder.parquet.write_text("a file, where a folder should be")
-    source = KafkaSource(settings, consumer_group(folder, settings))
-    with Consumer(folder, source) as consumer, pytest.raises(OSError):
-        consumer.drain()
-    with closing(KafkaSource(settings, consumer_group(folder, settings))) as source:
+
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Delivery, "store", fail)
+    with pytest.raises(OSError, match="No space"):
+        drain(folder, settings)
+    with closing(KafkaSource(settings, folder)) as source:
         assert source.lag() == 1
         assert len(read_records(source, 1)) == 1
 
@@ -154,11 +123,11 @@ def test_a_copy_of_a_store_takes_no_events_from_the_original(settings, folder, t
         assert rows(store, "SELECT count(*) FROM events") == [(2,)]
 
 
-def test_a_rebalance_that_is_cut_short_does_not_stall_the_consumer(settings, monkeypatch):
+def test_a_rebalance_that_is_cut_short_does_not_stall_the_consumer(settings, folder, monkeypatch):
     """When partitions are added and a poll ends in mid-join, kafka-python never joins again by itself."""
     monkeypatch.setattr("tapsplit_pipeline.log.kafka.source._LONGEST_REBALANCE_SECONDS", 2)
     produce(settings, [encode_record(record())])
-    with closing(KafkaSource(settings, settings.topic)) as source:
+    with closing(KafkaSource(settings, folder)) as source:
         read_records(source, 1)
         source.commit()
         with closing(KafkaAdminClient(bootstrap_servers=settings.servers)) as admin:

@@ -12,7 +12,6 @@ from tapsplit_pipeline.consumer import Consumer
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.log.file_source import FileSource
 from tapsplit_pipeline.log.kafka.source import KafkaSource
-from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.limits import MAX_BATCH_BYTES, MAX_NAME_LENGTH
 from tapsplit_protocol.records import BatchRecord, FetchRecord
 from tests.support.kafka import read_records, working_sink
@@ -21,7 +20,7 @@ from tests.support.waiting import wait_until
 
 
 @pytest.fixture(params=["files", "kafka"])
-def log(request, tmp_path):
+def log(request, tmp_path, folder):
     if request.param == "files":
         return SimpleNamespace(
             sink=partial(FileSink, tmp_path / "log"), source=lambda: closing(FileSource(tmp_path / "log"))
@@ -29,7 +28,7 @@ def log(request, tmp_path):
     settings = request.getfixturevalue("settings")
     return SimpleNamespace(
         sink=partial(working_sink, settings, tmp_path / "spool"),
-        source=lambda: closing(KafkaSource(settings, settings.topic)),
+        source=lambda: closing(KafkaSource(settings, folder)),
     )
 
 
@@ -110,8 +109,8 @@ def test_a_poll_takes_only_part_of_a_long_backlog_and_commits_only_that(log):
         assert read_records(source, 150 - len(taken)) == numbered(150, 20_000)[len(taken) :]
 
 
-def test_a_batch_sent_twice_is_stored_once(log, tmp_path):
-    folder, body = DataFolder.open(tmp_path / "store", create=True), batch(metric(), metric())
+def test_a_batch_sent_twice_is_stored_once(log, folder):
+    body = batch(metric(), metric())
     with log.sink() as sink:
         for _ in range(2):
             Collector(sink, lambda: seconds(NOW)).collect(body)

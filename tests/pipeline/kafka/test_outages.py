@@ -21,11 +21,13 @@ def fetch(unit):
     return FetchRecord(1.0, 1, {"user_id": unit}, {}, "0")
 
 
-def test_in_an_outage_batches_are_refused_notes_wait_and_reading_resumes_from_the_last_commit(tmp_path):
+def test_in_an_outage_batches_are_refused_notes_wait_and_reading_resumes_from_the_last_commit(
+    tmp_path, folder
+):
     spool, before, after = tmp_path / "spool", BatchRecord(1.0, b"before"), BatchRecord(3.0, b"after")
     broker = Broker(tmp_path / "kafka", "group.min.session.timeout.ms=1000")
     settings = KafkaSettings(broker.servers, options={"session_timeout_ms": 4000})
-    with broker, closing(KafkaSource(settings, "readers")) as source:
+    with broker, closing(KafkaSource(settings, folder)) as source:
         with working_sink(settings, spool) as sink:
             sink.commit(before, "u1")
             assert read_records(source, 1) == [before]
@@ -40,7 +42,6 @@ def test_in_an_outage_batches_are_refused_notes_wait_and_reading_resumes_from_th
 
         with pytest.raises(LogUnavailable):
             wait_until(lambda: source.poll(2**20, 0.2), "the idle source to notice")
-        source.commit()
 
         with KafkaSink(settings, spool) as restarted:
             restarted.note(fetch("u2"))

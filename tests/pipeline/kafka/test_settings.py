@@ -55,7 +55,7 @@ def test_settings_are_typed_and_those_given_win_over_the_environment(monkeypatch
     assert "0123" not in repr(settings)
 
 
-def test_records_travel_over_tls_with_a_password(tmp_path):
+def test_records_travel_over_tls_with_a_password(tmp_path, folder):
     key, certificate, both = (tmp_path / name for name in ("key.pem", "certificate.pem", "both.pem"))
     request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=broker -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([program("openssl"), *request.split(), "-keyout", key, "-out", certificate], check=True)
@@ -81,7 +81,7 @@ def test_records_travel_over_tls_with_a_password(tmp_path):
         settings = KafkaSettings.parse(broker.servers, None, options)
         with (
             working_sink(settings, tmp_path / "spool") as sink,
-            closing(KafkaSource(settings, "g")) as source,
+            closing(KafkaSource(settings, folder)) as source,
         ):
             sink.commit(BatchRecord(1, b"private"), "u1")
             assert read_records(source, 1) == [BatchRecord(1, b"private")]

@@ -1,20 +1,22 @@
 """Sends messages to Kafka, and refuses at once while Kafka is known to be down."""
 
 import logging
+import math
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaProducer
 from kafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError
 
-from tapsplit_pipeline.log.kafka.settings import WAIT_SECONDS, KafkaSettings
+from tapsplit_pipeline.log.kafka.messages import HEADERS
+from tapsplit_pipeline.log.kafka.settings import WAIT_SECONDS, KafkaSettings, close_client
 from tapsplit_pipeline.log.kafka.topic import Topic
 from tapsplit_pipeline.log.notes import EMPTY_GROUP
 from tapsplit_protocol.records import LogUnavailable
 
 _TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
+_OVERSIZE_LOG_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,7 @@ class Producer:
         self._settings = settings
         self._topic = Topic(settings)
         self._client: Any = None
+        self._oversize_logged_at = -math.inf
         # Why nothing can be sent, or None.
         self.fault: str | None = f"Connecting to Kafka at {settings.servers}."
 
@@ -85,7 +88,7 @@ class Producer:
         sent = {}
         for number, (value, key) in enumerate(messages):
             try:
-                sent[number] = self._client.send(self._settings.topic, value, key)
+                sent[number] = self._client.send(self._settings.topic, value, key, HEADERS)
             except KafkaError as error:
                 failures[number] = self._failure(error)
                 if not isinstance(error, _TOO_LARGE):
@@ -103,6 +106,11 @@ class Producer:
         # One message that is too large must not shut out the others.
         if not isinstance(error, _TOO_LARGE):
             self._trip(failure)
+        elif time.monotonic() - self._oversize_logged_at > _OVERSIZE_LOG_SECONDS:
+            self._oversize_logged_at = time.monotonic()
+            log.warning(
+                "%s A message was refused for its size. Check the topic's max.message.bytes.", failure
+            )
         return failure
 
     def _trip(self, error: LogUnavailable) -> None:
@@ -112,7 +120,5 @@ class Producer:
 
 
 def _close(client: Any) -> None:
-    if client is not None:
-        # It closes only once every message is sent or has expired.
-        with suppress(KafkaError):
-            client.close(timeout=2 * WAIT_SECONDS)
+    # It closes only once every message is sent or has expired.
+    close_client(client, timeout=2 * WAIT_SECONDS)

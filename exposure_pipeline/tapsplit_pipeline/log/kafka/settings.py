@@ -1,5 +1,6 @@
 """Where Kafka is, and the settings that an operator may pass to its clients."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -53,6 +54,8 @@ _COMMON = {
     "reconnect_backoff_max_ms": 1000,
 }
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class KafkaSettings:
@@ -103,6 +106,15 @@ class KafkaSettings:
         return LogUnavailable(
             f"Kafka at {self.servers} failed on topic {topic or self.topic} ({type(error).__name__})."
         )
+
+
+def close_client(client: Any, **options: Any) -> None:
+    """Takes None too. A failure is only logged, since the client is no longer needed."""
+    try:
+        if client is not None:
+            client.close(**options)
+    except KafkaError as error:
+        log.warning("A Kafka client did not close cleanly (%s).", type(error).__name__)
 
 
 def _check_servers(servers: str) -> None:

@@ -7,13 +7,14 @@ Nobody else holds a fetch record, so those wait in a file log, the spool, until 
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Self
 
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.log.file_source import FileSource
 from tapsplit_pipeline.log.kafka.producer import Producer
+from tapsplit_pipeline.log.kafka.safety import MESSAGE_BYTES
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
 from tapsplit_pipeline.log.notes import NoteBuffer, encode_record
 from tapsplit_pipeline.log.source import Entry
@@ -21,11 +22,11 @@ from tapsplit_protocol.records import LogRecord, LogUnavailable
 
 log = logging.getLogger(__name__)
 
-_SHIP_SECONDS = 0.1
+_SHIP_SECONDS = 0.05
+# Fetch records that Kafka has not acknowledged by then are spooled too. The warehouse drops the repeats.
+_ACKNOWLEDGE_SECONDS = 0.2
 _CHECK_SECONDS = 1.0
 _FORWARDED_BYTES = 4 * 2**20
-# Only a damaged stretch of the spool is longer. Cut short, it becomes a reject and blocks nothing.
-_MESSAGE_BYTES = 1_000_000
 
 
 class KafkaSink:
@@ -35,6 +36,8 @@ class KafkaSink:
         self._spool, self._spooled = FileSink(spool), FileSource(spool)
         self._unsent: list[Entry] = []
         self._shipping = threading.Lock()
+        self._sender = ThreadPoolExecutor(1, "kafka-sender")
+        self._sending: Future[None] | None = None
         self._checked, self._stop = threading.Event(), threading.Event()
         # False while fetch records reach neither Kafka nor the spool.
         self.healthy = True
@@ -81,6 +84,7 @@ class KafkaSink:
             log.error("The last fetch records were lost. %s", error)
         for thread in self._threads:
             thread.join()
+        self._sender.shutdown()
         for part in (self._producer, self._spooled, self._spool):
             part.close()
 
@@ -91,10 +95,16 @@ class KafkaSink:
         self.close()
 
     def _ship(self, payloads: list[bytes]) -> None:
+        if not self.fault and (self._sending is None or self._sending.done()):
+            self._sending = self._sender.submit(self._producer.send, payloads)
+            # The producer logs why a send failed.
+            if wait([self._sending], _ACKNOWLEDGE_SECONDS).done and not self._sending.exception():
+                return
         try:
-            self._producer.send(payloads)
-        except LogUnavailable:
             self._spool.append(payloads)
+        except LogUnavailable:
+            # With a full disk, a slow Kafka is the only place left.
+            self._producer.send(payloads)
 
     def _keep_up(self) -> None:
         self._producer.check()
@@ -104,18 +114,23 @@ class KafkaSink:
             self._unsent = self._unsent or self._spooled.poll(_FORWARDED_BYTES, 0)
             if not self._unsent:
                 return
-            self._producer.send(payload[:_MESSAGE_BYTES] for _, _, payload in self._unsent)
+            # Only a damaged stretch of the spool is longer. Cut short, it is a reject and blocks nothing.
+            self._producer.send(payload[:MESSAGE_BYTES] for _, _, payload in self._unsent)
             self._unsent = []
             self._spooled.commit()
 
     def _every(self, seconds: float, work: Callable[[], None]) -> threading.Thread:
         def repeat() -> None:
+            failure = None
             while not self._stop.is_set():
                 try:
-                    with suppress(LogUnavailable):
-                        work()
-                except Exception:
-                    log.exception("The Kafka sink failed, and will try again.")
+                    work()
+                    failure = None
+                except Exception as error:
+                    # The producer has logged an outage already.
+                    if repr(error) != failure and str(error) != self.fault:
+                        log.exception("Fetch records cannot be sent to Kafka now, and will be tried again.")
+                    failure = repr(error)
                 self._stop.wait(seconds)
 
         thread = threading.Thread(target=repeat, name="kafka-sink", daemon=True)

@@ -21,7 +21,7 @@ from kafka.errors import (
 )
 
 from tapsplit_pipeline.log.kafka.safety import MAX_REPLICAS, safe_configs, safety_faults
-from tapsplit_pipeline.log.kafka.settings import WAIT_SECONDS, KafkaSettings
+from tapsplit_pipeline.log.kafka.settings import WAIT_SECONDS, KafkaSettings, close_client
 from tapsplit_protocol.records import LogUnavailable
 
 # The most consumers that can share the work. Make the topic yourself for more.
@@ -56,6 +56,11 @@ class Topic:
     def ensure(self) -> list[TopicPartition]:
         """Create the topic unless it exists, and list its partitions."""
         return [TopicPartition(self.name, number) for number in self.metadata(create=True).partitions]
+
+    def exists(self) -> bool:
+        with self._admin() as admin:
+            [topic] = admin.describe_topics([self.name])
+        return bool(topic["error_code"] != UnknownTopicOrPartitionError.errno)
 
     def metadata(self, *, create: bool = False) -> Metadata:
         with self._admin() as admin:
@@ -117,18 +122,10 @@ class Topic:
             found = _committed(admin, group, [TopicPartition(self.name, number) for number in partitions])
         return {each.partition: at.offset for each, at in found.items() if at.offset >= 0}
 
-    def lag(self, group: str) -> int:
-        """Count the messages that the group has yet to commit."""
-        partitions = self.metadata().partitions
-        committed = self.committed(group, partitions)
-        edges = self.edges(partitions)
-        return sum(max(0, end - max(first, committed.get(n, 0))) for n, (first, end) in edges.items())
-
     def close(self) -> None:
         with self._using:
             client, self._client = self._client, None
-            if client is not None:
-                client.close()
+            close_client(client)
 
     def _create(self, admin: Any) -> None:
         """Asks for the most replicas first, since Kafka also places them on brokers that are down."""
