@@ -56,7 +56,10 @@ class Consumer:
         *,
         before_expiry: Callable[[datetime], None] | None = None,
     ) -> None:
-        """`upkeep` is called before the first poll, and by `run` after each step. `Upkeep` gets the other."""
+        """`upkeep` is called before the first poll, and by `run` after each step.
+
+        Retention deletes no row from before a time until `before_expiry` has returned for that time.
+        """
         self._folder, self._source, self._clock, self._upkeep = folder, source, clock, upkeep
         self._before_expiry = before_expiry
         # Polled but not stored. A source never rewinds, so they wait here until a write succeeds.

@@ -4,9 +4,11 @@ import logging
 import os
 import time
 from collections.abc import Callable
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from tapsplit_pipeline.log.file_source import FileSource, backlog_bytes
+from tapsplit_pipeline.log.source import LogSource
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.disk import locked
 from tapsplit_protocol.folder import DataFolder
@@ -14,6 +16,7 @@ from tapsplit_protocol.folder import DataFolder
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+    from tapsplit_pipeline.consumer import Consumer
     from tapsplit_pipeline.log.kafka.settings import KafkaSettings
 
 # The parts that write are imported where they are used: they load Arrow, and usually have nothing to do.
@@ -59,11 +62,26 @@ def consume_log(folder: DataFolder, clock: Callable[[], float] = time.time) -> N
     with locked(folder.log / "catch-up.lock"):
         source = FileSource(folder.log)
         if source.acquire():
-            from tapsplit_pipeline.consumer import Consumer
-
-            with Consumer(folder, source, clock) as consumer:
+            with consumer_of(folder, source, clock) as consumer:
                 consumer.catch_up()
                 consumer.tidy(wait=False)
+
+
+def consumer_of(
+    folder: DataFolder,
+    source: LogSource,
+    clock: Callable[[], float] = time.time,
+    upkeep: Callable[[], object] | None = None,
+) -> "Consumer":
+    """A consumer that saves final results before retention deletes their rows."""
+    from tapsplit_pipeline.consumer import Consumer
+
+    def before_expiry(cutoff: datetime) -> None:
+        from tapsplit.api.final_results import save_final_results
+
+        save_final_results(folder, cutoff, clock)
+
+    return Consumer(folder, source, clock, upkeep, before_expiry=before_expiry)
 
 
 def publish_definitions(folder: DataFolder, clock: Callable[[], float] = time.time) -> None:

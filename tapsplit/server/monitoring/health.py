@@ -29,12 +29,11 @@ from tapsplit_protocol.losses import Loss, describe_days
 # Records have waited this long, and none was stored meanwhile. It outlasts a rebalance.
 STALL_SECONDS = 30.0
 _HUNG_SECONDS = 300.0
-# Lost rows are listed for good, but an alert on them must end some day.
-_LOSS_SECONDS = 7 * 86400
 # A disk is nearly full only when it is below both.
 _MIN_FREE_SHARE, _MIN_FREE_BYTES = 0.1, 5 << 30
 _MIN_FREE_INODES = 1000
 _MAX_NAMED = 5
+_ACCEPT = "If the rows cannot be got back, run `tapsplit verify --accept-losses`."
 # A check of the files that takes longer than this is not repeated for `_CHECK_REST` times as long.
 _SLOW_CHECK_SECONDS, _CHECK_REST = 0.02, 50
 
@@ -113,10 +112,11 @@ def is_replica(folder: DataFolder) -> bool:
 
 def describe_loss(loss: Loss) -> str:
     days = describe_days(loss.days)
-    if days in loss.message:
-        return loss.message
+    message = loss.message + " This loss was accepted." * loss.is_accepted
+    if days in message:
+        return message
     rows = "Rows" if loss.rows is None else f"{loss.rows:,} rows"
-    return f"{rows}{f' of {loss.table}' if loss.table else ''} are missing on {days}. {loss.message}"
+    return f"{rows}{f' of {loss.table}' if loss.table else ''} are missing on {days}. {message}"
 
 
 def _disk(folder: DataFolder) -> _Found:
@@ -160,10 +160,10 @@ def _warehouse(folder: DataFolder) -> _Found:
     if damaged := damaged_files(folder, manifest):
         named = [f"The file {name} {problem}." for name, problem in damaged.items()]
         yield "damaged_files", f"{_some(named)} {REMEDY}"
-    recent = [loss for loss in reversed(manifest.losses) if time.time() - loss.found_at < _LOSS_SECONDS]
+    unaccepted = [loss for loss in reversed(manifest.losses) if not loss.is_accepted]
     for name, cause in (("kafka_gap", "kafka_gap"), ("lost_rows", "damage")):
-        if described := [describe_loss(loss) for loss in recent if loss.cause == cause]:
-            yield name, _some(described)
+        if described := [describe_loss(loss) for loss in unaccepted if loss.cause == cause]:
+            yield name, f"{_some(described)} {_ACCEPT}"
 
 
 def _some(sentences: list[str]) -> str:

@@ -96,7 +96,7 @@ class Monitor:
             events_accepted=self._accepted,
             events_rejected=self._rejected,
             fetches_dropped=getattr(self._sink, "dropped", 0),
-            sticky_records_refilled=getattr(self._assignments, "sticky_records_refilled", 0),
+            sticky_records_refilled=self._assignments.sticky_records_refilled,
         )
 
     def _share_often(self) -> None:

@@ -14,9 +14,9 @@ from tapsplit.server.monitoring.problems import ProblemLog, Problems
 from tapsplit.server.monitoring.watch import reporting
 from tapsplit.server.processes.garbage import collect_garbage_seldom
 from tapsplit.server.processes.orphans import end_with_parent
+from tapsplit.server.processes.startup import prepare_store
 from tapsplit_pipeline.log.file_source import FileSource
 from tapsplit_pipeline.log.source import LogSource
-from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import LogUnavailable
@@ -32,9 +32,7 @@ log = logging.getLogger(__name__)
 def consume(folder: DataFolder, kafka: "KafkaSettings | None", *, drain: bool) -> None:
     """A wrong address or a manifest that cannot be read ends this at once. A later fault is waited out."""
     started_at = time.time()
-    logging.config.dictConfig(log_config())
-    read_manifest(folder)
-    folder.upgrade()
+    prepare_store(folder)
     try:
         with ExitStack() as opened:
             checks = None
@@ -91,10 +89,9 @@ def _kafka_source(folder: DataFolder, kafka: "KafkaSettings", started_at: float)
 
 
 def _consumer(folder: DataFolder, kafka: "KafkaSettings | None", source: LogSource) -> "Consumer":
-    from tapsplit.api.warehouse import keep_in_step
-    from tapsplit_pipeline.consumer import Consumer
+    from tapsplit.api.warehouse import consumer_of, keep_in_step
 
-    return Consumer(folder, source, upkeep=lambda: keep_in_step(folder, kafka))
+    return consumer_of(folder, source, upkeep=lambda: keep_in_step(folder, kafka))
 
 
 def _log_drained(records: int, problems: Problems) -> None:

@@ -20,6 +20,7 @@ from tapsplit.server.monitoring.logs import log_config
 from tapsplit.server.monitoring.roster import Roster, ServerNote
 from tapsplit.server.processes.address import claimable, url_of
 from tapsplit.server.processes.options import ServeOptions
+from tapsplit.server.processes.startup import prepare_store
 from tapsplit.server.processes.supervisor import Supervisor
 from tapsplit.server.processes.welcome import welcome
 from tapsplit.server.processes.worker import Worker
@@ -41,7 +42,7 @@ def serve(options: ServeOptions) -> None:
                 "--redis needs --kafka. Without it, a replica would accept events that no report ever sees. "
                 "Add --kafka, or leave --redis and TAPSPLIT_REDIS out to run one server."
             )
-    options.folder.upgrade()
+    prepare_store(options.folder)
     keys = first_start(options.folder)
     note = ServerNote(
         url=url_of(host, port),

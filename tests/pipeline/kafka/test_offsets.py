@@ -14,7 +14,7 @@ from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
 from tapsplit_pipeline import decoding
 from tapsplit_pipeline.consumer import Consumer
 from tapsplit_pipeline.log.kafka.group import consumer_group
-from tapsplit_pipeline.log.kafka.offsets import ALL_PARTITIONS, Span, advance
+from tapsplit_pipeline.log.kafka.offsets import Span, advance
 from tapsplit_pipeline.log.kafka.source import KafkaSource
 from tapsplit_pipeline.log.kafka.topic import PARTITIONS, Topic
 from tapsplit_pipeline.log.notes import encode_record
@@ -23,6 +23,7 @@ from tapsplit_pipeline.warehouse.manifest import Manifest, read_manifest
 from tapsplit_pipeline.warehouse.publisher import publishing
 from tapsplit_pipeline.warehouse.statistics import statistics
 from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.losses import ALL_DAYS, Loss
 from tapsplit_protocol.migrations import NewerFormat
 from tests.support.kafka import (
     admin_client,
@@ -203,13 +204,13 @@ def test_a_replay_hides_no_gap(settings, folder):
     assert (events(folder), gaps(folder)) == (7, [3])
 
 
-def test_a_store_without_offsets_can_ask_for_a_replay(settings, folder):
+def test_a_store_without_offsets_replays_once_it_has_lost_rows(settings, folder):
     produce_events(settings, 5)
     drain(folder, settings)
     forget_offsets(folder)
     with publishing(folder, time.time) as change:
-        change.manifest.offsets[ALL_PARTITIONS] = -1
-    assert (drain(folder, settings), drain(folder, settings), gaps(folder)) == (5, 0, [])
+        change.record_loss(Loss(cause="damage", message="A file is missing.", days=ALL_DAYS, rows=5))
+    assert (drain(folder, settings), drain(folder, settings), gaps(folder)) == (5, 0, [5])
 
 
 def test_a_topic_that_is_made_again_is_read_from_its_start(settings, folder):

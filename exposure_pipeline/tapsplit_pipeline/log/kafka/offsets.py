@@ -13,8 +13,6 @@ from tapsplit_pipeline.log.kafka.topic import Metadata
 from tapsplit_pipeline.warehouse.manifest import Manifest
 from tapsplit_protocol.losses import Loss, describe_days
 
-# As a key of `Manifest.offsets`, it asks for a replay of the partitions that have no offset yet.
-ALL_PARTITIONS = "*"
 # Phones upload some events on the day after they happened.
 _UPLOAD_DELAY = timedelta(days=1)
 
@@ -103,14 +101,12 @@ def reconcile(manifest: Manifest, held: Holdings) -> list[Loss]:
 def _adopt(manifest: Manifest, held: Holdings) -> tuple[set[str], list[Loss]]:
     """Gives an offset to each partition that has none, and returns their keys."""
     topic, losses = held.topic, []
-    is_replay = manifest.offsets.pop(ALL_PARTITIONS, None) is not None
+    # A repair cannot ask for a replay in a store of the first release, which has no offsets to reset.
+    is_replay = not manifest.offsets and any(loss.cause == "damage" for loss in manifest.losses)
     # Where the store has read other partitions, it is owed all of one that it never read.
     is_owed_all = has_read(manifest, topic) or bool(held.committed)
     if not has_read(manifest, topic):
-        earlier = [
-            at for key, (_, at) in manifest.furthest_offsets.items() if key.startswith(f"{topic.name}/")
-        ]
-        if earlier:
+        if earlier := _times_in_last_namesake(manifest, topic):
             what = "The Kafka topic was deleted and made again, with any message that was not yet stored"
             losses.append(_gap(what, _days(min(earlier), held.time), held.time))
         elif held.doubtful:
@@ -130,11 +126,21 @@ def _adopt(manifest: Manifest, held: Holdings) -> tuple[set[str], list[Loss]]:
     return adopted, losses
 
 
+def _times_in_last_namesake(manifest: Manifest, topic: Metadata) -> list[float]:
+    """How far in time each partition was read, in the last topic that had this one's name."""
+    by_id: dict[str, list[float]] = {}
+    for key, (_, at) in manifest.furthest_offsets.items():
+        name, _, rest = key.partition("/")
+        if name == topic.name:
+            by_id.setdefault(rest.rpartition("/")[0], []).append(at)
+    return max(by_id.values(), key=max, default=[])
+
+
 def _record(manifest: Manifest, loss: Loss) -> None:
     """While no consumer runs, Kafka deletes a little at a time, and that is one loss."""
     [(first, last)] = loss.days
     earlier = manifest.losses[-1] if manifest.losses else None
-    if earlier and earlier.cause == loss.cause and earlier.rows and loss.rows:
+    if earlier and earlier.cause == loss.cause and not earlier.is_accepted and earlier.rows and loss.rows:
         start, end = earlier.days[0][0], earlier.days[-1][1]
         if first <= end and start <= last:
             manifest.losses.pop()

@@ -14,7 +14,7 @@ from kafka.errors import KafkaError, KafkaTimeoutError, OffsetOutOfRangeError
 
 from tapsplit_pipeline.log.kafka.group import consumer_group
 from tapsplit_pipeline.log.kafka.messages import refuse_newer
-from tapsplit_pipeline.log.kafka.offsets import ALL_PARTITIONS, Span, advance, lag, offset_key
+from tapsplit_pipeline.log.kafka.offsets import Span, advance, lag, offset_key
 from tapsplit_pipeline.log.kafka.progress import Progress
 from tapsplit_pipeline.log.kafka.settings import WAIT_SECONDS, KafkaSettings, close_client
 from tapsplit_pipeline.log.kafka.topic import Metadata, Topic
@@ -158,7 +158,7 @@ class KafkaSource:
     def _stored_offsets(self, topic: Metadata) -> dict[str, int]:
         offsets = read_manifest(self._folder).offsets
         is_unplaced = any(offsets.get(offset_key(topic, number), -1) < 0 for number in topic.partitions)
-        if is_unplaced or self._is_out_of_range or ALL_PARTITIONS in offsets:
+        if is_unplaced or self._is_out_of_range:
             offsets = self._progress.reconciled(topic)[0].offsets
             self._is_out_of_range = False
         return offsets

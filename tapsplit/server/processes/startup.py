@@ -1,0 +1,16 @@
+"""What `serve` and `consume` do to a store before they start."""
+
+import logging.config
+
+from tapsplit.server.monitoring.logs import log_config
+from tapsplit_assignment.maintenance import prepare_definitions
+from tapsplit_pipeline.warehouse.manifest import read_manifest
+from tapsplit_protocol.folder import DataFolder
+
+
+def prepare_store(folder: DataFolder) -> None:
+    """A store that has lost its manifest or its definitions is refused before anything is written."""
+    logging.config.dictConfig(log_config())
+    read_manifest(folder)
+    prepare_definitions(folder)
+    folder.upgrade()
