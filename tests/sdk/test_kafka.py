@@ -69,7 +69,7 @@ def test_events_queued_in_an_outage_reach_the_warehouse(log, server, tmp_path):
         ("large", 300)
     ]
     assert EVENTS not in server.statuses
-    with closing(KafkaSource(log, unique_topic())) as source:
+    with closing(KafkaSource(log, DataFolder.open(tmp_path / "other", create=True))) as source:
         assert {record.source for record in read_records(source, 300)} == {"server"}
 
 

@@ -40,8 +40,9 @@ def test_metrics_follow_a_batch_from_the_route_to_the_tables(app, phone):
     catch_up(services(app).folder)
     found = scrape(phone)
     assert found["tapsplit_log_lag_bytes",] == 0
-    assert found["tapsplit_rows_stored_total", "events"] == found["tapsplit_duplicates_total",] == 2
-    assert found["tapsplit_rows_stored_total", "rejects"] > 0
+    # The second post repeats two events and one reject.
+    assert (found["tapsplit_rows_stored_total", "events"], found["tapsplit_duplicates_total",]) == (2, 3)
+    assert found["tapsplit_rows_stored_total", "rejects"] == 1
 
 
 def test_no_request_can_add_a_label(phone):
