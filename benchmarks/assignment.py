@@ -186,7 +186,7 @@ def measure(case: Case, root: str) -> tuple[list, list]:
     ours, theirs = enrolments(service, eppo(case, 100), sample)
     assert ours == theirs, "the two target different users"
 
-    changed = seconds(lambda: admin.apply_yaml(files[1]))
+    changed = seconds(lambda: admin.apply_yaml(files[1], force=True))
     loaded = seconds(service.refresh)
     peer = eppo(case, 50)
     targeted = sum(map(len, ours))

@@ -53,7 +53,7 @@ def commands(root: Path, defined: dict) -> Measures:
     yield "`apply --dry-run` that narrows every experiment", duration(seconds(dry_run))
     listed = defined["audiences"][0]
     swapped = listed | {"targeting": {"user_id": [*listed["targeting"]["user_id"][1:], "u1"]}}
-    swap = run("apply", file("list.yaml", {"audiences": [swapped]}))
+    swap = run("apply", file("list.yaml", {"audiences": [swapped]}), "--force")
     yield "`apply` that swaps one id of an allow-list", duration(seconds(swap))
     statuses = cycle(["pause", "start"])
     yield "`pause` or `start`", timed(lambda: run(next(statuses), CHANGED)())

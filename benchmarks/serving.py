@@ -136,7 +136,9 @@ def latency(server: Server) -> None:
 
     rows = [[*row("nothing"), "0"], with_events("events pour in")]
     changes = cycle([definitions(CASE, traffic) for traffic in (TRAFFIC + 10, TRAFFIC)])
-    with repeating(lambda: server.admin.post("/api/definitions", json=next(changes)).raise_for_status()):
+    with repeating(
+        lambda: server.admin.post("/api/definitions?force=true", json=next(changes)).raise_for_status()
+    ):
         rows.append([*row("every experiment is changed, over and over"), "0"])
     with repeating(lambda: cli.output("report", "feed-0", "--data", server.data, "--segment", "country")):
         rows.append(with_events("events pour in, and reports run"))

@@ -15,6 +15,7 @@ from tapsplit_assignment.reading import read
 from tapsplit_assignment.safety import stale
 from tapsplit_assignment.safety.faults import Fault
 from tapsplit_assignment.safety.review import Edits, review
+from tapsplit_assignment.safety.side_effects import names_only_a_state, side_effects
 from tapsplit_assignment.store import DefinitionStore, Reading, Writing
 from tapsplit_protocol.definitions import KINDS, Definitions, Kind, singular
 from tapsplit_protocol.errors import UnknownName
@@ -28,7 +29,7 @@ _LONGEST_MESSAGE = 2000
 class Options(TypedDict, total=False):
     # Check and describe the change, but do not make it.
     dry_run: bool
-    # Go ahead although units would switch variant.
+    # Go ahead although a pause would be lifted, units would switch variant or measurement would end.
     force: bool
     # The revision that the author read. The change is refused if what it touches has changed since.
     base_revision: int | None
@@ -42,6 +43,9 @@ class _Proposal:
     paths: dict[tuple[Kind, str], FieldPath] = field(default_factory=dict)
     impacts: list[Impact] = field(default_factory=list)
     from_file: bool = False
+    restoring: bool = False
+    # The author asked for a state and nothing else, so a change of state is no side effect.
+    sets_state: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,8 @@ class Admin:
         """Replace some fields of a definition. None puts a field back to its default."""
         if fields.get("key", key) != key:
             raise InvalidDefinitions([Mistake(("key",), "A key cannot be changed. Make a new definition.")])
-        return self._edit(kind, key, lambda store, stored: fields, options)
+        pauses = fields.get("status") == "paused"
+        return self._edit(kind, key, lambda store, stored: fields, options, urgent=pauses)
 
     def delete(self, kind: Kind, key: str, **options: Unpack[Options]) -> Outcome:
         def propose(store: Reading, current: Definitions) -> _Proposal:
@@ -114,7 +119,7 @@ class Admin:
             return {"status": status} | ({"rollout": rollout} if rollout or rolling_out else {})
 
         stops = status != "running" and rollout is None
-        return self._edit(self._kind_of(key), key, fields, options, urgent=stops)
+        return self._edit(self._kind_of(key), key, fields, options, sets_state=True, urgent=stops)
 
     def restart(self, key: str, **options: Unpack[Options]) -> Outcome:
         """Begin a new run with a new salt. The old run's results are kept."""
@@ -126,7 +131,7 @@ class Admin:
             return changed | ({"rollout": None} if isinstance(stored, Experiment) else {})
 
         options["force"] = True
-        return self._edit(self._kind_of(key), key, fields, options)
+        return self._edit(self._kind_of(key), key, fields, options, sets_state=True)
 
     def pin(self, key: str, unit_id: str, variant: str | None, **options: Unpack[Options]) -> Outcome:
         """Pin a tester to a variant, or with None let the tester go."""
@@ -147,7 +152,7 @@ class Admin:
         def propose(store: Reading, current: Definitions) -> _Proposal:
             former = store.definitions_at(revision)
             if only:
-                return _Proposal({only: stored_definition(former, *only)})
+                return _Proposal({only: stored_definition(former, *only)}, restoring=True)
             edits: Edits = {(kind, key): d for kind in KINDS for key, d in former.by_key(kind).items()}
             for holdout in current.holdouts:
                 if holdout.status == "running":
@@ -156,7 +161,7 @@ class Admin:
                 if experiment.status in ("running", "finished"):
                     stopped = replace(experiment, status="finished", rollout=None)
                     edits.setdefault(("experiments", experiment.key), stopped)
-            return _Proposal(edits)
+            return _Proposal(edits, restoring=True)
 
         options["message"] = options.get("message") or f"Restore revision {revision}"
         return self._change(propose, options)
@@ -171,14 +176,18 @@ class Admin:
         fields: Callable[[Reading, Any], dict[str, Any]],
         options: Options,
         *,
+        sets_state: bool = False,
         urgent: bool = False,
     ) -> Outcome:
         def propose(store: Reading, current: Definitions) -> _Proposal:
             stored = stored_definition(current, kind, key)
-            merged = msgspec.to_builtins(stored) | fields(store, stored)
+            given = fields(store, stored)
+            merged = msgspec.to_builtins(stored) | given
             unset = {name for name in stored.__struct_fields__ if merged.get(name) is None}
             edited = read({name: value for name, value in merged.items() if name not in unset}, KINDS[kind])
-            return _one(kind, key, stale.with_kept_fields(edited, stored))
+            proposal = _one(kind, key, stale.with_kept_fields(edited, stored))
+            proposal.sets_state = sets_state or names_only_a_state(given, stored)
+            return proposal
 
         return self._change(propose, options, urgent=urgent)
 
@@ -203,6 +212,8 @@ class Admin:
         if reviewed.faults:
             raise InvalidDefinitions(_mistake(fault, proposal) for fault in reviewed.faults)
         impacts = proposal.impacts + reviewed.impacts
+        if not proposal.sets_state:
+            impacts[:0] = side_effects(store, current, reviewed.edits, now, restoring=proposal.restoring)
         outcome = Outcome(
             revision=store.revision(),
             applied=False,

@@ -20,7 +20,12 @@ Url = Annotated[
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 Force = Annotated[
-    bool, typer.Option("--force", "--yes", help="Go ahead although enrolled units would switch variant.")
+    bool,
+    typer.Option(
+        "--force",
+        "--yes",
+        help="Go ahead although a pause would be lifted, units would switch variant or results would end.",
+    ),
 ]
 BaseRevision = Annotated[
     int | None,

@@ -5,29 +5,58 @@ from collections.abc import Callable
 from flask import flash, redirect, render_template, request
 from flask.typing import ResponseReturnValue
 
-from tapsplit.console.context import console
-from tapsplit_assignment.changes import NeedsForce, Outcome
+from tapsplit.console.context import console, whole_number
+from tapsplit_assignment.changes import Conflict, NeedsForce, Outcome
 
 # The review page sends these along with all that it was sent.
-_OWN_INPUTS = ("step", "force", "message", "csrf")
+_OWN_INPUTS = ("step", "force", "message", "csrf", "reviewed")
 
 
 def review_then_apply(
-    change: Callable[..., Outcome], *, title: str, verb: str, back: str | None, then: str, warning: str = ""
+    change: Callable[..., Outcome],
+    *,
+    title: str,
+    verb: str,
+    back: str | None,
+    then: str,
+    warning: str = "",
+    urgent: bool = False,
 ) -> ResponseReturnValue:
-    """`change` takes the admin layer's options. With no `back`, going back returns to the form."""
+    """`change` takes the admin layer's options. With no `back`, going back returns to the form.
+
+    An urgent change, which is a pause, goes ahead even if the definition has changed since its review.
+    """
+    outcome, is_outdated = None, False
     if request.form.get("step") == "confirm":
+        options: dict[str, object] = {
+            "force": "force" in request.form,
+            "message": request.form.get("message", "").strip(),
+        }
+        # Only the reviewed diff is saved, so that a colleague's pause is not undone meanwhile.
+        if not urgent and (reviewed := whole_number(request.form.get("reviewed"), None)) is not None:
+            options["base_revision"] = reviewed
         try:
-            outcome = change(force="force" in request.form, message=request.form.get("message", "").strip())
+            outcome = change(**options)
         except NeedsForce as refusal:
             outcome = refusal.outcome
+        except Conflict:
+            is_outdated = True
         else:
             console().services.assignments.refresh()
-            flash(f"Saved as revision {outcome.revision}." if outcome.applied else "Nothing needed changing.")
+            saved = (
+                f"Saved as revision {outcome.revision}." if outcome.applied else "Nothing needed changing."
+            )
+            flash(" ".join([saved, *outcome.notes]))
             return redirect(then, 303)
-    else:
-        outcome = change(dry_run=True)
+    outcome = outcome or change(dry_run=True)
     sent = [(name, value) for name, value in request.form.items() if name not in _OWN_INPUTS]
     return render_template(
-        "review.html", outcome=outcome, sent=sent, title=title, verb=verb, back=back, warning=warning
+        "review.html",
+        outcome=outcome,
+        sent=sent,
+        title=title,
+        verb=verb,
+        back=back,
+        warning=warning,
+        is_outdated=is_outdated,
     )

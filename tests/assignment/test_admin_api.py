@@ -65,10 +65,9 @@ def test_who_may_call_each_route(api):
 
 
 def test_an_experiment_from_start_to_rollout(api):
-    assert (
-        api.patch("/api/experiments/feed?message=Half", json={"traffic": 50, "owner": "a"}).json["revision"]
-        == 2
-    )
+    half = {"traffic": 50, "owner": "a"}
+    assert api.patch("/api/experiments/feed", json=half).status_code == 409
+    assert api.patch("/api/experiments/feed?message=Half&force=true", json=half).json["revision"] == 2
     api.patch("/api/experiments/feed", json={"traffic": None})
     api.post("/api/experiments/feed/overrides", json={"unit_id": "u1", "variant": "b"})
     (why,) = api.post("/api/explain", json={"ids": {"user_id": "u1"}}).json["explanations"]
@@ -82,7 +81,8 @@ def test_an_experiment_from_start_to_rollout(api):
     (second,) = api.get("/api/revisions?before=3&limit=1").json["revisions"]
     assert (second["author"], second["message"]) == ("admin", "Half")
     assert api.get("/api/revisions/2").json["definitions"]["experiments"][0]["traffic"] == 50
-    assert api.post("/api/revisions/2/restore").json["applied"]
+    assert "undo the rollout" in api.post("/api/revisions/2/restore").json["detail"]
+    assert api.post("/api/revisions/2/restore?force=true").json["applied"]
     assert api.get("/api/experiments").json["experiments"][0]["traffic"] == 50
 
 
@@ -106,7 +106,9 @@ def test_a_switch_is_refused_with_its_outcome_until_forced(api):
 
 def test_yaml_goes_out_and_comes_back_and_json_keeps_a_versions_spelling(api):
     api.patch(
-        "/api/experiments/feed", data='{"targeting": {"app_version": 4.10}}', content_type="application/json"
+        "/api/experiments/feed?force=true",
+        data='{"targeting": {"app_version": 4.10}}',
+        content_type="application/json",
     )
     exported = api.get("/api/definitions", headers={"Accept": "application/yaml"}).text
     assert "app_version: '4.10'" in exported

@@ -77,7 +77,7 @@ def test_the_life_cycle(tapsplit):
         (["start", "feed"], "assigned"),
         (["restart", "feed"], "assigned"),
         (["finish", "feed", "--rollout", "large"], "rollout"),
-        (["restore", "4"], "paused"),
+        (["restore", "4", "--force"], "paused"),
     ]:
         tapsplit(*command)
         assert reason("--attribute", "country=no") == expected

@@ -58,7 +58,9 @@ def test_any_revision_can_be_restored(lab):
     assert lab.admin.restore(1, force=True).revision == 4
     assert lab.everyone(300) == {"feed": first, "later": {}}
     assert lab.store.run("feed").number == 1
-    lab.admin.restore(3, only=("experiments", "later"))
+    with pytest.raises(NeedsForce, match="reopen it"):
+        lab.admin.restore(3, only=("experiments", "later"))
+    lab.admin.restore(3, only=("experiments", "later"), force=True)
     lab.admin.restart("feed")
     assert (lab.store.run("feed").number, bool(lab.variant(key="later"))) == (3, True)
     with pytest.raises(UnknownName, match="1 to 6"):
@@ -91,7 +93,7 @@ def test_a_stale_file_does_not_undo_a_pause_or_a_pin(lab):
     with pytest.raises(NeedsForce, match="undo a change to status"):
         lab.apply(experiment(hypothesis="Three."))
     assert lab.apply(experiment(hypothesis="Three.", status="paused")).applied
-    assert lab.apply(experiment(overrides={})).applied
+    assert lab.apply(experiment(overrides={}, status="paused")).applied
     assert lab.store.current().experiments[0].overrides == {}
 
 
@@ -108,7 +110,7 @@ def test_a_file_that_caught_up_with_a_start_does_not_undo_a_later_pause(lab):
 def test_a_file_that_caught_up_with_a_ramp_does_not_undo_a_later_one(lab):
     lab.apply(experiment(traffic=10))
     for traffic in (50, 5):
-        lab.admin.update("experiments", "feed", {"traffic": traffic})
+        lab.admin.update("experiments", "feed", {"traffic": traffic}, force=True)
     with pytest.raises(NeedsForce, match="undo a change to traffic"):
         lab.apply(experiment(traffic=50))
     assert lab.apply(experiment(traffic=20)).applied

@@ -182,6 +182,10 @@ def test_pausing_takes_a_click_and_a_confirmation_and_history_restores(page, ser
     page.get_by_label("Experiment", exact=True).get_by_role("link", name="History").click()
     press(page, "Restore")
     expect(page.get_by_role("heading", name=re.compile("Restore brief"))).to_be_visible()
+    expect(page.get_by_text("this would lift the pause")).to_be_visible()
+    press(page, "Restore")
+    assert server.fetch().json()["killed"] == ["brief"]
+    page.get_by_label("I understand the warning").check()
     press(page, "Restore")
     expect(page.locator(".title .badge")).to_have_text("Running")
 

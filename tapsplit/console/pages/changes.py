@@ -32,7 +32,9 @@ def set_status(key: str, action: str) -> ResponseReturnValue:
     status, verb, meaning = _STATUSES[action]
     winner = request.form["variant"] if action == "roll-out" else None
     change = partial(admin().set_status, key, status, winner)
-    return _review(change, f"{verb} {f'{winner} in ' if winner else ''}{key}?", verb, meaning)
+    return _review(
+        change, f"{verb} {f'{winner} in ' if winner else ''}{key}?", verb, meaning, urgent=action == "pause"
+    )
 
 
 @pages.post("/experiments/<key>/restart")
@@ -90,6 +92,8 @@ def revisions(kind: Kind | None = None, key: str | None = None) -> dict[str, Any
     }
 
 
-def _review(change: Any, title: str, verb: str, meaning: str) -> ResponseReturnValue:
+def _review(change: Any, title: str, verb: str, meaning: str, *, urgent: bool = False) -> ResponseReturnValue:
     back = local_path(request.form.get("back") or url_for("console.experiments.index"))
-    return review_then_apply(change, title=title, verb=verb, back=back, then=back, warning=meaning)
+    return review_then_apply(
+        change, title=title, verb=verb, back=back, then=back, warning=meaning, urgent=urgent
+    )
