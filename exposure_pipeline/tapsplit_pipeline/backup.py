@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
+from tapsplit_pipeline.erasure_log import link_backup
 from tapsplit_pipeline.partial_backups import partial_backup
 from tapsplit_pipeline.warehouse.damage import REMEDY, damaged_files
 from tapsplit_pipeline.warehouse.manifest import manifest_copy_path, read_manifest, write_manifest
@@ -56,6 +57,7 @@ def back_up(
         for path in _worth_copying(folder.root):
             if path.is_file() and path not in (folder.catalog, manifest_copy_path(folder)):
                 _copy_live(path, copy.root)
+        link_backup(folder, copy)
         _sync_all(copy)
         _refuse_damage(check_files(copy, read_manifest(copy), on_progress))
         publish_settings(copy, clock)

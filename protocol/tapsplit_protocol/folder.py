@@ -31,6 +31,12 @@ class _Versioned(msgspec.Struct, frozen=True, kw_only=True):
 class Settings(_Versioned, frozen=True, kw_only=True):
     time_zone: str = "UTC"
     retention_days: Annotated[int, msgspec.Meta(ge=1, le=MAX_RETENTION_DAYS)] | None = None
+    # Tells this store and its backups from an earlier store at the same path. Format 1 has none.
+    id: str | None = None
+    # The absolute path of a copy of the erasure log that is kept apart from backups.
+    erasure_log: str | None = None
+    # In a backup, the erasure logs of the stores that it descends from.
+    inherited_erasure_logs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,7 @@ class DataFolder:
                 "Put store.json back, or name a new folder with --data."
             )
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.save_settings(Settings())
+        self.save_settings(Settings(id=os.urandom(4).hex()))
 
     @property
     def settings_file(self) -> Path:
@@ -102,6 +108,29 @@ class DataFolder:
     def results(self) -> Path:
         """Holds the final results of experiments whose rows retention has deleted."""
         return self.root / "results"
+
+    @property
+    def spool(self) -> Path:
+        """Holds the fetch records that wait for Kafka."""
+        return self.root / "spool"
+
+    @property
+    def kafka_group(self) -> Path:
+        return self.root / "kafka-group"
+
+    @property
+    def erasure_log(self) -> Path:
+        return self.root / "erasures.log"
+
+    @property
+    def erasures_sent(self) -> Path:
+        """Holds the size that the erasure log had when Kafka last had all of it."""
+        return self.root / "erasures-in-kafka"
+
+    @property
+    def late_links(self) -> Path:
+        """Holds hashes of the ids that erased people's late rows carried, until they have been followed."""
+        return self.root / "late-links"
 
     @property
     def cache(self) -> Path:

@@ -1,84 +1,189 @@
-"""Erases a person from every part of a store."""
+"""Erases people from every part of a store."""
 
 import shutil
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from tapsplit.api.warehouse import consume_log
-from tapsplit_assignment.sticky import forget_units, unit_key
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit.api.erasure_replay import Applied, Replay, scrub_definitions
+from tapsplit.api.people import People, find_people, named_ids
+from tapsplit.api.warehouse import catch_up, consume_log, publish_definitions
+from tapsplit_pipeline.erasure_log import ErasureLog, missing_log
 from tapsplit_pipeline.log.file_source import segments
-from tapsplit_pipeline.warehouse.erasure import NamedId, erase, find_person
-from tapsplit_pipeline.warehouse.publisher import Clock
+from tapsplit_pipeline.warehouse.change import utc
+from tapsplit_pipeline.warehouse.damage import usable_manifest
+from tapsplit_pipeline.warehouse.erasure import ACTIVITY, Progress, erase_rows, undefined_experiments
+from tapsplit_pipeline.warehouse.identity import NamedId, Unfollowed
+from tapsplit_pipeline.warehouse.publisher import Clock, upkeep_lock
+from tapsplit_protocol.disk import is_locked
+from tapsplit_protocol.drafts import replacing
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.records import LogUnavailable
+
+if TYPE_CHECKING:
+    from tapsplit_pipeline.log.kafka.settings import KafkaSettings
 
 _LOG_WAIT_SECONDS = 120
+_SPOOL_WAIT_SECONDS = 10
+_CONSUMER_WAIT_SECONDS = 15
 
 
-class Erasure(msgspec.Struct):
+class Erasure(msgspec.Struct, kw_only=True):
     # Rows erased from each stored table.
     rows: dict[str, int]
-    linked: list[NamedId]
+    # The kinds and values of the ids that were followed.
+    linked: list[tuple[str, str]]
+    not_followed: list[Unfollowed]
     other_users: list[str]
-    # Definitions are for their owners to edit.
+    # Experiments whose imported rows were kept, since nothing says what kind of id their unit is.
+    undefined_experiments: list[str]
+    removed_from: list[str]
+    # Definitions that have an id in a parameter's value, which is for their owners to change.
     still_named_in: list[str]
+    in_kafka: bool = False
+    warnings: list[str] = []
+    # Each place that may still hold the people, or bring them back. Empty if the erasure is complete.
+    unfinished: list[str] = []
 
 
 def forget(
     folder: DataFolder,
-    ids: Mapping[str, str],
+    people: Sequence[Mapping[str, str]],
     *,
+    follow: Collection[str] = (),
+    kafka: "KafkaSettings | None" = None,
     dry_run: bool = False,
     clock: Clock = time.time,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
+    on_progress: Progress = lambda done, total: None,
 ) -> Erasure:
-    """Erases the person who has these ids. If it is cut short, running it again finishes the job."""
-    if not ids or not all(ids.values()):
-        raise TapsplitError("Name the person to erase, as in `tapsplit forget --id user_id=u1`.")
+    """Erases people, each given by their ids. Once that is recorded, any later command finishes it."""
+    named = named_ids(people)
     if dry_run:
+        return _preview(folder, named, follow, clock, on_progress)
+    with upkeep_lock(folder):
+        replay, until = Replay(folder, clock), utc(clock())
+        has_earlier_work = replay.has_work
+        unfinished = _store_logs(folder, clock)
+        replay.adopt_unlisted_files()
+        found = find_people(folder, clock, named, until, follow)
+        replay.record(found.tombstones)
+        applied = replay.apply(() if has_earlier_work else found.files, on_progress)
+        done = _outcome(folder, clock, found, applied)
+    done.unfinished += unfinished
+    _check_copies(folder, replay.log, done)
+    _record_in_kafka(folder, kafka, done)
+    return done
+
+
+def _preview(
+    folder: DataFolder, named: list[NamedId], follow: Collection[str], clock: Clock, on_progress: Progress
+) -> Erasure:
+    catch_up(folder, clock)
+    with upkeep_lock(folder):
+        found, applied = find_people(folder, clock, named, utc(clock()), follow), Applied()
+        applied.rows = erase_rows(folder, clock, found.tombstones, dry_run=True, on_progress=on_progress)
+        applied.definitions = scrub_definitions(folder, clock, found.tombstones, [], dry_run=True)
+        done = _outcome(folder, clock, found, applied)
+    done.warnings = [
+        f"The file {name} {problem}, so its rows are not counted."
+        for name, problem in usable_manifest(folder)[1].items()
+    ]
+    return done
+
+
+def _outcome(folder: DataFolder, clock: Clock, found: People, applied: Applied) -> Erasure:
+    return Erasure(
+        rows={table: applied.rows[table] for table in ACTIVITY},
+        linked=found.followed,
+        not_followed=found.unfollowed,
+        other_users=[each.value for each in found.unfollowed if each.reason == "user"],
+        undefined_experiments=undefined_experiments(folder, clock, found.tombstones),
+        removed_from=applied.definitions.changed,
+        still_named_in=applied.definitions.in_parameters,
+        unfinished=applied.unfinished,
+    )
+
+
+def _store_logs(folder: DataFolder, clock: Clock) -> list[str]:
+    """Moves the logs' records into the warehouse, where their links can be seen. Returns any failure."""
+    # Damaged definitions are reported when it is their turn.
+    with suppress(TapsplitError):
+        publish_definitions(folder, clock)
+    spooled = segments(folder.spool)
+    is_closed = _wait_for(lambda: not any(map(is_locked, spooled)), _SPOOL_WAIT_SECONDS)
+    folder.log.mkdir(mode=0o700, exist_ok=True)
+    for path in spooled:
+        # The spool keeps them for Kafka, and the warehouse drops the second delivery.
+        with (
+            suppress(FileNotFoundError),
+            path.open("rb") as source,
+            replacing(folder.log / path.name) as copy,
+        ):
+            shutil.copyfileobj(source, copy)
+    waiting = set(segments(folder.log))
+
+    def is_stored() -> bool:
         consume_log(folder, clock)
-    else:
-        _empty_log(folder, clock)
-    person = find_person(folder, ids)
-    if not dry_run:
-        # First, because once the rows are gone nothing tells which ids were linked.
-        forget_units(folder, [(kind, unit_key(value)) for kind, value in person.named | person.linked])
-    rows = erase(folder, person, clock, dry_run=dry_run, on_progress=on_progress)
-    if not dry_run:
-        with suppress(FileNotFoundError):
-            shutil.rmtree(folder.cache)
-    return Erasure(rows, sorted(person.linked), sorted(person.other_users), _definitions_naming(folder, ids))
+        return waiting.isdisjoint(segments(folder.log))
 
-
-def _definitions_naming(folder: DataFolder, ids: Mapping[str, str]) -> list[str]:
-    if not folder.definitions.exists():
+    if _wait_for(is_stored, _LOG_WAIT_SECONDS) and is_closed:
         return []
-    spellings = [msgspec.json.encode(value) for value in ids.values()]
-    current = DefinitionStore(folder.definitions).current()
-    rules: dict[str, object] = {each.key: each.targeting for each in current.audiences}
-    rules |= {each.key: each.targeting for each in current.holdouts}
-    rules |= {each.key: [each.targeting, each.overrides] for each in current.experiments}
-    rules |= {each.key: each.where for each in current.exclusions}
     return [
-        key for key, parts in rules.items() if any(map(msgspec.json.encode(parts).__contains__, spellings))
+        "The event log still holds records from before the erasure. They will be dropped when the consumer "
+        "reaches them, and `tapsplit status` shows its lag."
     ]
 
 
-def _empty_log(folder: DataFolder, clock: Clock) -> None:
-    """Waits until all that the log holds now is in the warehouse, and its segments are deleted."""
-    waiting = set(segments(folder.log))
-    deadline = time.monotonic() + _LOG_WAIT_SECONDS
-    while True:
-        consume_log(folder, clock)
-        if waiting.isdisjoint(segments(folder.log)):
-            return
-        if time.monotonic() > deadline:
-            raise TapsplitError(
-                "The consumer is behind, so the event log may still hold this person's events. "
-                "Nothing was erased. Try again when `tapsplit status` shows no lag."
+def _check_copies(folder: DataFolder, log: ErasureLog, done: Erasure) -> None:
+    done.warnings += log.warnings
+    if problem := missing_log(folder):
+        (done.unfinished if log.paths.chosen else done.warnings).append(problem)
+    elif log.paths.chosen in log.failures:
+        done.unfinished.append(
+            f"The erasure log {log.paths.chosen} cannot be written ({log.failures[log.paths.chosen]}), "
+            "so a restore would undo this erasure. Mend that, and run this again."
+        )
+    elif not log.paths.chosen and log.paths.beside in log.failures:
+        done.warnings.append(
+            f"{log.paths.beside} cannot be written ({log.failures[log.paths.beside]}), so a backup that "
+            "replaces this folder would undo the erasure. Name a place for the erasure log with "
+            "`tapsplit settings --erasure-log PATH`."
+        )
+
+
+def _record_in_kafka(folder: DataFolder, kafka: "KafkaSettings | None", done: Erasure) -> None:
+    signs = [path for path in (folder.erasures_sent, folder.kafka_group) if path.exists()]
+    if not (kafka or signs):
+        return
+    from tapsplit_pipeline.log.kafka.erasures import ErasureTopic, is_in_kafka
+
+    if kafka:
+        try:
+            with closing(ErasureTopic(folder, kafka)) as topic:
+                topic.exchange()
+        except LogUnavailable as error:
+            done.unfinished.append(
+                f"The erasure is not in Kafka yet. {error} The next consumer will send it."
             )
-        time.sleep(0.2)
+        else:
+            done.in_kafka = True
+    elif _wait_for(lambda: is_in_kafka(folder), _CONSUMER_WAIT_SECONDS):
+        done.in_kafka = True
+    else:
+        done.unfinished.append(
+            "The erasure is not in Kafka yet, since no consumer has sent it. Start one, or run this "
+            f"again with --kafka. If this store no longer uses Kafka, delete {' and '.join(map(str, signs))}."
+        )
+
+
+def _wait_for(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.1)
+    return True

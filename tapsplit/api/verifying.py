@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from tapsplit.api.erasure_settings import erasure_log_problems, repair_erasure_log
 from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.evaluation.evaluator import Evaluator
 from tapsplit_assignment.maintenance import verify_definitions
@@ -45,6 +46,7 @@ def verify(
     repairs = None
     if repair:
         repairs = repair_warehouse(folder, clock, partial(_index_of, folder), on_progress)
+        repair_erasure_log(folder, clock)
         # Without definitions there is nothing to publish, and the check below names them.
         if not verify_definitions(folder):
             catch_up(folder, clock)
@@ -87,7 +89,7 @@ def back_up(
 
 
 def _other_problems(folder: DataFolder) -> list[str]:
-    return verify_definitions(folder)
+    return erasure_log_problems(folder) + verify_definitions(folder)
 
 
 def _losses(folder: DataFolder) -> list[Loss]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from tapsplit.api.erasure_upkeep import exchange_erasures, replay_erasures
 from tapsplit_pipeline.log.file_source import FileSource, backlog_bytes
 from tapsplit_pipeline.log.source import LogSource
 from tapsplit_pipeline.warehouse.manifest import read_manifest
@@ -48,13 +49,19 @@ def catch_up(folder: DataFolder, clock: Callable[[], float] = time.time) -> None
     if backlog_bytes(folder.log):
         consume_log(folder, clock)
     publish_definitions(folder, clock)
+    replay_erasures(folder, clock)
 
 
 def keep_in_step(
     folder: DataFolder, kafka: "KafkaSettings | None" = None, clock: Callable[[], float] = time.time
 ) -> None:
     """Applies what was decided outside the warehouse. A consumer calls this first, and at each turn."""
-    publish_definitions(folder, clock)
+    try:
+        publish_definitions(folder, clock)
+    finally:
+        if kafka:
+            exchange_erasures(folder, kafka)
+        replay_erasures(folder, clock, wait=False)
 
 
 def consume_log(folder: DataFolder, clock: Callable[[], float] = time.time) -> None:

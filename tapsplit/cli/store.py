@@ -118,15 +118,29 @@ def settings(
     retention_days: Annotated[
         str | None, Option(metavar="DAYS|off", help="Delete rows that are older than this.")
     ] = None,
+    erasure_log: Annotated[
+        str | None,
+        Option(metavar="FILE|off", help="Also record erasures in this file. Keep it apart from backups."),
+    ] = None,
     yes: Annotated[bool, Option("--yes", help="Go ahead although retention deletes rows now.")] = False,
     data: Data = None,
     as_json: Json = False,
 ) -> None:
-    """Show or change the store's time zone and retention."""
+    """Show or change the store's time zone, retention and erasure log."""
+    from tapsplit.api.erasure_settings import choose_erasure_log
     from tapsplit.api.settings import change_settings
+    from tapsplit_pipeline.erasure_log import LogPaths
     from tapsplit_protocol.folder import DataFolder
 
-    folder = DataFolder.open(data, create=time_zone is not None or retention_days is not None)
-    now, notes = change_settings(folder, time_zone, retention_days, confirmed=yes)
+    folder = DataFolder.open(data, create=(time_zone, retention_days, erasure_log) != (None, None, None))
+    _, notes = change_settings(folder, time_zone, retention_days, confirmed=yes)
+    if erasure_log is not None:
+        choose_erasure_log(folder, erasure_log)
+    now = folder.settings()
     kept = f"{now.retention_days} days" if now.retention_days else "off"
-    print_outcome(now, [f"Time zone: {now.time_zone}", f"Retention: {kept}", *notes], as_json)
+    lines = [
+        f"Time zone: {now.time_zone}",
+        f"Retention: {kept}",
+        f"Erasure log: {LogPaths(folder).written()[0]}",
+    ]
+    print_outcome(now, [*lines, *notes], as_json)

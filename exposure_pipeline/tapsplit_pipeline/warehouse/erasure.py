@@ -1,109 +1,171 @@
-"""Erases one person from the warehouse, and keeps their past from coming back."""
+"""Stores tombstones, and deletes the rows that they claim. The caller holds the upkeep lock."""
 
-import json
-from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
 
+import duckdb
+import pyarrow as pa
 from duckdb import DuckDBPyConnection
-from msgspec import Struct
+from pyarrow import parquet
 
 from tapsplit_pipeline.warehouse.change import utc
-from tapsplit_pipeline.warehouse.files import workspace
-from tapsplit_pipeline.warehouse.forgotten import is_forgotten
-from tapsplit_pipeline.warehouse.manifest import DataFile, read_manifest
-from tapsplit_pipeline.warehouse.publisher import Clock, publishing, upkeep_lock
-from tapsplit_pipeline.warehouse.sql import key_of, literal
+from tapsplit_pipeline.warehouse.damage import usable_manifest
+from tapsplit_pipeline.warehouse.files import SPILL_PREFIX, count_decoded_rows, table_of, workspace
+from tapsplit_pipeline.warehouse.manifest import Manifest
+from tapsplit_pipeline.warehouse.publisher import Clock, DamageFound, naming_damage, publishing
+from tapsplit_pipeline.warehouse.row_ids import RowIds, unit_kind
+from tapsplit_pipeline.warehouse.sql import literal, read_parquet
 from tapsplit_pipeline.warehouse.stored import STORED, read_files
+from tapsplit_pipeline.warehouse.tombstones import SCHEMA, is_claimed, kinds_of, without_unsound
 from tapsplit_pipeline.warehouse.upkeep import Upkeep
+from tapsplit_protocol.disk import sync
 from tapsplit_protocol.folder import DataFolder
-from tapsplit_protocol.wire import DEFAULT_UNIT
 
-# An id's name and its value.
-NamedId = tuple[str, str]
+Progress = Callable[[int, int], None]
+T = TypeVar("T")
 
-
-class Person(Struct, frozen=True):
-    named: set[NamedId]
-    # Other ids that were seen beside those, such as their devices.
-    linked: set[NamedId]
-    # Users who were seen beside them. They may be other people, so their other rows stay.
-    other_users: set[str]
-
-    def values(self) -> list[str]:
-        return sorted(value for _, value in self.named | self.linked)
+ACTIVITY = [table for table, stored in STORED.items() if stored.holds_activity]
 
 
-def find_person(folder: DataFolder, ids: Mapping[str, str]) -> Person:
-    named, seen = set(ids.items()), set[NamedId]()
-    marks = _marks(named, (), datetime.max)
-    with upkeep_lock(folder), workspace(folder) as database:
-        for table, files in read_manifest(folder).files.items():
-            if files and (id_map := STORED[table].id_map):
-                for user_id, device_id, others in database.execute(
-                    f"""SELECT DISTINCT user_id, device_id, {id_map}
-                    FROM {read_files(folder, table, files)} AS r
-                    WHERE {is_forgotten(database, table, marks)}"""
-                ).fetchall():
-                    seen |= {("user_id", user_id), ("device_id", device_id), *(others or {}).items()}
-    beside = {(name, value) for name, value in seen - named if value}
-    linked = {(name, value) for name, value in beside if name != DEFAULT_UNIT}
-    return Person(named, linked, {value for _, value in beside - linked})
+def on_sound_files(folder: DataFolder, clock: Clock, work: Callable[[DuckDBPyConnection, Manifest], T]) -> T:
+    """Gives `work` a manifest without damaged files, and calls it again if it comes upon another."""
+    while True:
+        manifest, damaged = usable_manifest(folder)
+        try:
+            with naming_damage(folder, clock), workspace(folder, memory_limit="1GB") as database:
+                return work(database, manifest)
+        except DamageFound:
+            if usable_manifest(folder)[1].keys() <= damaged.keys():
+                raise
 
 
-def erase(
+def add_tombstones(folder: DataFolder, clock: Clock, tombstones: pa.Table) -> None:
+    """From here on the publisher drops the rows that they claim."""
+
+    def add(database: DuckDBPyConnection, manifest: Manifest) -> None:
+        database.register("given", tombstones)
+        new = database.sql(f"FROM given EXCEPT FROM {_stored(folder, manifest)}").to_arrow_table()
+        if len(new):
+            with publishing(folder, clock) as change:
+                change.append("forgotten", new)
+
+    on_sound_files(folder, clock, add)
+
+
+def unlogged_tombstones(folder: DataFolder, clock: Clock, logged: pa.Table) -> pa.Table:
+    """The table's tombstones that the log lacks, because it was lost or the first release had none."""
+
+    def find(database: DuckDBPyConnection, manifest: Manifest) -> pa.Table:
+        database.register("logged", logged)
+        database.execute(f"CREATE TEMP TABLE unlogged AS FROM {_stored(folder, manifest)} EXCEPT FROM logged")
+        return database.sql(f"FROM {without_unsound(database, 'unlogged')} ORDER BY ALL").to_arrow_table()
+
+    return on_sound_files(folder, clock, find).cast(SCHEMA)
+
+
+def erase_rows(
     folder: DataFolder,
-    person: Person,
     clock: Clock,
+    tombstones: pa.Table,
     *,
     dry_run: bool = False,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
-) -> dict[str, int]:
-    """Returns the number of rows erased from each stored table."""
-    with upkeep_lock(folder), workspace(folder) as database:
-        if not dry_run:
-            # From here on the publisher drops their past, so the files listed next are all that hold it.
-            with publishing(folder, clock) as change:
-                marks = _marks(person.named, person.linked, utc(clock()))
-                change.append("forgotten", database.sql(f"FROM {marks}").to_arrow_table())
-        holders = list(_holders(database, folder, person))
-        upkeep, erased = Upkeep(folder, clock), dict.fromkeys(_activity(), 0)
-        for done, (table, file, condition, rows) in enumerate(holders):
-            on_progress(done, len(holders))
-            erased[table] += rows if dry_run else upkeep.filter(table, file, f"NOT ({condition})")
-        if not dry_run:
-            upkeep.sweep(grace=None)
+    on_progress: Progress = lambda done, total: None,
+) -> Counter[str]:
+    """Returns the number of rows erased from each stored table. Replaced files stay until the next sweep."""
+    upkeep, erased = Upkeep(folder, clock), Counter[str]()
+
+    def erase(database: DuckDBPyConnection, manifest: Manifest) -> None:
+        files = [(table, file) for table in ACTIVITY for file in manifest.files.get(table, ())]
+        if dry_run:
+            erased.clear()
+        with claim_conditions(database, folder, manifest, tombstones, clock) as conditions:
+            for done, (table, file) in enumerate(files):
+                on_progress(done, len(files))
+                claimed = f"FROM {read_files(folder, table, [file])} AS r WHERE {conditions[table]}"
+                if dry_run:
+                    erased[table] += database.execute(f"SELECT count(*) {claimed}").fetchall()[0][0]
+                elif database.execute(f"SELECT 1 {claimed} LIMIT 1").fetchall():
+                    erased[table] += upkeep.filter(table, file, f"NOT {conditions[table]}")
+
+    on_sound_files(folder, clock, erase)
     return erased
 
 
-def _activity() -> list[str]:
-    return [table for table, stored in STORED.items() if stored.holds_activity]
+def erase_set_aside(folder: DataFolder, clock: Clock, tombstones: pa.Table) -> list[Path]:
+    """Erases from the files that a repair set aside. Returns those that cannot be read."""
+
+    def erase(database: DuckDBPyConnection, manifest: Manifest) -> list[Path]:
+        with claim_conditions(database, folder, manifest, tombstones, clock) as conditions:
+            return [path for path in paths if not _filter_in_place(database, path, conditions)]
+
+    paths = [path for path in sorted(folder.set_aside.rglob("*")) if path.is_file() and _may_hold_ids(path)]
+    return on_sound_files(folder, clock, erase) if paths else []
 
 
-def _marks(named: Iterable[NamedId], linked: Iterable[NamedId], until: datetime) -> str:
-    """A relation like the table `forgotten`."""
-    rows = ", ".join(
-        f"({literal(name)}, {literal(value)}, {is_linked})"
-        for is_linked, some in ((False, named), (True, linked))
-        for name, value in some
-    )
-    return f"""(SELECT id_name, {key_of("id")} AS id_key, linked, TIMESTAMP {literal(until)} AS until
-        FROM (VALUES {rows}) AS given(id_name, id, linked))"""
+def undefined_experiments(folder: DataFolder, clock: Clock, tombstones: pa.Table) -> list[str]:
+    """The experiments with imported rows that have an erased id's value, and may be of another kind of id."""
+
+    def find(database: DuckDBPyConnection, manifest: Manifest) -> list[str]:
+        database.register("given", tombstones)
+        kind, found = unit_kind(database, folder, manifest), set[str]()
+        for table in ("assignments", "exposures"):
+            ids, source = RowIds(table, kind), read_files(folder, table, manifest.files.get(table, ()))
+            rows = database.execute(
+                f"""SELECT DISTINCT experiment FROM (
+                    FROM {source} AS r WHERE {ids.of_undefined_experiment}
+                    AND r.unit_key IN (SELECT id_key FROM given WHERE until IS NOT NULL)
+                ) AS r WHERE NOT {is_claimed(ids, "given", kinds_of(database, "given"))}"""
+            ).fetchall()
+            found |= {experiment for (experiment,) in rows}
+        return sorted(found)
+
+    return on_sound_files(folder, clock, find)
 
 
-def _holders(
-    database: DuckDBPyConnection, folder: DataFolder, person: Person
-) -> Iterable[tuple[str, DataFile, str, int]]:
-    """Each file with rows to erase, the condition that finds them, and their number."""
-    manifest, marks = read_manifest(folder), _marks(person.named, person.linked, datetime.max)
-    for table in _activity():
-        condition = is_forgotten(database, table, marks)
-        if table == "rejects":
-            # What could not be decoded has no ids, only bytes that may spell them.
-            spellings = {spelled for value in person.values() for spelled in (value, json.dumps(value)[1:-1])}
-            listed = ", ".join(map(literal, spellings))
-            condition += f""" OR r.user_id IS NULL AND r.device_id IS NULL
-                AND list_bool_or([contains(r.payload, id) FOR id IN [{listed}]])"""
-        for file in manifest.files.get(table, ()):
-            query = f"SELECT count(*) FROM {read_files(folder, table, [file])} AS r WHERE {condition}"
-            if rows := database.execute(query).fetchall()[0][0]:
-                yield table, file, condition, rows
+def _stored(folder: DataFolder, manifest: Manifest) -> str:
+    return read_files(folder, "forgotten", manifest.files.get("forgotten", ()))
+
+
+@contextmanager
+def claim_conditions(
+    database: DuckDBPyConnection, folder: DataFolder, manifest: Manifest, tombstones: pa.Table, clock: Clock
+) -> Iterator[dict[str, str]]:
+    """For each table, a condition on its rows `r` that any connection can run."""
+    with TemporaryDirectory(dir=folder.parquet, prefix=SPILL_PREFIX) as scratch:
+        parquet.write_table(tombstones, path := Path(scratch, "tombstones.parquet"))
+        source = read_parquet([path], STORED["forgotten"].columns)
+        kinds, kind, conditions = kinds_of(database, source), unit_kind(database, folder, manifest), {}
+        for table in ACTIVITY:
+            ids = RowIds(table, kind)
+            # A stored row that is dated in the future is not from the person's return.
+            time = f"if({ids.time} > TIMESTAMP {literal(utc(clock()))}, TIMESTAMP '-infinity', {ids.time})"
+            conditions[table] = is_claimed(ids, source, kinds, time)
+        yield conditions
+
+
+def _may_hold_ids(path: Path) -> bool:
+    # A draft is replaced when its file is filtered.
+    is_harmless = path.suffix in (".keys", ".draft") or path.name.startswith("manifest")
+    return not is_harmless and table_of(path) in (None, *ACTIVITY) and path.stat().st_size > 0
+
+
+def _filter_in_place(database: DuckDBPyConnection, path: Path, conditions: dict[str, str]) -> bool:
+    table = table_of(path)
+    if table is None or count_decoded_rows(path) is None:
+        return False
+    rows, draft = f"{read_parquet([path], STORED[table].columns)} AS r", path.with_name(f".{path.name}.draft")
+    try:
+        if database.execute(f"SELECT 1 FROM {rows} WHERE {conditions[table]} LIMIT 1").fetchall():
+            kept = f"FROM {rows} WHERE NOT {conditions[table]}"
+            database.execute(f"COPY ({kept}) TO {literal(draft)} (FORMAT parquet, COMPRESSION zstd)")
+            sync(draft)
+            draft.replace(path)
+    except (duckdb.Error, UnicodeDecodeError):
+        return False
+    finally:
+        draft.unlink(missing_ok=True)
+    return True

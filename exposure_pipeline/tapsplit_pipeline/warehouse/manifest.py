@@ -8,6 +8,7 @@ from zlib import crc32
 import msgspec
 from msgspec import Struct
 
+from tapsplit_pipeline.erasure_log import ReplayPosition
 from tapsplit_protocol.disk import sync
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
@@ -87,6 +88,7 @@ class Manifest(Struct, kw_only=True):
     # The highest that each offset has been, and about when its message was written. A replay leaves it alone.
     furthest_offsets: dict[str, tuple[int, float]] = {}
     losses: list[Loss] = []
+    erasures: ReplayPosition | None = None
     # Running totals, which erasure and retention leave alone.
     added: dict[str, int] = {}
     duplicates: int = 0

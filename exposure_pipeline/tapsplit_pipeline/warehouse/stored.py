@@ -10,13 +10,11 @@ from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.limits import MAX_EVENT_VALUE
 from tapsplit_protocol.tables import KEY_COLUMNS, Columns
 
-_ID_MAP = "MAP(VARCHAR, VARCHAR)"
-
 # Who sent a row, for tables that do not show it. Erasure finds a person by these.
 SENDER: Columns = {
     **dict.fromkeys(KEY_COLUMNS, "VARCHAR"),
     **dict.fromkeys(KEY_COLUMNS.values(), "BIGINT"),
-    "other_ids": _ID_MAP,
+    "other_ids": "MAP(VARCHAR, VARCHAR)",
 }
 
 
@@ -30,13 +28,6 @@ class StoredTable:
     def holds_activity(self) -> bool:
         """Whether its rows tell what someone did, so that retention and erasure apply."""
         return "time" in self.columns
-
-    @property
-    def id_map(self) -> str | None:
-        """SQL for a map that has the further ids of a row `r`, if the table keeps its senders."""
-        if "ids" in self.columns:
-            return f"CAST(r.ids AS {_ID_MAP})"
-        return "r.other_ids" if "other_ids" in self.columns else None
 
 
 # The seconds that were added to the device's clock. The id index goes by the time before that.
@@ -83,9 +74,21 @@ STORED: dict[str, StoredTable] = {
     "experiments": StoredTable(
         tables.EXPERIMENTS | {"since": "TIMESTAMP", "until": "TIMESTAMP"}, "experiment, run"
     ),
-    # Keys of erased ids, never the ids. A linked one was seen beside an id that was named.
+    # Tombstones: keys of erased ids, never the ids. Each claims the rows with its id from up to `until`.
     "forgotten": StoredTable(
-        {"id_name": "VARCHAR", "id_key": "BIGINT", "linked": "BOOLEAN", "until": "TIMESTAMP"}, "id_key"
+        {
+            "id_name": "VARCHAR",
+            "id_key": "BIGINT",
+            # A linked id, unlike a named one, claims only signed-out rows.
+            "linked": "BOOLEAN",
+            # Null for an id that people share. It claims nothing, and is never followed.
+            "until": "TIMESTAMP",
+            # If set, it claims no row of another device.
+            "on_device": "BIGINT",
+            # The hash that sticky variants go by. Format 1 has none.
+            "sticky_key": "BIGINT",
+        },
+        "id_key",
     ),
 }
 

@@ -8,6 +8,7 @@ from tapsplit_assignment.sticky import StickyAssignments
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.log import file_sink
 from tapsplit_protocol.errors import TapsplitError
+from tests.support.erasure import files_holding
 from tests.support.pipeline import command, exposure, metric
 
 FEED = {
@@ -21,10 +22,6 @@ FEED = {
 @pytest.fixture
 def admin(pipeline):
     return Admin(DefinitionStore(pipeline.folder.definitions, pipeline.clock), "tester-1")
-
-
-def contents(root):
-    return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
 
 def test_forget_reaches_the_log_and_the_cache_while_a_server_runs(pipeline, admin, monkeypatch):
@@ -46,12 +43,12 @@ def test_forget_reaches_the_log_and_the_cache_while_a_server_runs(pipeline, admi
             thread.join()
     assert told.splitlines() == [
         "Erased rows: 1 in events, 1 in exposures.",
-        "Ids seen with it, whose anonymous rows go too: device_id=phone-one.",
-        "These definitions name the id, in a rule or an override: feed.",
+        "Followed to signed-out rows: device_id=phone-one.",
+        "Removed the id from these definitions and their history: feed. "
+        "Remove it from your own files of definitions too.",
     ]
     assert pipeline.column("SELECT user_id FROM events") == ["user-two"]
-    holders = {path.name for path, held in contents(pipeline.folder.root).items() if b"-one" in held}
-    assert {name.removesuffix("-wal") for name in holders} == {"definitions.sqlite"}
+    assert not files_holding(pipeline.folder.root.parent, "-one")
 
 
 def test_forget_erases_sticky_assignments_of_linked_ids_too(pipeline):

@@ -69,7 +69,9 @@ def test_a_row_with_no_revision_belongs_to_the_run_of_its_time(pipeline, admin):
 def test_settings_apply_at_once_and_retention_asks_before_deleting(pipeline):
     pipeline.post(metric(time="2020-01-01T23:30:00Z"))
     folder = pipeline.folder
-    assert command(folder, "settings") == "Time zone: UTC\nRetention: off\n"
+    assert command(folder, "settings") == (
+        f"Time zone: UTC\nRetention: off\nErasure log: {folder.root}-{folder.settings().id}.erasures\n"
+    )
     with pytest.raises(TapsplitError, match="deletes 1 rows"):
         command(folder, "settings", "--retention-days", "30", "--time-zone", "Asia/Tokyo")
     assert command(folder, "settings", "--time-zone", "europe/berlin").startswith("Time zone: Europe/Berlin")
