@@ -14,8 +14,11 @@ BATCH = 100
 
 
 class Phones:
-    def __init__(self, server, seed, threads=4):
+    def __init__(self, server, seed, events, threads=4):
+        self._batches = events // BATCH
         self.acknowledged, self.sent, self.answers = set(), set(), Counter()
+        # Batches that a fault has rightly taken out of the store.
+        self.erased, self.newer_than_backup = set(), set()
         self._server, self._numbers, self._stop = server, count(), threading.Event()
         self._threads = [
             threading.Thread(target=self._send, args=(random.Random(f"{seed}/{n}"),)) for n in range(threads)
@@ -32,7 +35,8 @@ class Phones:
             thread.join()
 
     def _send(self, chance):
-        while not self._stop.wait(0.02):
+        # Once they have sent enough, they slow down, which leaves the remedies some processor time.
+        while not self._stop.wait(0.02 if len(self.acknowledged) < self._batches else 0.2):
             number = next(self._numbers)
             body = _batch(number)
             self.sent.add(number)
@@ -61,5 +65,5 @@ def _batch(number):
         {"type": "exposure", "experiment": "feed", "variant": "large"},
         *[{"type": "metric", "name": "pageview"}] * 9,
     )
-    events = [{"id": f"{number}-{n}", "time": now, **kinds[n % 10]} for n in range(BATCH)]
+    events = [{"id": f"batch-{number}-{n}", "time": now, **kinds[n % 10]} for n in range(BATCH)]
     return json.dumps({"ids": {"user_id": f"u{number}"}, "events": events})

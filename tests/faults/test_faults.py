@@ -1,6 +1,6 @@
 import pytest
 
-from tests.faults.storm import weather
+from tests.faults.storm import MUST_BE_ZERO, weather
 
 
 @pytest.mark.timeout(900)
@@ -8,7 +8,7 @@ from tests.faults.storm import weather
 def test_every_acknowledged_event_is_stored_exactly_once(log, tmp_path):
     outcome = weather(tmp_path, log, events=20_000, kills=4, seed=1)
     assert outcome["acknowledged"] >= 20_000
-    assert [outcome[name] for name in ("lost", "doubled", "never sent", "rejects")] == [0, 0, 0, 0], outcome
+    assert [name for name in MUST_BE_ZERO if outcome[name]] == [], outcome
     assert {202, "no answer"} <= outcome["answers"].keys() <= {202, 408, 503, "no answer"}, outcome
     for output in tmp_path.glob("output-*.txt"):
         assert "Traceback" not in output.read_text()
@@ -18,5 +18,4 @@ def test_every_acknowledged_event_is_stored_exactly_once(log, tmp_path):
 def test_no_acknowledged_event_is_lost_when_the_leader_of_three_brokers_is_killed(tmp_path):
     outcome = weather(tmp_path, "kafka", events=5_000, kills=1, seed=1, brokers=3, only=["kill_leader"])
     assert outcome["faults"]["kill_leader"] == 1
-    wrong = ("lost", "doubled", "never sent", "rejects", "losses recorded")
-    assert [outcome[name] for name in wrong] == [0] * len(wrong), outcome
+    assert [name for name in MUST_BE_ZERO if outcome[name]] == [], outcome
