@@ -1,4 +1,4 @@
-"""Copies a store, even while it runs."""
+"""Copies a store, even while it runs, and records what a restored copy lacks."""
 
 import os
 import shutil
@@ -9,13 +9,21 @@ from pathlib import Path
 
 from tapsplit_pipeline.erasure_log import link_backup
 from tapsplit_pipeline.partial_backups import partial_backup
+from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.damage import REMEDY, damaged_files
 from tapsplit_pipeline.warehouse.manifest import manifest_copy_path, read_manifest, write_manifest
-from tapsplit_pipeline.warehouse.publisher import Clock, publish_settings, publishing_lock, upkeep_lock
+from tapsplit_pipeline.warehouse.publisher import (
+    Clock,
+    publish_settings,
+    publishing,
+    publishing_lock,
+    upkeep_lock,
+)
 from tapsplit_pipeline.warehouse.verification import OnProgress, check_files
 from tapsplit_protocol.disk import sync
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.losses import Loss
 
 # What belongs to running processes: locks, SQLite's working files, the server's notes, and how far the log
 # was read. The copy reads its own log from the start.
@@ -44,6 +52,7 @@ def back_up(
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise TapsplitError(f"{target} already exists. Name a new or empty folder.")
     target.parent.mkdir(parents=True, exist_ok=True)
+    began = clock() if folder.is_served() else None
     with ExitStack() as undo:
         with upkeep_lock(folder):
             copy = DataFolder(undo.enter_context(partial_backup(folder, target.parent)) / "store")
@@ -53,7 +62,7 @@ def back_up(
             for path in _worth_copying(folder.root):
                 if path.is_dir() and path not in (folder.parquet, folder.cache, folder.set_aside):
                     _copy_live(path, copy.root)
-            _copy_warehouse(folder, copy, on_progress)
+            _copy_warehouse(folder, copy, began, on_progress)
         for path in _worth_copying(folder.root):
             if path.is_file() and path not in (folder.catalog, manifest_copy_path(folder)):
                 _copy_live(path, copy.root)
@@ -68,7 +77,22 @@ def back_up(
     return DataFolder(target)
 
 
-def _copy_warehouse(folder: DataFolder, copy: DataFolder, on_progress: OnProgress) -> None:
+def record_restore(folder: DataFolder, clock: Clock, *, is_replayed: bool) -> None:
+    """The original went on acknowledging events after the backup, and only Kafka can replay those."""
+    with publishing(folder, clock) as change:
+        backed_up_at, change.manifest.backed_up_at = change.manifest.backed_up_at, None
+        if backed_up_at is not None and not is_replayed:
+            first, last = utc(backed_up_at), utc(max(backed_up_at, change.now))
+            message = (
+                f"The store was restored from a backup, and lacks what arrived from "
+                f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC."
+            )
+            change.record_loss(Loss(cause="damage", message=message, days=((first.date(), last.date()),)))
+
+
+def _copy_warehouse(
+    folder: DataFolder, copy: DataFolder, began: float | None, on_progress: OnProgress
+) -> None:
     copy.parquet.mkdir(mode=0o700)
     with ExitStack() as opened:
         with publishing_lock(folder):
@@ -84,6 +108,7 @@ def _copy_warehouse(folder: DataFolder, copy: DataFolder, on_progress: OnProgres
     for done, name in enumerate(names):
         on_progress(done, len(names))
         shutil.copyfile(folder.parquet / name, copy.parquet / name)
+    manifest.backed_up_at = manifest.backed_up_at or began
     write_manifest(copy, manifest)
 
 

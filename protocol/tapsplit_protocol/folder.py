@@ -149,15 +149,20 @@ class DataFolder:
         except msgspec.DecodeError as error:
             raise TapsplitError(f"{self.settings_file} is not valid: {error}.") from None
 
+    def is_served(self) -> bool:
+        # Imported here, since commands that need no store also work where there is no `flock`.
+        from tapsplit_protocol.disk import is_locked
+
+        return any(map(is_locked, self.root.glob("run/server-*/lock")))
+
     def upgrade(self) -> None:
         """Shuts earlier releases out of the store. Call it before writing what they would misread."""
         if self.settings().format == FORMAT:
             return
-        # Imported here, since commands that need no store also work where there is no `flock`.
-        from tapsplit_protocol.disk import is_locked, locked
+        from tapsplit_protocol.disk import locked
 
         # A server upgrades the store before it starts, so one that runs now is of an earlier release.
-        if any(map(is_locked, self.root.glob("run/server-*/lock"))) and self.settings().format < FORMAT:
+        if self.is_served() and self.settings().format < FORMAT:
             raise UpgradeBlocked(
                 f"A server of an earlier release is running on {self.root}, and would not see this change. "
                 "Upgrade that server first, or make the change through it with --url. Nothing was changed."

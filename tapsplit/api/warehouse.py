@@ -12,7 +12,7 @@ from tapsplit_pipeline.log.file_source import FileSource, backlog_bytes
 from tapsplit_pipeline.log.source import LogSource
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.disk import locked
-from tapsplit_protocol.folder import DataFolder
+from tapsplit_protocol.folder import DataFolder, UpgradeBlocked
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -41,6 +41,9 @@ def up_to_date(data: str | os.PathLike[str] | None) -> DataFolder:
         catch_up(folder)
     except STORAGE_ERRORS as error:
         _log.warning("The tables may lack the latest changes, since the store cannot be written: %s", error)
+    except UpgradeBlocked:
+        # The earlier release's server keeps the tables up to date, and they can be read as they are.
+        pass
     return folder
 
 

@@ -118,7 +118,7 @@ def _outcome(deployment):
         "never sent": len(stored.keys() - phones.sent),
         "erased rows present": sum(stored.get(number, (0, 0))[0] for number in phones.erased),
         "damaged files": len(verified.problems),
-        "losses outstanding": sum(loss.cause != "restore" for loss in verified.losses),
+        "losses outstanding": sum("was restored" not in loss.message for loss in verified.losses),
     }
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+from tapsplit import connect
 from tapsplit.api.verifying import verify
 from tapsplit_pipeline.log import frames
 from tapsplit_pipeline.log.file_source import segments
@@ -138,3 +139,12 @@ def test_a_later_release_migrates_the_records_that_wait_in_the_log(pipeline, mon
     pipeline.post(metric("old"))
     monkeypatch.setattr(frames, "LOG_FORMAT", Format([lambda payload: payload.replace(b'"old"', b'"new"')]))
     assert pipeline.column("SELECT name FROM events") == ["new"]
+
+
+def test_a_store_can_be_read_under_a_server_of_an_earlier_release(tmp_path):
+    folder = released(tmp_path / "store")
+    folder.catalog.touch()
+    (folder.root / "run").mkdir()
+    with locked(folder.root / "run" / "server-old" / "lock"), connect(folder.root) as warehouse:
+        assert warehouse.sql("SELECT name FROM events").fetchall() == [("purchase",)]
+    assert folder.settings().format == 1

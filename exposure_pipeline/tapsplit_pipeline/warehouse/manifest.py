@@ -89,6 +89,8 @@ class Manifest(Struct, kw_only=True):
     furthest_offsets: dict[str, tuple[int, float]] = {}
     losses: list[Loss] = []
     erasures: ReplayPosition | None = None
+    # Set in the backup of a running store, until it is restored.
+    backed_up_at: float | None = None
     # Running totals, which erasure and retention leave alone.
     added: dict[str, int] = {}
     duplicates: int = 0

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 def consume(folder: DataFolder, kafka: "KafkaSettings | None", *, drain: bool) -> None:
     """A wrong address or a manifest that cannot be read ends this at once. A later fault is waited out."""
     started_at = time.time()
-    prepare_store(folder)
+    prepare_store(folder, has_kafka=kafka is not None)
     try:
         with ExitStack() as opened:
             checks = None

@@ -42,7 +42,7 @@ def serve(options: ServeOptions) -> None:
                 "--redis needs --kafka. Without it, a replica would accept events that no report ever sees. "
                 "Add --kafka, or leave --redis and TAPSPLIT_REDIS out to run one server."
             )
-    prepare_store(options.folder)
+    prepare_store(options.folder, has_kafka=options.kafka is not None)
     keys = first_start(options.folder)
     note = ServerNote(
         url=url_of(host, port),
