@@ -45,6 +45,7 @@ STORE_WORK = {
     "`sql`, every event to CSV": "sql 'FROM events' --output out.csv",
     "`sql`, every event to Parquet": "sql 'FROM events' --output out.parquet",
     "`status`": "status",
+    "`verify`": "verify",
     "`backup`": "backup copy",
     "`forget`": "forget user-5",
     "Retention that deletes half": "settings --retention-days 21 --yes",
