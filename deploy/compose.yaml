@@ -44,7 +44,7 @@ services:
 
   redis:
     image: redis:8
-    # Definitions are refilled if Redis is emptied, but sticky assignments live only here.
+    # Servers put back what Redis loses, but some sticky units are left out until they have.
     command: [redis-server, --appendonly, "yes"]
     restart: unless-stopped
     volumes: ["redis:/data"]

@@ -120,6 +120,11 @@ class AssignmentService:
 
     @property
     def ready(self) -> bool:
+        """A server whose store is lost still answers from its last revision, but cannot pause anything."""
+        return self.has_definitions and not self._reading.failure
+
+    @property
+    def has_definitions(self) -> bool:
         """Only a server that stands alone can know that having no definitions means having no experiments."""
         return self.revision > 0 or not (self._relay or self.is_replica)
 
@@ -142,7 +147,7 @@ class AssignmentService:
     def problems(self) -> dict[str, str]:
         """What is wrong now, by a fixed name. The sentences name no host or folder, since anyone may ask."""
         found = {}
-        if not self.ready:
+        if not self.has_definitions:
             found["no_definitions"] = self._why_no_definitions()
         if self._reading.failure:
             found["definitions_unreadable"] = (

@@ -10,6 +10,7 @@ from tapsplit.api.erasure_settings import erasure_log_problems, repair_erasure_l
 from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.evaluation.evaluator import Evaluator
 from tapsplit_assignment.maintenance import verify_definitions
+from tapsplit_assignment.serving.verification import verify_serving_files
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline import backup
 from tapsplit_pipeline.warehouse.damage import damaged_files, listed_files, losses
@@ -85,11 +86,14 @@ def back_up(
             raise backup.BackupFailed(named, remedy="Run `tapsplit verify`.")
         catch_up(copy, clock)
 
+    # A copy that SQLite makes of an empty or clipped file looks sound.
+    if problems := _other_problems(folder):
+        raise backup.BackupFailed(problems, remedy="Run `tapsplit verify`.")
     return backup.back_up(folder, target, clock, on_progress, finish)
 
 
 def _other_problems(folder: DataFolder) -> list[str]:
-    return erasure_log_problems(folder) + verify_definitions(folder)
+    return erasure_log_problems(folder) + verify_definitions(folder) + verify_serving_files(folder)
 
 
 def _losses(folder: DataFolder) -> list[Loss]:

@@ -71,7 +71,8 @@ def create_app(
 def _refuse_changes_while_blind() -> None:
     """A new replica that took a change before it had reached Redis would become a second control plane."""
     assignments = services().assignments
-    if request.method not in ("GET", "HEAD") and not (assignments.ready or assignments.redis_connected):
+    is_blind = not (assignments.has_definitions or assignments.redis_connected)
+    if is_blind and request.method not in ("GET", "HEAD"):
         abort(503, "This server has no definitions, and cannot reach Redis to see if another has.")
 
 

@@ -88,7 +88,7 @@ def test_a_damaged_memory_does_not_stop_fetches(lab, caplog):
     (lab.folder.root / "sticky.sqlite").write_bytes(b"not a database" * 100)
     lab.apply(sticky(weights=(1, 0)))
     assert [lab.variant(), lab.variant()] == ["control", "control"]
-    assert caplog.text.count("Sticky assignments cannot be kept") == 1
+    assert caplog.text.count("sticky.sqlite is damaged") == 1
 
 
 def test_a_write_that_fails_costs_no_unit_the_variants_that_it_has(lab, monkeypatch):

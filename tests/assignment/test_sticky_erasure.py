@@ -9,7 +9,7 @@ import pytest
 
 from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.sticky import forget_units, stored_variants, unit_key
-from tests.support.assignment import experiment, reaches
+from tests.support.assignment import Lab, experiment, reaches
 from tests.support.waiting import wait_until
 
 # A unit has the control for as long as its first record lasts, and b once that is erased.
@@ -131,3 +131,15 @@ def test_the_records_of_a_finished_experiment_go_from_a_replica_that_was_away_an
     wait_until(lambda: not redis_server.client.keys("tapsplit:sticky*"), "them to be dropped again")
     with closing(sqlite3.connect(serve("replica").folder.root / "sticky.sqlite")) as file:
         wait_until(lambda: not file.execute("SELECT * FROM variants").fetchall(), "the replica to drop them")
+
+
+def test_a_fetch_that_cannot_exchange_erasures_logs_the_error_and_reports_it(tmp_path, redis_server, caplog):
+    lab = Lab(tmp_path / "store", redis_url=f"{redis_server.url}?socket_timeout=2")
+    with closing(lab.service):
+        lab.apply(BEFORE)
+        lab.variant("u1")
+        forget_units(lab.folder, [("user_id", unit_key("u1"))])
+        redis_server.client.execute_command("ACL SETUSER default -hkeys")
+        assert lab.variant("u2") == "control"
+        assert "redis_refuses" in lab.service.problems
+    assert "hkeys" in caplog.text

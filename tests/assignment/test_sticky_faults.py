@@ -6,8 +6,10 @@ from contextlib import closing
 
 import pytest
 
+from tapsplit.api.verifying import back_up, verify
 from tapsplit_assignment.evaluation.bucketing import variant_bucket
 from tapsplit_assignment.sticky import StickyAssignments, database
+from tapsplit_protocol.errors import TapsplitError
 from tests.support.assignment import Lab, counts, experiment, reaches, reference_x
 from tests.support.redis import RedisServer
 from tests.support.waiting import free_port, wait_until
@@ -146,6 +148,7 @@ LOSSES = {
     "sticky_file_damaged": [
         lambda path: path.write_bytes(b"junk" * 999),
         lambda path: path.write_bytes(path.read_bytes()[:4096]),
+        lambda path: path.write_bytes(path.read_bytes()[:-3]),
     ],
 }
 
@@ -232,9 +235,13 @@ def test_wal_is_not_used_on_a_network_file_system(tmp_path, monkeypatch, caplog)
     with closing(StickyAssignments(lab.folder)) as elsewhere:
         elsewhere.settle({"u1": {"scope": None}})
     assert ("network file system" in caplog.text, journal_mode(lab.folder)) == (True, "wal")
+    assert "network file system" in verify(lab.folder).problems[-1]
+    with pytest.raises(TapsplitError, match="network file system"):
+        back_up(lab.folder, tmp_path / "backup")
     lab.service.close()
     lab.apply(SKEWED)
     one, other = Lab(lab.folder.root), Lab(lab.folder.root)
     with closing(one.service), closing(other.service):
         assert (variants(one), variants(other, 400).items() >= own.items()) == (own, True)
         assert (one.service.problems, other.service.problems, journal_mode(lab.folder)) == ({}, {}, "delete")
+        assert not any("sticky" in problem for problem in verify(lab.folder).problems)

@@ -30,14 +30,16 @@ def test_a_new_replica_that_finds_redis_empty_is_not_ready_but_can_be_given_defi
 
 
 @pytest.mark.parametrize("content", [None, b"", b"junk" * 1024])
-def test_a_server_that_loses_its_definitions_keeps_serving_them_and_says_so(app, data, content):
+def test_a_server_that_loses_its_definitions_keeps_serving_them_and_is_not_ready(app, data, content):
     path, before = DataFolder.open(data).definitions, fetch(app).json
     kept = path.read_bytes()
     path.unlink() if content is None else path.write_bytes(content)
     wait_until(lambda: "definitions_unreadable" in services(app).assignments.problems, "the problem")
     assert (fetch(app).json, len(before["assignments"])) == (before, 1)
+    assert app.test_client().get("/readyz").status_code == 503
     path.write_bytes(kept)
     wait_until(lambda: not services(app).assignments.problems, "the problem to end")
+    assert app.test_client().get("/readyz").status_code == 200
 
 
 def test_without_redis_a_phone_keeps_the_variant_that_it_holds_and_still_hears_of_a_kill(

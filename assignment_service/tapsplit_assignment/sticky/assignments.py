@@ -143,7 +143,7 @@ class StickyAssignments:
         if outdated := [scope for scope, reply in replies.items() if reply.erasures_differ]:
             from redis import RedisError
 
-            # Upkeep tries the same, and reports a failure that lasts.
+            # Both have been logged and show as problems, and maintenance tries again.
             with suppress(RedisError, StickyUnavailable):
                 for scope in outdated:
                     self.shared.exchange_erasures(scope, self.file)

@@ -5,7 +5,7 @@ import re
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +18,10 @@ _LOCK_WAIT_SECONDS = 2
 _MOUNTS = Path("/proc/self/mounts")
 _NETWORK_FILE_SYSTEMS = re.compile(
     r"nfs|cifs|smb|9p|virtiofs|fuse|ceph|lustre|gfs|ocfs|gpfs|beegfs|afs|vboxsf"
+)
+_REMOTE_WAL = (
+    "it is on a network file system, and another process may hold it in WAL mode, which is unsafe across "
+    "machines. Run this on the machine of the server that uses it"
 )
 
 _FORMAT_1 = [
@@ -56,6 +60,12 @@ FORMAT = Format([_track_losses_and_erasures])
 
 class StickyUnavailable(TapsplitError):
     """The file is locked, damaged or on a full disk."""
+
+
+class _Damaged(sqlite3.DatabaseError):
+    """Damage that SQLite itself raises no error for."""
+
+    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
 
 
 @dataclass
@@ -101,10 +111,7 @@ class StickyConnection:
             self._connection = None
 
     def _failed(self, error: Exception) -> StickyUnavailable:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        is_damage = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-        remedy = "Restore it from a backup, or delete it." if is_damage else "Check its disk and permissions."
-        failure = StickyUnavailable(f"Sticky assignments cannot be kept in {self._path}: {error}. {remedy}")
+        failure, is_damage = _explain(self._path, error), _is_damage(error)
         if not (self._health.is_damaged or (self._health.failing and not is_damage)):
             log.error("%s", failure)
         self._health.failing.add(self)
@@ -131,9 +138,39 @@ class StickyConnection:
         return connection
 
 
+def check_integrity(path: Path) -> None:
+    """Reads the whole file, in whatever format and journal mode it has. Raises `StickyUnavailable`."""
+    try:
+        if Path(f"{path}-wal").exists() and not _is_local(path):
+            raise sqlite3.OperationalError(_REMOTE_WAL)
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as connection:
+            _check_header(connection, path)
+            if (found := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+                raise _Damaged(" ".join(found.split()))
+    except sqlite3.Error as error:
+        raise _explain(path, error) from error
+
+
+def _check_header(connection: sqlite3.Connection, path: Path) -> None:
+    FORMAT.refuse_newer(sqlite_format(connection), path)
+    # SQLite notices that whole pages are missing, but reads the rest of a partial one as zeros.
+    if path.stat().st_size % connection.execute("PRAGMA page_size").fetchone()[0]:
+        raise _Damaged("it has been cut short")
+
+
+def _is_damage(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def _explain(path: Path, error: Exception) -> StickyUnavailable:
+    if _is_damage(error):
+        return StickyUnavailable(f"{path} is damaged ({error}). Restore it from a backup, or delete it.")
+    return StickyUnavailable(f"Sticky assignments cannot be kept in {path}: {str(error).rstrip('.')}.")
+
+
 def _prepare(connection: sqlite3.Connection, path: Path) -> None:
     if _is_local(path):
-        FORMAT.refuse_newer(sqlite_format(connection), path)
+        _check_header(connection, path)
         connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
     else:
         # WAL's shared memory is not shared between machines. Under an exclusive lock SQLite leaves WAL mode
@@ -144,10 +181,8 @@ def _prepare(connection: sqlite3.Connection, path: Path) -> None:
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                 raise
-            raise sqlite3.OperationalError(
-                "it is on a network file system, and another process holds it, perhaps in WAL mode, which "
-                "is unsafe across machines. Run this on the machine of the server that uses it"
-            ) from error
+            raise sqlite3.OperationalError(_REMOTE_WAL) from error
+        _check_header(connection, path)
     connection.execute("PRAGMA secure_delete = ON")
     migrate_sqlite(connection, FORMAT, path)
 

@@ -10,7 +10,8 @@ Beside each scope's hash of records is a hash of its state, which every script c
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import msgspec
 import redis
@@ -112,17 +113,11 @@ class StickyRedis:
     def send(self, requests: Mapping[str, ScopeRequest], *, for_fetch: bool = False) -> dict[str, ScopeReply]:
         keys = [prefix + scope for scope in requests for prefix in (_RECORDS, _STATE)]
         encoded = msgspec.json.encode(list(requests.values()))
-        try:
-            # The connection is made first, so that a restart of Redis is known before the script is sent.
-            with self.relay.connection(for_fetch=for_fetch) as connection:
-                flags = int(self.relay.has_just_reconnected()), int(bool(self.problem))
-                connection.send_command("EVAL", _SETTLE, len(keys), *keys, *flags, encoded)
-                replies = _decode_replies(connection.read_response())
-        except redis.RedisError as error:
-            if self.problem != (problem := redis_problem(error)):
-                log.error("Sticky assignments cannot be shared through Redis: %s", error)
-            self.problem = problem
-            raise
+        # The connection is made first, so that a restart of Redis is known before the script is sent.
+        with self._reporting_errors(), self.relay.connection(for_fetch=for_fetch) as connection:
+            flags = int(self.relay.has_just_reconnected()), int(bool(self.problem))
+            connection.send_command("EVAL", _SETTLE, len(keys), *keys, *flags, encoded)
+            replies = _decode_replies(connection.read_response())
         if self.problem:
             log.info("Sticky assignments are shared through Redis again")
             self.problem = {}
@@ -131,13 +126,14 @@ class StickyRedis:
     def exchange_erasures(self, scope: str, file: StickyFile) -> None:
         """Each side applies those that only the other has. So a restored one learns what it has missed."""
         client, keys = self.relay.watcher, (_RECORDS + scope, _STATE + scope)
-        fields = (field for field in client.hkeys(_STATE + scope) if field.startswith(_ERASURE))
-        theirs, mine = {int(field.removeprefix(_ERASURE)) for field in fields}, file.erasure_ids(scope)
-        for erasure_id in mine - theirs:
-            client.eval(_ERASE, len(keys), *keys, erasure_id, file.erased_units(scope, erasure_id))
-        for erasure_id in theirs - mine:
-            if units := client.hget(_STATE + scope, b"%b%d" % (_ERASURE, erasure_id)):
-                file.apply_erasure(scope, erasure_id, units.decode())
+        with self._reporting_errors():
+            fields = (field for field in client.hkeys(_STATE + scope) if field.startswith(_ERASURE))
+            theirs, mine = {int(field.removeprefix(_ERASURE)) for field in fields}, file.erasure_ids(scope)
+            for erasure_id in mine - theirs:
+                client.eval(_ERASE, len(keys), *keys, erasure_id, file.erased_units(scope, erasure_id))
+            for erasure_id in theirs - mine:
+                if units := client.hget(_STATE + scope, b"%b%d" % (_ERASURE, erasure_id)):
+                    file.apply_erasure(scope, erasure_id, units.decode())
         if theirs - mine:
             file.checkpoint()
 
@@ -147,3 +143,14 @@ class StickyRedis:
 
     def drop(self, scope: str) -> None:
         self.relay.watcher.unlink(_RECORDS + scope, _STATE + scope)
+
+    @contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
+        """A fetch carries on after an error, so it is logged and kept here."""
+        try:
+            yield
+        except redis.RedisError as error:
+            if self.problem != (problem := redis_problem(error)):
+                log.error("Sticky assignments cannot be shared through Redis: %s", error)
+            self.problem = problem
+            raise

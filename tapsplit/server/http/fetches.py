@@ -37,7 +37,7 @@ class FetchRoute(Route):
         unit_id, request = self._read(unpacked(body, call.header("content-encoding"), MAX_FETCH_BYTES))
         if wait := self._wait_for(unit_id):
             raise too_fast(wait)
-        if not self._assignments.ready:
+        if not self._assignments.has_definitions:
             # An empty answer would take the phone out of every experiment.
             raise Refusal(503, "This server has no definitions yet. Try again later.", ("Retry-After", "1"))
         self._attempt(call, request, _NO_LOOKUP)
