@@ -49,9 +49,10 @@ class StickyAssignments:
         for lookup in lookups:
             asked, lookup.unsettled, lookup.is_unread = lookup.unsettled, [], is_unread
             for question in asked:
-                if variant := stored.get(key := question[:2]) or unsaved.get(key):
-                    lookup.variants[question.scope] = variant
-                elif question.offer or may_be_elsewhere:
+                scope, unit, _, offer = question
+                if variant := stored.get((scope, unit)) or unsaved.get((scope, unit)):
+                    lookup.variants[scope] = variant
+                elif offer or may_be_elsewhere:
                     lookup.unsettled.append(question)
 
     def complete(self, lookups: Sequence[Lookup], *, record: bool = True) -> None:
@@ -74,7 +75,9 @@ class StickyAssignments:
 
     def _complete(self, asked: list[tuple[Lookup, Question]], record: bool) -> None:
         certain = [self._is_certain(question) for _, question in asked]
-        states = self._states({question.scope for _, question in asked}, record)
+        scopes = {question[0] for _, question in asked}
+        needs_states = self.shared or not (all(certain) and scopes <= self.file.ahead_of_redis)
+        states = self._states(scopes, record) if needs_states else {}
         if self.shared:
             offers: dict[str, list[Offer]] = defaultdict(list)
             for (_, (scope, unit, _, offer)), is_certain in zip(asked, certain, strict=True):
@@ -108,26 +111,28 @@ class StickyAssignments:
 
     def _fall_back(self, lookup: Lookup, question: Question) -> None:
         """The variant that an ETag shows is not recorded, since anyone can send any ETag."""
-        scope = self.scopes.get(question.scope)
-        possible = scope.possible_variants(question.unit_id) if scope else ()
-        if (variant := lookup.cached_variant(question, possible)) or question.offer:
-            lookup.variants[question.scope] = variant or UNKNOWN
+        scope, _, unit_id, offer = question
+        possible = known.possible_variants(unit_id) if (known := self.scopes.get(scope)) else ()
+        if (variant := lookup.cached_variant(scope, unit_id, possible)) or offer:
+            lookup.variants[scope] = variant or UNKNOWN
 
     def _is_certain(self, question: Question) -> bool:
         """Whether the offer is the only variant that the unit can have been given."""
-        scope = self.scopes.get(question.scope)
-        if question.offer and scope and scope.is_reweighted:
-            return set(scope.possible_variants(question.unit_id)) == {question.offer}
-        return question.offer is not None
+        scope, _, unit_id, offer = question
+        if offer and (known := self.scopes.get(scope)) and known.is_reweighted:
+            return set(known.possible_variants(unit_id)) == {offer}
+        return offer is not None
 
     def _states(self, scopes: set[str], add_missing: bool) -> dict[str, ScopeState]:
-        states = dict.fromkeys(scopes, ScopeState())
-        with suppress(StickyUnavailable):
+        states = None
+        try:
             states = self.file.states(scopes)
             if add_missing and (missing := [scope for scope, state in states.items() if not state.writer]):
                 self.file.add_scopes(missing)
                 states = self.file.states(scopes)
-        return states
+            return states
+        except StickyUnavailable:
+            return states or dict.fromkeys(scopes, ScopeState())
 
     def _ask_redis(
         self, offers: dict[str, list[Offer]], states: dict[str, ScopeState]
@@ -160,10 +165,13 @@ class StickyAssignments:
     ) -> dict[tuple[str, int], str]:
         """Gives the variants that stand for the `fresh` records, since another worker may have been first."""
         try:
-            added = self.file.save(records, states, versions, fresh if self.shared else ())
+            if states:
+                added = self.file.save(records, states, versions, fresh if self.shared else ())
+            else:
+                added = self.file.add(records)
             return self.file.recall(fresh) if fresh and added < len(records) else {}
         except StickyUnavailable:
-            self.unsaved.add(fresh, states)
+            self.unsaved.add(fresh, states or self._states({record[0] for record in fresh}, False))
             return {
                 (scope, unit): self.unsaved.variants.get((scope, unit), own) for scope, unit, own in fresh
             }

@@ -4,10 +4,11 @@ import logging
 import re
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tapsplit_protocol.disk import locked
 from tapsplit_protocol.errors import TapsplitError
@@ -15,6 +16,7 @@ from tapsplit_protocol.migrations import Format, NewerFormat, migrate_sqlite, sq
 
 STICKY_FILE = "sticky.sqlite"
 _LOCK_WAIT_SECONDS = 2
+_ERRORS = sqlite3.Error, OSError, NewerFormat
 _MOUNTS = Path("/proc/self/mounts")
 _NETWORK_FILE_SYSTEMS = re.compile(
     r"nfs|cifs|smb|9p|virtiofs|fuse|ceph|lustre|gfs|ocfs|gpfs|beegfs|afs|vboxsf"
@@ -85,6 +87,18 @@ class StickyConnection:
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None
 
+    def run(self, statement: str, values: Sequence[object]) -> tuple[list[Any], int]:
+        """One statement's rows, and how many it changed. Fetches call this, as it is quicker than `use`."""
+        with self._turn:
+            try:
+                self._connection = self._connection or self._connect()
+                cursor = self._connection.execute(statement, values)
+                rows = cursor.fetchall()
+            except _ERRORS as error:
+                raise self._failed(error) from error
+            self._health.failing.discard(self)
+            return rows, cursor.rowcount
+
     @contextmanager
     def use(self) -> Iterator[sqlite3.Connection]:
         """Commits a transaction that the block began. A failure is logged when it begins."""
@@ -93,7 +107,7 @@ class StickyConnection:
                 self._connection = self._connection or self._connect()
                 with self._connection:
                     yield self._connection
-            except (sqlite3.Error, OSError, NewerFormat) as error:
+            except _ERRORS as error:
                 raise self._failed(error) from error
             self._health.failing.discard(self)
 

@@ -27,6 +27,8 @@ _RECALL = f"""SELECT json_group_array(json_array(scope, unit, variant)) FROM var
               WHERE scope IN {_EACH} AND unit IN {_EACH}"""
 _KEYS = "json_extract(value, '$[0]'), json_extract(value, '$[1]')"
 _RECORDS = f"SELECT {_KEYS}, json_extract(value, '$[2]') FROM json_each(?)"
+_ADD = f"INSERT OR IGNORE INTO variants {_RECORDS}"
+_REPLACE = f"REPLACE INTO variants {_RECORDS}"
 _STATES = f"""SELECT json_group_object(
                   scope, json_array(is_complete, writer, version, erasure_sum, scan_cursor, scanned_size)
               ) FROM scopes WHERE scope IN {_EACH}"""
@@ -66,6 +68,8 @@ class StickyFile:
     def __init__(self, root: Path) -> None:
         self._root, self.markers = root, StickyMarkers(root)
         self.health = Health()
+        # The scopes that were lately seen at `AHEAD_OF_REDIS`, whose state a new record does not change.
+        self.ahead_of_redis: set[str] = set()
         # Apart, so that no look-up waits behind a write that waits for the file's lock.
         self._reads, self._writes = (StickyConnection(root / STICKY_FILE, self.health) for _ in range(2))
 
@@ -78,6 +82,7 @@ class StickyFile:
     def states(self, scopes: Collection[str]) -> dict[str, ScopeState]:
         """A scope that has not been added has no `writer`."""
         found = _decode_states(self._read(_STATES, _json(list(scopes)))[0][0])
+        self.ahead_of_redis.update(scope for scope in found if found[scope].version == AHEAD_OF_REDIS)
         return {
             scope: found.get(scope) or ScopeState(not self.markers.is_known(scope), erasure_sum=0)
             for scope in scopes
@@ -88,6 +93,10 @@ class StickyFile:
             for scope in scopes:
                 self._add_scope(connection, scope)
                 self.markers.add(scope)
+
+    def add(self, records: Sequence[Record]) -> int:
+        """Gives how many were new. They must have been made just now, in scopes that are ahead of Redis."""
+        return self._writes.run(_ADD, [_json(records)])[1]
 
     def save(
         self,
@@ -108,8 +117,7 @@ class StickyFile:
                         [record for record in some if record[0] != scope or record[1] not in erased]
                         for some in (records, unshared)
                     )
-            verb = "REPLACE" if replace else "INSERT OR IGNORE"
-            added = connection.execute(f"{verb} INTO variants {_RECORDS}", [_json(records)]).rowcount
+            added = connection.execute(_REPLACE if replace else _ADD, [_json(records)]).rowcount
             if unshared:
                 statement = f"INSERT OR IGNORE INTO unshared SELECT {_KEYS} FROM json_each(?)"
                 connection.execute(statement, [_json(unshared)])
@@ -202,6 +210,7 @@ class StickyFile:
     def reopen_if_replaced(self) -> None:
         self._reads.close_if_replaced()
         self._writes.close_if_replaced()
+        self.ahead_of_redis = set()
 
     def close(self) -> None:
         self._reads.close()
@@ -212,15 +221,10 @@ class StickyFile:
         connection.execute(_ADD_SCOPE, {"scope": scope, "complete": is_complete, "writer": new_writer()})
 
     def _read(self, query: str, *values: object) -> list[Any]:
-        with self._reads.use() as connection:
-            return connection.execute(query, values).fetchall()
+        return self._reads.run(query, values)[0]
 
     def _write(self, statement: str, *values: object) -> None:
-        def write() -> None:
-            with self._writes.use() as connection:
-                connection.execute(statement, values).fetchall()
-
-        with_reserve(self._root, write)
+        with_reserve(self._root, lambda: self._writes.run(statement, values))
 
 
 def new_writer() -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import mmh3
 
@@ -18,12 +17,9 @@ def unit_key(unit_id: str) -> int:
     return text_hash(unit_id) >> 1
 
 
-class Question(NamedTuple):
-    scope: str
-    unit: int
-    unit_id: str
-    # The variant that the unit gets unless it has one.
-    offer: str | None
+# A scope, a unit's hash and id, and the variant that it gets unless it has one. Each fetch makes some, and a
+# plain tuple is several times quicker to make than a named one.
+Question = tuple[str, int, str, str | None]
 
 
 class Lookup:
@@ -37,7 +33,7 @@ class Lookup:
         self.unsettled: list[Question] = []
         for unit_id, own in offers.items():
             unit = unit_key(unit_id)
-            self.unsettled += [Question(scope, unit, unit_id, offer) for scope, offer in own.items()]
+            self.unsettled += [(scope, unit, unit_id, offer) for scope, offer in own.items()]
 
     def etag(self, of_body: str) -> str:
         """It also has a code for each sticky variant, so a later fetch shows which the caller was given."""
@@ -49,9 +45,8 @@ class Lookup:
         ]
         return f'{of_body[:-1]}{"".join(codes[:_MAX_CODES_IN_ETAG])}"'
 
-    def cached_variant(self, question: Question, possible: Iterable[str]) -> str | None:
-        held = (key for key in possible if _code(question.scope, question.unit_id, key) in self.cached_etag)
-        return next(held, None)
+    def cached_variant(self, scope: str, unit_id: str, possible: Iterable[str]) -> str | None:
+        return next((key for key in possible if _code(scope, unit_id, key) in self.cached_etag), None)
 
 
 class Unsettled(Exception):
