@@ -143,3 +143,21 @@ def test_a_fetch_that_cannot_exchange_erasures_logs_the_error_and_reports_it(tmp
         assert lab.variant("u2") == "control"
         assert "redis_refuses" in lab.service.problems
     assert "hkeys" in caplog.text
+
+
+def test_the_documented_acl_is_enough_to_share_refill_erase_and_drop(serve, redis_server, caplog):
+    rules = "on >secret ~tapsplit:* +@connection +@hash +@transaction +eval +time +scan +unlink"
+    redis_server.client.execute_command("ACL SETUSER tapsplit", *rules.split())
+    url = redis_server.url.replace("//", "//tapsplit:secret@")
+    control, replica = serve("control", url), serve("replica", url)
+    control.apply(BEFORE)
+    reaches(1, replica)
+    replica.everyone(3)
+    wait_until(lambda: stored_variants(control.folder, "user_id", "u1"), "the control plane's copy")
+    forget_units(control.folder, [("user_id", unit_key("u1"))])
+    wait_until(lambda: not stored_variants(replica.folder, "user_id", "u1"), "the erasure")
+    redis_server.client.flushall()
+    wait_until(lambda: redis_server.sticky_records() == 2, "the refill")
+    control.admin.set_status("feed", "finished")
+    wait_until(lambda: not redis_server.client.keys("tapsplit:sticky*"), "the records to be dropped")
+    assert (redis_server.client.acl_log(), "ERROR" in caplog.text) == ([], False)

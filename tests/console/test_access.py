@@ -144,3 +144,12 @@ def test_pages_forbid_inline_code_framing_and_caching(visitor):
 def test_a_mistake_in_an_address_is_explained(visitor, admin, path, status, words):
     reply = visitor.get(path)
     assert (reply.status_code, words in reply.text) == (status, True)
+
+
+def test_a_server_key_is_made_in_the_console_shown_once_and_does_not_sign_in(visitor):
+    assert 'value="server"' in visitor.get("/keys").text
+    made = visitor.post("/keys", name="billing", role="server")
+    secret = re.search(r"ts_server_[\w-]+", made.text)[0]
+    assert services(visitor.app).assignments.source_of(f"Bearer {secret}") == "server"
+    assert secret not in visitor.get("/keys").text
+    assert Visitor(visitor.app, secret).get("/keys").location == "/sign-in?next=/keys"

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tapsplit_assignment.sticky.redis_refill import StickyRefill
 
 _LEFT_OUT = "A unit whose variant cannot be told is left out of its experiment meanwhile."
+_RESTORE = "Restore it from a backup, which lacks the units that were enrolled since"
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +34,13 @@ class StickyMaintenance:
     def problems(self) -> dict[str, str]:
         found, sticky = {}, self._sticky
         if self._file.health.is_damaged:
-            found["sticky_file_damaged"] = (
-                f"{STICKY_FILE} is damaged. Restore it from a backup, or delete it."
-            )
+            remedy = "Delete it, since Redis has its records." if sticky.shared else f"{_RESTORE}."
+            found["sticky_file_damaged"] = f"{STICKY_FILE} is damaged. {remedy}"
         elif self._file.health.failing:
             found["sticky_file_failing"] = f"{STICKY_FILE} cannot be read or written. Check its disk."
         if sticky.incomplete and not sticky.shared:
             found["sticky_records_missing"] = (
-                f"Records are missing from {STICKY_FILE}. Restore it from a backup, or restart the "
+                f"Records are missing from {STICKY_FILE}. {_RESTORE}, or restart the "
                 f"experiments that the server's log names. {_LEFT_OUT}"
             )
         if sticky.shared and sticky.scopes:
