@@ -28,7 +28,9 @@ Measure = tuple[str, float, float | None]
 
 def launch(folder: str, parameters: dict = PARAMETERS) -> Client:
     """The real client and real files. Only the server is a stand-in, since no row waits on it."""
-    return FakeClient(parameters, ids={"user_id": "u1"}, attributes=PHONE, storage=folder)
+    return FakeClient(
+        parameters, ids={"user_id": "u1"}, attributes=PHONE, storage=folder, max_events=FULL_QUEUE
+    )
 
 
 def importing() -> Iterator[Measure]:
@@ -123,7 +125,7 @@ def on_a_server(server: Server, folder: str) -> Iterator[Measure]:
         yield "uploading that queue to a real server", time.perf_counter() - started, None
     define(server.data, EXPERIMENTS)
     wait_until(lambda: server.fetch().json()["assignments"], "the experiments to be served")
-    with Backend(server.url, CLIENT_KEY, wait=10) as backend:
+    with Backend(server.url, CLIENT_KEY, storage=Path(folder, "backend"), wait=10) as backend:
         users = (f"u{number}" for number in count())
 
         def assign() -> None:

@@ -1,4 +1,5 @@
 import os
+import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +16,12 @@ def _no_settings_from_the_shell():
         for name in [name for name in os.environ if name.startswith("TAPSPLIT_")]:
             patch.delenv(name)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _own_state_folder(monkeypatch, tmp_path_factory):
+    """A `Backend` keeps its queue there by default. The folder is made only if one does."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state" / uuid.uuid4().hex))
 
 
 @pytest.hookimpl(wrapper=True)

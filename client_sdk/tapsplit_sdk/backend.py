@@ -9,8 +9,10 @@ from tapsplit_sdk.base import BaseClient, StoragePlace
 from tapsplit_sdk.context import Context, clean_attributes, clean_ids
 from tapsplit_sdk.runtime import Runtime
 from tapsplit_sdk.session import Session
+from tapsplit_sdk.storage import default_folder
 from tapsplit_sdk.timing import Backoff, Clock, Deadline
 from tapsplit_sdk.transports.concurrent import ConcurrentTransport
+from tapsplit_sdk.transports.connections import WsgiConnection
 from tapsplit_sdk.transports.http import NotServed
 from tapsplit_sdk.transports.interfaces import Connection, EventTransport, Unavailable
 
@@ -32,11 +34,14 @@ class Backend(BaseClient):
         events: EventTransport | None = None,
         wait: float = 0.5,
         flush_interval: float = 1.0,
-        max_events: int = 100_000,
+        max_events: int | None = None,
         clock: Clock = time.time,
         threads: bool = True,
         connection: Connection | None = None,
     ) -> None:
+        if storage is None and not isinstance(connection, WsgiConnection):
+            # Events that a server key is to vouch for must not be sent with another process's client key.
+            storage = default_folder(url, "server" if str(key).strip().startswith("ts_server_") else "client")
         super().__init__(
             url,
             key,

@@ -47,9 +47,9 @@ class BaseClient(ABC):
         connection: Connection | None,
         events: EventTransport | None,
         flush_interval: float,
-        max_events: int,
+        max_events: int | None,
     ) -> None:
-        if max_events < 1 or flush_interval <= 0:
+        if (max_events is not None and max_events < 1) or flush_interval <= 0:
             raise TapsplitError("max_events and flush_interval must be above zero.")
         self._runtime = runtime
         self._connection = connection or SocketConnection(url)
@@ -59,7 +59,8 @@ class BaseClient(ABC):
             self._storage, disk = storage or MemoryStorage(), None
         else:
             self._storage = folder = FolderStorage(storage, runtime.diagnostics)
-            disk = SqliteRows(folder.folder)
+            disk = SqliteRows(folder.folder, runtime.diagnostics)
+        self._has_storage, self._has_folder = storage is not None, disk is not None
         self._queue = EventQueue(runtime, self._storage.rows, disk, max_events)
         self._recorder = Recorder(runtime, self._enqueue, self._queue.count_drop)
         self._uploader = Uploader(runtime, self._queue, self._events, self._drop_report)
@@ -160,7 +161,13 @@ class BaseClient(ABC):
             delivered.append(done)
             self._await_fetches(deadline)
         finally:
-            self._queue.close()
+            # The app may hand a `MemoryStorage` to its next client.
+            if (unsaved := self._queue.close()) and (self._has_folder or not self._has_storage):
+                self._runtime.diagnostics.report(
+                    "dropped",
+                    f"{unsaved} events were not sent, and end with this process. "
+                    "Give `storage` a folder that can be written to.",
+                )
             self._events.close()
             self._http.close()
 

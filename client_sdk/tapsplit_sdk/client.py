@@ -9,7 +9,7 @@ from tapsplit_sdk.assignments.cache import Snapshot
 from tapsplit_sdk.assignments.fetcher import Fetcher
 from tapsplit_sdk.assignments.state import SessionState
 from tapsplit_sdk.base import BaseClient, StoragePlace
-from tapsplit_sdk.context import SESSION_ID, Context, clean_ids, new_id
+from tapsplit_sdk.context import DEVICE_ID, SESSION_ID, Context, clean_ids, new_id
 from tapsplit_sdk.identity import Identity
 from tapsplit_sdk.runtime import Runtime
 from tapsplit_sdk.session import Session
@@ -43,7 +43,7 @@ class Client(BaseClient):
         session_gap: float = 30 * 60,
         refresh_interval: float = 5 * 60,
         flush_interval: float = 10,
-        max_events: int = 10_000,
+        max_events: int | None = None,
         clock: Clock = time.time,
         threads: bool = True,
         connection: Connection | None = None,
@@ -61,15 +61,25 @@ class Client(BaseClient):
         )
         self._wait, self._session_gap = wait, session_gap
         self._identity = Identity(ids, attributes, self._storage, runtime.diagnostics)
+        self._has_temporary_device_id = storage is None and DEVICE_ID not in clean_ids(
+            ids, runtime.diagnostics
+        )
         self._fetcher = Fetcher(runtime, self._http, refresh_interval, self._question, self._answered)
         stored = cache.load(self._storage, runtime.diagnostics)
         self._snapshot, self._kills = stored.snapshot, stored.kills
         self._snapshot_number = 0
         self._current: tuple[Session, SessionState] | None = None
         self._left_at: float | None = None
+        self._is_withdrawal_unfinished = False
         if consent is not None:
-            self.set_consent(consent)
-        self._obey_stored_opt_out()
+            self._set_consent(consent)
+        elif self._storage.has(_OPTED_OUT) is None:
+            self._recorder.consent = False
+            self._report_consent(
+                "The stored choice cannot be read, so nothing is sent until it is given again."
+            )
+        else:
+            self._obey_stored_opt_out()
         if not self._fitting_snapshot():
             self._warm_up()
         self._start()
@@ -106,6 +116,8 @@ class Client(BaseClient):
             if self._left_at is None:
                 self._left_at = self._runtime.clock()
             self._queue.save()
+        if not self._runtime.threads:
+            self._queue.sync()
         self._upload_soon()
 
     def assign(self, ids: Mapping[str, object]) -> Session:
@@ -148,31 +160,67 @@ class Client(BaseClient):
             self._identity.update_device(attributes)
             self._follow_attributes(before)
 
-    def set_consent(self, granted: bool) -> None:
-        """Without consent nothing is queued or sent, fetches included. The choice is stored."""
-        with self._runtime.lock:
-            had, self._recorder.consent = self._recorder.consent, granted
-            if granted:
-                self._storage.take(_OPTED_OUT)
-            else:
-                self._storage.write(_OPTED_OUT, b"")
-                self._uploader.withdraw()
-                self._snapshot = None
-                self._storage.take(cache.FILE_NAME)
-            if had or not granted:
-                return
-            cold = self._restart_sessions(set())
-        self._fetch_for_sessions(cold=cold)
+    def set_consent(self, granted: bool) -> bool:
+        """Without consent nothing is queued or sent, fetches included. Returns whether the choice is stored.
+
+        If a withdrawal is not, the app must keep it and pass `consent=False` at the next launch.
+        """
+        if not (granted or self._has_storage):
+            self._report_consent(
+                "The withdrawal of consent is not stored, since the client has no `storage`."
+            )
+        return self._set_consent(granted)
 
     def refresh(self, timeout: float = 10.0) -> bool:
         """Fetch now, as on a push message. Kills apply at once, and other changes at the next session."""
         return not self._closed and bool(self._within(timeout, self._fetcher.fetch))
 
-    def _obey_stored_opt_out(self) -> None:
-        """It may be from an earlier launch, or from another process in the same folder."""
+    def _set_consent(self, granted: bool) -> bool:
         with self._runtime.lock:
-            if self._recorder.consent and self._storage.read(_OPTED_OUT) is not None:
-                self.set_consent(False)
+            if not granted:
+                return self._withdraw_consent() and self._has_storage
+            had, self._recorder.consent = self._recorder.consent, self._remove_opt_out()
+            is_stored = self._recorder.consent and self._storage.has(_OPTED_OUT) is False
+            if had or not self._recorder.consent:
+                return is_stored
+            cold = self._restart_sessions(set())
+        self._fetch_for_sessions(cold=cold)
+        return is_stored
+
+    def _withdraw_consent(self) -> bool:
+        self._recorder.consent = False
+        is_marked, is_erased = self._storage.mark(_OPTED_OUT), self._erase()
+        if not is_marked:
+            self._report_consent(
+                "The withdrawal of consent could not be stored. Pass consent=False at the next launch."
+            )
+        elif not is_erased:
+            self._report_consent("Consent is withdrawn, but stored events could not be erased yet.")
+        self._is_withdrawal_unfinished = not (is_marked and is_erased)
+        return not self._is_withdrawal_unfinished
+
+    def _remove_opt_out(self) -> bool:
+        """What an earlier withdrawal could not erase is erased first, or it would now be sent."""
+        if not (self._is_withdrawal_unfinished or self._storage.has(_OPTED_OUT)):
+            return True
+        if self._erase() and self._storage.erase(_OPTED_OUT):
+            self._is_withdrawal_unfinished = False
+            return True
+        self._report_consent("Consent could not be stored, so it stays withdrawn.")
+        return False
+
+    def _erase(self) -> bool:
+        self._snapshot = None
+        return all([self._uploader.withdraw(), self._storage.erase(cache.FILE_NAME)])
+
+    def _report_consent(self, message: str) -> None:
+        self._runtime.diagnostics.report("consent", message)
+
+    def _obey_stored_opt_out(self) -> None:
+        """It may be from an earlier launch or another process. One that failed is tried again."""
+        with self._runtime.lock:
+            if self._is_withdrawal_unfinished or (self._recorder.consent and self._storage.has(_OPTED_OUT)):
+                self._withdraw_consent()
 
     def _open_session(self, *, resume: bool) -> Session:
         with self._runtime.lock:
@@ -235,7 +283,7 @@ class Client(BaseClient):
             if state.awaited:
                 return state.context, known
         return self._identity.context.with_ids(
-            {SESSION_ID: self._storage.lasting_id(_NEXT_SESSION_ID)}
+            {SESSION_ID: self._storage.lasting_id(_NEXT_SESSION_ID, durable=False)}
         ), known
 
     def _answered(self, snapshot: Snapshot, number: int) -> None:
@@ -247,6 +295,13 @@ class Client(BaseClient):
         else:
             waiting = []
         self._store(snapshot.reply)
+        if self._has_temporary_device_id and any(
+            a.unit == DEVICE_ID for a in snapshot.reply.assignments.values()
+        ):
+            self._runtime.diagnostics.report(
+                "storage",
+                "An experiment uses device_id, which changes at each launch without `storage`.",
+            )
         for state in waiting:
             state.adopt(snapshot.enrolments_for(state.context), self._kills, final=True)
         if waiting:
@@ -263,9 +318,12 @@ class Client(BaseClient):
     def _store(self, reply: AssignmentReply) -> None:
         with self._runtime.lock:
             # Another client in the same folder may have stored a kill that this reply is too old to know.
-            self._hear_kills(reply, cache.stored_kills(self._storage))
+            self._hear_kills(reply, stored := cache.stored_kills(self._storage))
+            # Another process may have withdrawn consent while this reply was on its way.
+            self._obey_stored_opt_out()
             if self._recorder.consent:
-                cache.save(self._storage, self._snapshot, self._kills)
+                has_new_kills = bool(self._kills.keys() - stored.keys())
+                cache.save(self._storage, self._snapshot, self._kills, durable=has_new_kills)
 
     def _tick(self) -> float:
         refreshing = self._left_at is None and self._recorder.consent and self._open_states()

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from tapsplit_protocol.text import printable
 
-Code = Literal["wrong_type", "invalid_input", "fetch", "upload", "dropped", "storage", "internal"]
+Code = Literal["wrong_type", "invalid_input", "fetch", "upload", "dropped", "storage", "consent", "internal"]
 
 _KEPT = 100
 _LONGEST_MESSAGE = 500

@@ -21,8 +21,8 @@ class Runtime:
         self.diagnostics = Diagnostics()
         self.before_fork: list[Callable[[], None]] = []
         self.in_child: list[Callable[[], None]] = []
-        self._tick: Callable[[], float] | None = None
-        self._alarm: threading.Event | None = None
+        self._loops: list[Loop] = []
+        self._main = Loop(self, None)
         with _forking:
             _runtimes.add(self)
 
@@ -39,17 +39,49 @@ class Runtime:
         self.guarded(job)
         return lambda timeout: None
 
+    def loop(self, tick: Callable[[], float]) -> "Loop":
+        """A background loop, which starts when it is first woken. Without threads it never runs."""
+        self._loops.append(loop := Loop(self, tick if self.threads else None))
+        return loop
+
     def repeat(self, tick: Callable[[], float]) -> None:
-        """Keep calling `tick` in the background. It returns the seconds until it is next needed."""
-        if self.threads:
-            self._tick = tick
-            self.wake()
+        """Start the client's main loop, which `wake` wakes."""
+        self._main = self.loop(tick)
+        self.wake()
+
+    def wake(self, *, now: bool = True) -> None:
+        self._main.wake(now=now)
+
+    def stop(self) -> None:
+        for loop in self._loops:
+            loop.stop()
+
+    def _freeze(self) -> None:
+        self.lock.acquire()
+        for hook in self.before_fork:
+            hook()
+
+    def _thaw(self, *, child: bool) -> None:
+        if child:
+            for loop in self._loops:
+                loop.forget_thread()
+            for hook in self.in_child:
+                hook()
+        self.lock.release()
+
+
+class Loop:
+    """Keeps calling `tick` on a thread of its own. `tick` returns the seconds until it is next needed."""
+
+    def __init__(self, runtime: Runtime, tick: Callable[[], float] | None) -> None:
+        self._lock, self._diagnostics, self._tick = runtime.lock, runtime.diagnostics, tick
+        self._alarm: threading.Event | None = None
 
     def wake(self, *, now: bool = True) -> None:
         """Make sure that the ticks are running, as after a fork they are not, and bring the next one on."""
         if self._tick is None:
             return
-        with self.lock:
+        with self._lock:
             if self._alarm is None:
                 alarm = threading.Event()
                 self._alarm = alarm if _spawn(lambda: self._keep_ticking(alarm)) else None
@@ -61,27 +93,18 @@ class Runtime:
         if self._alarm is not None:
             self._alarm.set()
 
+    def forget_thread(self) -> None:
+        self._alarm = None
+
     def _keep_ticking(self, alarm: threading.Event) -> None:
         while tick := self._tick:
             try:
                 sleep = tick()
             except Exception as error:
-                self.diagnostics.report("internal", f"Unexpected {error!r}.")
+                self._diagnostics.report("internal", f"Unexpected {error!r}.")
                 sleep = _SLEEP_AFTER_FAULT
             alarm.wait(min(max(sleep, _SHORTEST_SLEEP), threading.TIMEOUT_MAX))
             alarm.clear()
-
-    def _freeze(self) -> None:
-        self.lock.acquire()
-        for hook in self.before_fork:
-            hook()
-
-    def _thaw(self, *, child: bool) -> None:
-        if child:
-            self._alarm = None
-            for hook in self.in_child:
-                hook()
-        self.lock.release()
 
 
 def _spawn(job: Callable[[], None]) -> threading.Thread | None:

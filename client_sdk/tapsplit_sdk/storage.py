@@ -1,9 +1,13 @@
 """Small named values that outlast a launch: the cache, the device id and consent."""
 
+import hashlib
 import os
+import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 
+from tapsplit_protocol.disk import sync
 from tapsplit_sdk.context import new_id
 from tapsplit_sdk.diagnostics import Diagnostics
 from tapsplit_sdk.events.rows import MemoryRows
@@ -19,18 +23,33 @@ class MemoryStorage:
     def read(self, name: str) -> bytes | None:
         return self._values.get(name)
 
-    def write(self, name: str, value: bytes) -> None:
+    def write(self, name: str, value: bytes, *, durable: bool = False) -> None:
+        """With `durable` it waits until the value would survive a power cut."""
         self._values[name] = value
+
+    def has(self, name: str) -> bool | None:
+        """Whether the next launch will find `name`, or None if that cannot be told."""
+        return name in self._values
+
+    def mark(self, name: str) -> bool:
+        """Store an empty value durably. False if the next launch will not find it."""
+        self._values[name] = b""
+        return True
+
+    def erase(self, name: str) -> bool:
+        """Durably remove a value, with its drafts and its copies in other formats. False if one is left."""
+        self._values = {other: value for other, value in self._values.items() if not _is_copy(other, name)}
+        return True
 
     def take(self, name: str) -> bytes | None:
         """Read and remove a value. Of several takers, only one gets it."""
         return self._values.pop(name, None)
 
-    def lasting_id(self, name: str) -> str:
+    def lasting_id(self, name: str, *, durable: bool = True) -> str:
         """The id that is kept under `name`, made now if there is none."""
-        return as_id(self.read(name)) or self._keep_id(name, new_id())
+        return as_id(self.read(name)) or self._keep_id(name, new_id(), durable)
 
-    def _keep_id(self, name: str, fresh: str) -> str:
+    def _keep_id(self, name: str, fresh: str, durable: bool) -> str:
         self.write(name, fresh.encode())
         return fresh
 
@@ -51,8 +70,44 @@ class FolderStorage(MemoryStorage):
         except OSError:
             return None
 
-    def write(self, name: str, value: bytes) -> None:
-        self._write(name, value, first=False)
+    def write(self, name: str, value: bytes, *, durable: bool = False) -> None:
+        self._write(name, value, first=False, durable=durable)
+
+    def has(self, name: str) -> bool | None:
+        try:
+            (self.folder / name).lstat()
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except OSError:
+            return None
+        return True
+
+    def mark(self, name: str) -> bool:
+        if self.has(name):
+            return True
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.folder / name).touch(mode=0o600)
+            self._sync_folder()
+        except OSError as error:
+            self._diagnostics.report("storage", f"Could not write {self.folder / name}: {error.strerror}.")
+            return False
+        return True
+
+    def erase(self, name: str) -> bool:
+        super().erase(name)
+        try:
+            found = [file for file in self.folder.iterdir() if _is_copy(file.name, name)]
+            for file in found:
+                file.unlink(missing_ok=True)
+            if found:
+                self._sync_folder()
+        except (FileNotFoundError, NotADirectoryError):
+            return True
+        except OSError as error:
+            self._diagnostics.report("storage", f"Could not erase {self.folder / name}: {error.strerror}.")
+            return False
+        return True
 
     def take(self, name: str) -> bytes | None:
         value = self.read(name)
@@ -62,33 +117,67 @@ class FolderStorage(MemoryStorage):
             value = None
         return super().take(name) or value
 
-    def _keep_id(self, name: str, fresh: str) -> str:
-        self._write(name, fresh.encode(), first=True)
-        return as_id(self.read(name)) or super()._keep_id(name, fresh)
+    def _keep_id(self, name: str, fresh: str, durable: bool) -> str:
+        self._write(name, fresh.encode(), first=True, durable=durable)
+        return as_id(self.read(name)) or super()._keep_id(name, fresh, durable)
 
-    def _write(self, name: str, value: bytes, *, first: bool) -> None:
+    def _write(self, name: str, value: bytes, *, first: bool, durable: bool) -> None:
         """With `first`, a file that another process made meanwhile is left as it is."""
         draft, target = self.folder / f".{name}.{new_id()}", self.folder / name
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             draft.touch(mode=0o600)
-            draft.write_bytes(value)
+            with draft.open("wb") as file:
+                file.write(value)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
             if first:
                 with suppress(OSError):
                     target.hardlink_to(draft)
             else:
                 draft.replace(target)
+            if durable:
+                self._sync_folder()
             super().take(name)
         except OSError as error:
             super().write(name, value)
             self._diagnostics.report("storage", f"Could not write {target}: {error.strerror}.")
             # The old value could bring a killed experiment back at the next launch.
             with suppress(OSError):
-                if value and not first:
+                if not first:
                     target.unlink()
         finally:
             with suppress(OSError):
                 draft.unlink()
+
+    def _sync_folder(self) -> None:
+        # Windows and some file systems cannot sync a folder.
+        with suppress(OSError):
+            sync(self.folder)
+
+
+def rollback_name(name: str, format: int) -> str:
+    """The file to use when `name` is from a later release, as it is after an app has been rolled back."""
+    stem, extension = name.split(".")
+    return f"{stem}.format-{format}.{extension}"
+
+
+def _is_copy(other: str, name: str) -> bool:
+    other = re.sub(r"\.format-\d+", "", other)
+    return other == name or other.startswith(f".{name}.")
+
+
+def default_folder(*owner: str) -> Path | None:
+    """A folder among the user's application state, or None if there is no home folder."""
+    within_home = "Library/Application Support" if sys.platform == "darwin" else ".local/state"
+    try:
+        state = (
+            os.environ.get("XDG_STATE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / within_home
+        )
+    except RuntimeError:
+        return None
+    return Path(state, "tapsplit", hashlib.sha256(repr(owner).encode()).hexdigest()[:16])
 
 
 def as_id(stored: bytes | None) -> str | None:

@@ -20,6 +20,7 @@ from tapsplit_sdk.backend import Backend
 from tapsplit_sdk.base import BaseClient
 from tapsplit_sdk.client import Client
 from tapsplit_sdk.context import DEVICE_ID, SESSION_ID, encode
+from tapsplit_sdk.storage import MemoryStorage
 from tapsplit_sdk.transports.interfaces import Response
 
 __all__ = ["FakeBackend", "FakeClient"]
@@ -98,6 +99,7 @@ class FakeClient(_Controls, Client):
 
     def __init__(self, values: Mapping[str, Any] | None = None, **options: Any) -> None:
         self._server = _FakeServer()
+        options.setdefault("storage", MemoryStorage())
         super().__init__(_URL, _KEY, connection=self._server, threads=False, **options)
         self.set(values or {})
 
@@ -110,5 +112,6 @@ class FakeBackend(_Controls, Backend):
 
     def __init__(self, values: Mapping[str, Any] | None = None, **options: Any) -> None:
         self._server = _FakeServer()
+        options.setdefault("storage", MemoryStorage())
         super().__init__(_URL, _KEY, connection=self._server, threads=False, **options)
         self.set(values or {})

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tapsplit_protocol.errors import TapsplitError
-from tapsplit_sdk import Client, Reason, WsgiConnection
+from tapsplit_sdk import Client, MemoryStorage, Reason, WsgiConnection
 from tests.support.sdk import EVENTS, FEED, FETCH, KEY, URL, ScriptedServer, client_of, on_a_socket, through
 from tests.support.waiting import free_port
 
@@ -22,7 +22,7 @@ BOMB = gzip.compress(b" " * 50_000_000, 1)
 
 
 def survives(url, **options):
-    client = Client(url, KEY, ids={"user_id": "u1"}, **options)
+    client = Client(url, KEY, ids={"user_id": "u1"}, storage=MemoryStorage(), **options)
     with client.session() as session:
         assert session.details("size", 10).reason is Reason.NOT_FETCHED
         session.track("purchase", 1)

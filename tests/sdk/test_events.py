@@ -2,6 +2,7 @@ import gzip
 import math
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -142,7 +143,7 @@ def test_exposures_give_way_only_to_exposures(server, storage):
 
 
 def test_the_queue_is_bounded_in_bytes(server, storage, monkeypatch):
-    monkeypatch.setattr(queue, "MOST_BYTES", 50_000)
+    monkeypatch.setattr(queue, "MAX_BYTES" if isinstance(storage, Path) else "MAX_MEMORY_BYTES", 50_000)
     client = client_of(server, storage=storage)
     session = client.session()
     session.get("size", 10)

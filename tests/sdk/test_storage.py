@@ -1,5 +1,6 @@
 """Files that are shared, damaged, old or unwritable, and processes that die or fork."""
 
+import os
 import shutil
 import signal
 import sqlite3
@@ -12,8 +13,13 @@ from pathlib import Path
 
 import pytest
 
+from tapsplit_protocol.migrations import Format
+from tapsplit_sdk import Backend
+from tapsplit_sdk.assignments import cache
+from tapsplit_sdk.events import sqlite
 from tests.support.needs import ROOT
-from tests.support.sdk import FETCH, KEY, client_of, on_a_socket, through
+from tests.support.sdk import EVENTS, FETCH, KEY, URL, client_of, on_a_socket, through
+from tests.support.waiting import wait_until
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 PRELUDE = """
@@ -67,11 +73,151 @@ def test_format_1_still_opens(server, clock, tmp_path):
     assert client.diagnostics == []
 
 
-def test_a_cache_from_a_later_release_is_fetched_afresh(server, tmp_path):
-    client_of(server, storage=tmp_path).session()
-    cache = tmp_path / "assignments.json"
-    cache.write_text(cache.read_text().replace('"format":1', '"format":2').replace(":25", ":99"))
-    assert client_of(server, storage=tmp_path).session().get("size", 10) == 25
+def later_release(patch, *, fails=False):
+    """One whose cache has other values, and whose queue has another name for purchases."""
+
+    def double(stored):
+        stored["snapshot"]["reply"]["assignments"]["feed"]["parameters"]["size"] *= 2
+        return stored
+
+    def rename(database):
+        database.execute("UPDATE events SET event = CAST(replace(event, 'purchase', 'sale') AS BLOB)")
+        return database.execute("SELECT * FROM absent") if fails else database
+
+    patch.setattr(cache, "FORMAT", Format([double]))
+    patch.setattr(sqlite, "FORMAT", Format([rename]))
+
+
+def test_a_later_release_migrates_format_1_once(server, clock, tmp_path, monkeypatch):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "phone")
+    later_release(monkeypatch)
+    client = client_of(server, storage=folder, clock=clock, attributes={"app_version": "4.11"})
+    assert client.session().get("size", 10) == 50
+    assert client.refresh()
+    assert client.close()
+    assert (values(server, "sale"), client.diagnostics) == ([4.99], [])
+    again = client_of(server, storage=folder, clock=clock, attributes={"app_version": "4.11"})
+    assert again.session().get("size", 10) == 25
+    with closing(sqlite3.connect(folder / "queue-1.sqlite")) as queue:
+        assert queue.execute("PRAGMA user_version").fetchone() == (2,)
+
+
+def test_a_migration_of_the_queue_that_fails_changes_nothing(server, tmp_path, monkeypatch):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "phone")
+    with monkeypatch.context() as patch:
+        later_release(patch, fails=True)
+        client_of(server, storage=folder).close()
+    assert client_of(server, storage=folder).flush()
+    assert (values(server, "purchase"), values(server, "sale")) == ([4.99], [])
+
+
+def test_files_of_a_later_release_are_untouched_and_the_app_works_offline(server, tmp_path, monkeypatch):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "phone")
+    with monkeypatch.context() as patch:
+        later_release(patch)
+        client = client_of(server, storage=folder)
+        client.refresh()
+        server.network = "down"
+        client.close()
+    later = {name: (folder / name).read_bytes() for name in ("assignments.json", "queue-1.sqlite")}
+    for server.network, number in (("up", 1), ("down", 2), ("up", 3)):
+        with client_of(server, storage=folder) as client:
+            assert client.session().get("size", 10) == 25
+            client.current.track("step", number)
+    assert (values(server, "step"), values(server, "sale")) == ([1, 2, 3], [])
+    assert {name: (folder / name).read_bytes() for name in later} == later
+    assert "from a later release" in client.diagnostics[0].message
+
+
+@pytest.mark.parametrize("damage", ["a page", "the end"])
+def test_events_are_recovered_from_a_damaged_queue(server, tmp_path, damage):
+    server.network = "down"
+    with client_of(server, storage=tmp_path) as client:
+        for number in range(1000):
+            client.current.track("step", number)
+    whole = (file := tmp_path / "queue-1.sqlite").read_bytes()
+    cut = len(whole) * 3 // 4096 * 1024
+    file.write_bytes(whole[:cut] + (bytes(1024) + whole[cut + 1024 :] if damage == "a page" else b""))
+    server.network = "up"
+    client = client_of(server, storage=tmp_path)
+    assert client.flush()
+    assert len(values(server, "step")) > (990 if damage == "a page" else 450)
+    assert "events were recovered" in client.diagnostics[0].message
+
+
+def test_a_long_time_offline_drops_nothing(server, tmp_path):
+    session = client_of(server, storage=tmp_path).session()
+    for number in range(12_000):
+        session.track("step", number)
+    assert client_of(server, storage=tmp_path).flush(120)
+    assert values(server, "step") == list(range(12_000))
+
+
+@pytest.fixture
+def synced(monkeypatch):
+    """For each file that has been synced, by inode, its size at that moment."""
+    sizes, fsync = {}, os.fsync
+
+    def noting(descriptor):
+        status = os.fstat(descriptor)
+        fsync(descriptor)
+        sizes[status.st_ino] = status.st_size
+
+    def is_synced(path):
+        return sizes.get(path.stat().st_ino) == path.stat().st_size
+
+    monkeypatch.setattr(os, "fsync", noting)
+    return is_synced
+
+
+def test_events_are_synced_in_the_background_even_while_an_upload_hangs(server, tmp_path, synced):
+    with client_of(server, storage=tmp_path, threads=True) as client, server.holding_next(EVENTS) as arrived:
+        session = client.session()
+        client.background()
+        assert arrived.wait(60)
+        for number in range(3):
+            session.track("purchase", number)
+            wait_until(lambda: synced(tmp_path / "queue-1.sqlite-wal"), "the sync")
+
+
+@pytest.mark.parametrize("call", ["background", "flush"])
+def test_without_threads_events_are_synced_when_the_app_says(server, tmp_path, synced, call):
+    server.network = "down"
+    client = client_of(server, storage=tmp_path)
+    client.session().track("purchase", 1)
+    assert not synced(tmp_path / "queue-1.sqlite-wal")
+    getattr(client, call)()
+    assert synced(tmp_path / "queue-1.sqlite-wal")
+
+
+def test_the_device_id_and_a_kill_are_synced(server, tmp_path, synced):
+    client = client_of(server, storage=tmp_path)
+    assert synced(tmp_path / "device_id")
+    server.serve({}, revision=2, killed=["feed"])
+    client.refresh()
+    assert synced(tmp_path / "assignments.json")
+
+
+def test_a_backend_with_no_storage_named_keeps_its_events_through_a_restart(server):
+    server.network = "down"
+    with Backend(URL, KEY, connection=server, threads=False) as backend:
+        backend.track("purchase", 1, ids={"user_id": "u1"})
+    server.network = "up"
+    for url, key in (("http://localhost:9", KEY), (URL, "ts_server_0")):
+        assert Backend(url, key, connection=server, threads=False).pending == 0
+    assert Backend(URL, KEY, connection=server, threads=False).flush()
+    assert values(server, "purchase") == [1]
+
+
+def test_a_client_with_no_storage_says_what_that_costs(server):
+    server.serve({"theme": {"variant": "dark", "unit": "device_id", "parameters": {"dark": True}}})
+    client = client_of(server)
+    client.session().track("purchase", 1)
+    server.network = "down"
+    assert not client.close()
+    messages = {diagnostic.code: diagnostic.message for diagnostic in client.diagnostics}
+    assert "changes at each launch" in messages["storage"]
+    assert messages["dropped"].startswith("2 events were not sent")
 
 
 def test_only_the_owner_can_read_the_files(server, tmp_path):

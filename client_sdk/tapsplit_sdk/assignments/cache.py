@@ -1,17 +1,20 @@
 """The latest reply and the known kills, kept for the next launch."""
 
-from typing import Literal
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 
+from tapsplit_protocol.migrations import Format, NewerFormat
 from tapsplit_protocol.wire import AssignmentReply
 from tapsplit_sdk.assignments.kills import Kills
 from tapsplit_sdk.assignments.values import Enrolment, enrolments
 from tapsplit_sdk.context import JSON_FAULTS, Context
 from tapsplit_sdk.diagnostics import Diagnostics
-from tapsplit_sdk.storage import MemoryStorage
+from tapsplit_sdk.storage import MemoryStorage, rollback_name
 
 FILE_NAME = "assignments.json"
+FORMAT: Format[dict[str, Any]] = Format()
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -28,9 +31,13 @@ class Snapshot(msgspec.Struct, frozen=True):
 
 
 class Cache(msgspec.Struct, frozen=True):
-    format: Literal[1]
+    format: int
     snapshot: Snapshot | None = None
     kills: Kills = {}
+
+
+class _Versioned(msgspec.Struct):
+    format: int
 
 
 class _OnlyKills(msgspec.Struct):
@@ -38,24 +45,44 @@ class _OnlyKills(msgspec.Struct):
 
 
 _decoder = msgspec.json.Decoder(Cache)
+_format_decoder = msgspec.json.Decoder(_Versioned)
 _kills_decoder = msgspec.json.Decoder(_OnlyKills)
 
 
 def load(storage: MemoryStorage, diagnostics: Diagnostics) -> Cache:
-    if (stored := storage.read(FILE_NAME)) is not None:
+    name, stored = _own_file(storage)
+    if stored is not None:
         try:
-            return _decoder.decode(stored)
-        except JSON_FAULTS as error:
-            diagnostics.report("storage", f"{FILE_NAME} is unreadable ({error}). The next fetch replaces it.")
-    return Cache(1)
+            return _decoder.decode(_migrated(stored, name))
+        except (*JSON_FAULTS, NewerFormat) as error:
+            diagnostics.report("storage", f"{name} is unreadable ({error}). The next fetch replaces it.")
+    return Cache(FORMAT.current)
 
 
 def stored_kills(storage: MemoryStorage) -> Kills:
+    name, stored = _own_file(storage)
     try:
-        return _kills_decoder.decode(storage.read(FILE_NAME) or b"").kills
-    except JSON_FAULTS:
+        return _kills_decoder.decode(_migrated(stored or b"", name)).kills
+    except (*JSON_FAULTS, NewerFormat):
         return {}
 
 
-def save(storage: MemoryStorage, snapshot: Snapshot | None, kills: Kills) -> None:
-    storage.write(FILE_NAME, msgspec.json.encode(Cache(1, snapshot, kills)))
+def save(storage: MemoryStorage, snapshot: Snapshot | None, kills: Kills, *, durable: bool) -> None:
+    name, _ = _own_file(storage)
+    storage.write(name, msgspec.json.encode(Cache(FORMAT.current, snapshot, kills)), durable=durable)
+
+
+def _own_file(storage: MemoryStorage) -> tuple[str, bytes | None]:
+    """The name and content of this release's cache. That of a later release is left as it is."""
+    stored = storage.read(FILE_NAME)
+    with suppress(*JSON_FAULTS):
+        if stored and _format_decoder.decode(stored).format > FORMAT.current:
+            name = rollback_name(FILE_NAME, FORMAT.current)
+            return name, storage.read(name)
+    return FILE_NAME, stored
+
+
+def _migrated(stored: bytes, name: str) -> bytes:
+    if (found := _format_decoder.decode(stored).format) == FORMAT.current:
+        return stored
+    return msgspec.json.encode(FORMAT.migrate(msgspec.json.decode(stored), found, name))

@@ -1,33 +1,41 @@
 """The bounded queue of events: on disk where there is one that works, and else in memory."""
 
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from tapsplit_sdk.events.rows import DropReason, DropReport, Kind, MemoryRows, Row, Rows
 from tapsplit_sdk.events.sqlite import DISK_FAULTS, SqliteRows
+from tapsplit_sdk.events.syncer import Syncer
 from tapsplit_sdk.runtime import Runtime
 
 T = TypeVar("T")
 
-MOST_BYTES = 32 * 1024 * 1024
+# The queue must not fill the device that it is on.
+MAX_BYTES = 256 << 20
+MAX_MEMORY_BYTES = 32 << 20
 # A lost exposure takes a user out of the results, which is worse than losing one of their events.
 _ORDER_OF_DROPPING: tuple[Kind, ...] = ("metric", "exposure")
 # A full queue sheds this share at once, so that the next event need not do it again.
 _SHARE_TO_SHED = 0.05
+_ROWS_SHED_AT_ONCE = 5000
 # After a slow failure the disk is left alone for this many times as long, so the app is seldom held up.
 _REST_FACTOR = 10
 
 
 class EventQueue:
-    def __init__(self, runtime: Runtime, memory: MemoryRows, disk: SqliteRows | None, most: int) -> None:
+    def __init__(
+        self, runtime: Runtime, memory: MemoryRows, disk: SqliteRows | None, most: int | None
+    ) -> None:
         self._lock, self._diagnostics = runtime.lock, runtime.diagnostics
-        self._memory, self._disk, self._most = memory, disk, most
+        self._memory, self._disk, self._most = memory, disk, most or sys.maxsize
+        self._syncer = disk and Syncer(runtime, disk)
         self._disk_rests_until = 0.0
         # Rows that are dealt with, but which a full disk would not let us delete.
         self._left_behind: set[Row] = set()
         # Too high after uploads and too low after other processes' writes, until `trim` counts again.
-        self._count, self._size = self._load()
+        self._count, self._size = self.max_load()
         # A SQLite connection must not cross a fork.
         if disk:
             runtime.before_fork.append(disk.close)
@@ -42,7 +50,7 @@ class EventQueue:
             self._store(lambda rows: rows.add(row))
             self._count += 1
             self._size += row.size
-            if self._count > self._most or self._size > MOST_BYTES:
+            if self._is_over_bounds():
                 self.trim()
 
     def oldest(self, limit: int, kind: Kind | None = None) -> list[Row]:
@@ -68,22 +76,46 @@ class EventQueue:
     def report_drops(self, report: DropReport) -> None:
         self._everywhere(lambda rows: rows.report_drops(report))
 
-    def clear(self) -> None:
+    def clear(self) -> bool:
+        """Erase every event. False if some may still be on the disk."""
         with self._lock:
-            if not self._on_disk(lambda disk: disk.clear()):
+            is_erased = not self._disk or bool(self._on_disk(SqliteRows.clear))
+            if not is_erased:
                 self.remove(self.oldest(len(self)))
             self._memory.clear()
+            try:
+                if self._disk:
+                    self._disk.delete_other_files()
+                    self.sync()
+                    return is_erased or not self._disk.files()
+            except OSError:
+                return False
+            return True
 
     def trim(self) -> None:
         """Bring the queue within its bounds."""
         with self._lock:
-            self._count, self._size = self._load()
-            if self._count <= self._most and self._size <= MOST_BYTES:
+            self._count, self._size = self.max_load()
+            if self._is_over_bounds():
+                self._count, self._size = self._load()
+            if not self._is_over_bounds():
                 return
-            keep, room = self._most - int(self._most * _SHARE_TO_SHED), MOST_BYTES * (1 - _SHARE_TO_SHED)
             for kind in _ORDER_OF_DROPPING:
-                self._shed(kind, keep, room)
+                self._shed_from_memory(kind)
+            for kind in _ORDER_OF_DROPPING:
+                self._shed(kind)
             self._diagnostics.report("dropped", "The queue is full, so old events are being dropped.")
+
+    def max_load(self) -> tuple[int, int]:
+        """Upper bounds on the count and size. Counting a long queue exactly would hold up the app."""
+        with self._lock:
+            loads = [self._memory.load(), *self._on_disk(SqliteRows.max_load)]
+        return sum(count for count, _ in loads), sum(size for _, size in loads)
+
+    def sync(self) -> None:
+        """Wait until what is on the disk would survive a power cut."""
+        if self._syncer:
+            self._syncer.sync_now()
 
     def save(self) -> None:
         """Do on disk whatever had to wait while it was failing."""
@@ -93,21 +125,38 @@ class EventQueue:
             if self._memory:
                 self._on_disk(self._move_from_memory)
 
-    def close(self) -> None:
+    def close(self) -> int:
+        """Returns how many events are in memory alone."""
         with self._lock:
             self.save()
+            self.sync()
             if self._disk:
                 self._disk.close()
+            return self._memory.load()[0]
 
-    def _shed(self, kind: Kind, keep: int, room: float) -> None:
-        limit = self._count if self._size > room else max(self._count - keep, 0)
-        victims = []
-        for row in self.oldest(limit, kind):
-            if self._count > keep or self._size > room:
-                victims.append(row)
+    def _is_over_bounds(self) -> bool:
+        return self._count > self._most or self._size > MAX_BYTES or self._memory.size > MAX_MEMORY_BYTES
+
+    def _shed_from_memory(self, kind: Kind) -> None:
+        room = MAX_MEMORY_BYTES * (1 - _SHARE_TO_SHED)
+        for row in self._memory.oldest(self._count, kind) if self._memory.size > room else ():
+            if self._memory.size > room:
+                self._memory.remove([row], "queue_full")
                 self._count -= 1
                 self._size -= row.size
-        self.remove(victims, "queue_full")
+
+    def _shed(self, kind: Kind) -> None:
+        keep, room = self._most - int(self._most * _SHARE_TO_SHED), MAX_BYTES * (1 - _SHARE_TO_SHED)
+        while self._count > keep or self._size > room:
+            victims = []
+            for row in self.oldest(_ROWS_SHED_AT_ONCE if self._size > room else self._count - keep, kind):
+                if self._count > keep or self._size > room:
+                    victims.append(row)
+                    self._count -= 1
+                    self._size -= row.size
+            if not victims:
+                return
+            self.remove(victims, "queue_full")
 
     def _load(self) -> tuple[int, int]:
         with self._lock:
@@ -118,7 +167,8 @@ class EventQueue:
         return sum(count for count, _ in loads), sum(size for _, size in loads)
 
     def _store(self, write: Callable[[Rows], None]) -> None:
-        if self._disk and time.monotonic() >= self._disk_rests_until and self._on_disk(write):
+        if self._syncer and time.monotonic() >= self._disk_rests_until and self._on_disk(write):
+            self._syncer.sync_soon()
             self.save()
         else:
             write(self._memory)
@@ -135,7 +185,7 @@ class EventQueue:
         with self._lock:
             return [*self._on_disk(action), action(self._memory)]
 
-    def _on_disk(self, action: Callable[[Rows], T], *, may_retry: bool = True) -> list[T]:
+    def _on_disk(self, action: Callable[[SqliteRows], T], *, may_retry: bool = True) -> list[T]:
         """The action's result, in a list that is empty if there is no disk or it failed."""
         if self._disk is None:
             return []
@@ -144,7 +194,6 @@ class EventQueue:
             return [action(self._disk)]
         except DISK_FAULTS as fault:
             if may_retry and self._disk.recover(fault):
-                self._diagnostics.report("storage", f"{self._disk.file} was damaged, and has been set aside.")
                 return self._on_disk(action, may_retry=False)
             self._disk_rests_until = started + (time.monotonic() - started) * _REST_FACTOR
             self._diagnostics.report("storage", f"{self._disk.file}: {fault}. New events wait in memory.")

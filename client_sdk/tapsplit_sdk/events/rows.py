@@ -52,6 +52,7 @@ class MemoryRows:
         self.drops: Counter[tuple[Kind, DropReason]] = Counter()
         self._rows: dict[int, Row] = {}
         self._numbers = count(1)
+        self.size = 0
 
     def __bool__(self) -> bool:
         return bool(self._rows or self.drops)
@@ -62,17 +63,19 @@ class MemoryRows:
     def add(self, row: Row) -> None:
         number = next(self._numbers)
         self._rows[number] = Row(row.kind, row.context, row.event, number)
+        self.size += row.size
 
     def oldest(self, limit: int, kind: Kind | None = None) -> list[Row]:
         return list(islice((row for row in self._rows.values() if kind in (None, row.kind)), limit))
 
     def load(self) -> tuple[int, int]:
-        return len(self._rows), sum(row.size for row in self._rows.values())
+        return len(self._rows), self.size
 
     def remove(self, rows: Sequence[Row], reason: DropReason | None = None) -> None:
         for row in rows:
             if self.holds(row):
                 del self._rows[row.number]
+                self.size -= row.size
                 if reason:
                     self.count_drops(row.kind, reason, 1)
 
@@ -86,4 +89,5 @@ class MemoryRows:
 
     def clear(self) -> None:
         self._rows.clear()
+        self.size = 0
         self.drops.clear()

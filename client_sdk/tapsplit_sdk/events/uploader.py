@@ -45,14 +45,15 @@ class Uploader:
         waits = [wait.remaining() for wait in list(self._throttled.values())]
         return self.backoff.asked.remaining() or min(waits, default=0.0)
 
-    def withdraw(self) -> None:
+    def withdraw(self) -> bool:
         """Erase the queue, and end an upload in progress after the batch that is on its way."""
         self._withdrawn = True
-        self._queue.clear()
+        return self._queue.clear()
 
     def upload(self, deadline: Deadline) -> bool:
         """Send what is queued now. True if all of it has been dealt with."""
         self._queue.save()
+        self._queue.sync()
         turn = self._turn
         if not turn.acquire(timeout=deadline.remaining()):
             return False
@@ -62,7 +63,7 @@ class Uploader:
             self._throttled = {context: wait for context, wait in self._throttled.items() if wait.remaining()}
             self._queue.trim()
             if self.backoff.asked.remaining():
-                return not len(self._queue)
+                return not self._queue.oldest(1)
             if not self._drain(deadline):
                 return False
             # Only now, or a phone that is offline would add a report at each attempt.
@@ -77,7 +78,7 @@ class Uploader:
 
     def _drain(self, deadline: Deadline) -> bool:
         # Counted beforehand, so that an app that keeps tracking cannot keep a flush from ending.
-        owed = len(self._queue)
+        owed, _ = self._queue.max_load()
         earlier_doubts, self._doubted = self._doubted, set()
         waiting: list[Row] = []
         throttled = 0
