@@ -40,11 +40,16 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def lock(file: IO[bytes], *, wait: bool = True) -> None:
+    """Lock the file until it is closed. Raises `BlockingIOError` if it is taken and `wait` is false."""
+    require_locks()
+    fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+
+
 def try_lock(file: IO[bytes]) -> bool:
     """Lock the file until it is closed, unless someone else holds it."""
-    require_locks()
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        lock(file, wait=False)
     except BlockingIOError:
         return False
     return True
@@ -64,8 +69,7 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
 
     Raises `BlockingIOError` if the lock is taken and `wait` is false.
     """
-    require_locks()
     path.parent.mkdir(mode=0o700, exist_ok=True)
     with path.open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        lock(file, wait=wait)
         yield

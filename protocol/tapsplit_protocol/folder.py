@@ -7,6 +7,7 @@ from typing import Annotated
 
 import msgspec
 
+from tapsplit_protocol.disk import is_locked, locked, require_locks
 from tapsplit_protocol.drafts import write_durably
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.migrations import NewerFormat
@@ -52,6 +53,7 @@ class DataFolder:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str] | None = None, *, create: bool = False) -> "DataFolder":
+        require_locks()
         folder = cls.at(path)
         if not folder.settings_file.exists():
             if not create:
@@ -150,17 +152,12 @@ class DataFolder:
             raise TapsplitError(f"{self.settings_file} is not valid: {error}.") from None
 
     def is_served(self) -> bool:
-        # Imported here, since commands that need no store also work where there is no `flock`.
-        from tapsplit_protocol.disk import is_locked
-
         return any(map(is_locked, self.root.glob("run/server-*/lock")))
 
     def upgrade(self) -> None:
         """Shuts earlier releases out of the store. Call it before writing what they would misread."""
         if self.settings().format == FORMAT:
             return
-        from tapsplit_protocol.disk import locked
-
         # A server upgrades the store before it starts, so one that runs now is of an earlier release.
         if self.is_served() and self.settings().format < FORMAT:
             raise UpgradeBlocked(

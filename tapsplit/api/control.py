@@ -9,7 +9,6 @@ from tapsplit_assignment.admin import Admin, Options
 from tapsplit_assignment.changes import Outcome
 from tapsplit_assignment.keys import KeyStore
 from tapsplit_assignment.store import DefinitionStore
-from tapsplit_protocol.disk import require_locks
 from tapsplit_protocol.folder import DataFolder
 
 if TYPE_CHECKING:
@@ -20,7 +19,6 @@ _log = logging.getLogger(__name__)
 
 class LocalControl:
     def __init__(self, data: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
-        require_locks()
         self._folder = DataFolder.open(data, create=create)
         self.store = DefinitionStore(self._folder.definitions)
         self.admin = Admin(self.store, _author())

@@ -1,6 +1,5 @@
 """The writing end of the embedded log. Each process appends to segments of its own."""
 
-import fcntl
 import logging
 import os
 import time
@@ -12,7 +11,7 @@ from typing import Self
 
 from tapsplit_pipeline.log.frames import SEGMENT_SUFFIX, frame
 from tapsplit_pipeline.log.notes import EMPTY_GROUP, NoteBuffer, encode_record
-from tapsplit_protocol.disk import sync
+from tapsplit_protocol.disk import lock, sync
 from tapsplit_protocol.records import LogRecord, LogUnavailable
 
 # A kill or a power cut loses the fetch records of this long.
@@ -31,7 +30,7 @@ class _Segment:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path = folder / f"{time.time_ns():020}-{os.urandom(4).hex()}{SEGMENT_SUFFIX}"
         self._file = self._path.open("xb", buffering=0)
-        fcntl.flock(self._file, fcntl.LOCK_EX)
+        lock(self._file)
         self._fsync, self._syncing = fsync, Lock()
         self._written = self._synced = 0
         self._opened_at = time.monotonic()
