@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.reserve import room_for_small_write
 
 SESSION_LIFE = timedelta(days=7)
 
@@ -21,9 +22,10 @@ class OpenSessions:
     def begin(self) -> str:
         name = secrets.token_hex(16)
         try:
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            self._sweep()
-            (self._folder / name).touch()
+            with room_for_small_write(self._folder.parent):
+                self._folder.mkdir(mode=0o700, exist_ok=True)
+                self._sweep()
+                (self._folder / name).touch()
         except OSError as error:
             raise TapsplitError(
                 f"The session cannot be recorded: {error.strerror}. Check the server's disk."

@@ -6,38 +6,14 @@ import subprocess
 import sys
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import tapsplit
 from tapsplit_assignment.store import DefinitionStore
+from tests.console.browser import follow, press, sign_in
 from tests.support.console import HOSTILE, add_releases, fill
-from tests.support.needs import program
 from tests.support.results import report
 from tests.support.server import ADMIN_TOKEN, Server
-
-PATIENCE = 120_000
-expect.set_options(timeout=PATIENCE)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = program("chromium")
-    with sync_playwright() as playwright:
-        quiet = ["--disable-gpu", "--disable-background-networking"]
-        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
-
-
-@pytest.fixture
-def page(browser):
-    complaints = []
-    with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE)
-        page = context.new_page()
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", lambda error: complaints.append(str(error)))
-        page.on("dialog", lambda dialog: complaints.append(dialog.message))
-        yield page
-    assert complaints == []
 
 
 @pytest.fixture(scope="module")
@@ -46,21 +22,6 @@ def server(browser, tmp_path_factory):
     add_releases(folder)
     with Server(folder.root, "--workers", "1") as running:
         yield running
-
-
-def sign_in(page, server, path="/"):
-    page.goto(server.url + path)
-    page.get_by_label("Admin token").fill(ADMIN_TOKEN)
-    page.keyboard.press("Enter")
-    expect(page.locator(".sidebar")).to_be_visible()
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def follow(page, name):
-    page.get_by_role("link", name=name, exact=True).first.click()
 
 
 def experiment(server, key):

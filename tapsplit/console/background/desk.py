@@ -4,7 +4,6 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,10 +57,17 @@ class Desk:
         key, step = question.key, None
         answer = self.shelf.answer(key)
         if answer is None or self._is_due(lane, answer, stamp or self.stamp()):
-            # `forget` may remove the folder at any moment. The page asks again in a second.
-            with suppress(FileNotFoundError):
+            try:
                 self.shelf.ask(lane, question, self._clock())
                 self._staff(lane)
+            except FileNotFoundError:
+                # `forget` may remove the folder at any moment. The page asks again in a second.
+                pass
+            except OSError as error:
+                # The page must still open on a full disk, since it has the button that pauses.
+                cause = f"This cannot be worked out now: {error.strerror}. Check the server's disk."
+                failed = Answer(data_version="", revision=0, made_at=self._clock(), error=cause)
+                return Reply(key, answer or failed, None, self.shelf)
             step = self.shelf.step(lane, key) or Step("Waiting to start")
         return Reply(key, answer, step, self.shelf)
 

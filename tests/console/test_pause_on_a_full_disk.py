@@ -1,0 +1,64 @@
+"""The kill switch works on a full disk, by every route, and the server stops serving the variant."""
+
+import json
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.console.browser import follow, press, sign_in
+from tests.faults.disk import Disk
+from tests.support import cli
+from tests.support.server import Command, Server, define
+from tests.support.waiting import listening, wait_until
+
+
+def test_pausing_from_the_command_line_the_api_and_the_console(page, tmp_path):
+    def in_the_console(key):
+        sign_in(page, server)
+        follow(page, key)
+        expect(page.get_by_text("No space left on device")).to_be_visible()
+        press(page, "Pause")
+        expect(page.locator("ins")).to_have_text('"paused"')
+        fill()
+        press(page, "Pause")
+        expect(page.locator(".title .badge")).to_have_text("Paused")
+
+    def from_a_file(key):
+        exported = server.admin.get(f"/api/experiments/{key}").json() | {"status": "paused"}
+        cli.output("apply", "-", "--data", data, input=json.dumps({"experiments": [exported]}))
+
+    ways = [
+        lambda key: cli.output("pause", key, "--data", data),
+        lambda key: server.admin.post(f"/api/experiments/{key}/status", json=paused).raise_for_status(),
+        lambda key: server.admin.patch(f"/api/experiments/{key}", json=paused).raise_for_status(),
+        from_a_file,
+        in_the_console,
+    ]
+    paused = {"status": "paused"}
+    with Disk(tmp_path / "disk", 32) as disk:
+        if not disk.is_mounted:
+            pytest.skip("a small file system cannot be mounted here")
+        define(data := disk.path / "store", len(ways))
+        with Server(data, "--workers", 2) as server, disk.full([]) as fill:
+            for number, pause in enumerate(ways):
+                key = f"feed-{number}"
+                assert key in server.fetch().json()["assignments"]
+                wait_until(lambda: fill() or not shutil.disk_usage(disk.path).free, "the disk to be full")
+                pause(key)
+                fill()
+                wait_until(lambda key=key: is_killed(server, key), "every worker to stop serving it")
+            server.kill()
+            fill()
+            wait_until(lambda: not listening(server.port), "the port to be free")
+            Command.start(server)
+            wait_until(lambda: listening(server.port), "the server to start again")
+            assert server.fetch().json()["assignments"] == {}
+            assert len(server.fetch().json()["killed"]) == len(ways)
+
+
+def is_killed(server, key):
+    """Each request has its own connection, so that they reach every worker."""
+    request = {"json": {"ids": {"user_id": "u1"}}, "headers": {"Connection": "close"}}
+    replies = [server.client.post("/v1/assignments", **request).json() for _ in range(12)]
+    return all(key in reply["killed"] and key not in reply["assignments"] for reply in replies)
