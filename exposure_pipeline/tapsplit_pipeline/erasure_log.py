@@ -217,7 +217,8 @@ def missing_log(folder: DataFolder) -> str | None:
     paths = LogPaths(folder)
     if paths.chosen:
         missing = None if os.path.isfile(paths.chosen) else paths.chosen  # noqa: PTH113
-    elif paths.inherited:
+    # A store that is filled from Kafka finds the later erasures there.
+    elif paths.inherited and not folder.erasures_sent.exists():
         *_, inside, beside = paths.inherited
         has_original = inside != paths.own and os.path.isdir(inside.parent)  # noqa: PTH112
         missing = None if has_original or os.path.isfile(beside) else beside  # noqa: PTH113
@@ -228,7 +229,7 @@ def missing_log(folder: DataFolder) -> str | None:
     return (
         f"The erasure log {missing} is missing. The erasures in this store still hold, but if it was "
         "restored from a backup, people who were erased since are back. Put the file back, or name a copy "
-        "of it or a new file with `tapsplit settings --erasure-log PATH`."
+        "of it with `tapsplit settings --erasure-log FILE`. If it is lost, name a new file or `off`."
     )
 
 
@@ -265,6 +266,8 @@ def set_erasure_log(folder: DataFolder, path: str | os.PathLike[str] | None) -> 
         _append(chosen, [])
         LogFile(chosen).complete(known)
     folder.save_settings(replace(folder.settings(), erasure_log=chosen and str(chosen)))
+    if not chosen and missing_log(folder):
+        folder.save_settings(replace(folder.settings(), inherited_erasure_logs=()))
 
 
 def link_backup(folder: DataFolder, backup: DataFolder) -> None:

@@ -9,9 +9,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC
+from datetime import UTC, datetime
 from functools import cache, partial
 from itertools import islice
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,8 +25,9 @@ from tapsplit_assignment.sticky import forget_units
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.erasure_log import ErasureLog, ReplayPosition, digest_of
 from tapsplit_pipeline.log.file_source import segments
-from tapsplit_pipeline.log.spool_erasure import erase_fetches
+from tapsplit_pipeline.log.spool_erasure import erase_fetches, remove_drafts
 from tapsplit_pipeline.warehouse import erasure
+from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.damage import usable_manifest
 from tapsplit_pipeline.warehouse.erasure import ACTIVITY, Progress, on_sound_files
 from tapsplit_pipeline.warehouse.experiments import publish_runs
@@ -34,6 +36,7 @@ from tapsplit_pipeline.warehouse.identity import Linker
 from tapsplit_pipeline.warehouse.late_links import read_late_links
 from tapsplit_pipeline.warehouse.manifest import Manifest, read_manifest
 from tapsplit_pipeline.warehouse.publisher import Clock, publishing
+from tapsplit_pipeline.warehouse.set_aside_erasure import erase_set_aside
 from tapsplit_pipeline.warehouse.sweeping import GRACE_SECONDS
 from tapsplit_pipeline.warehouse.tombstones import claims_fetch, from_records, to_records, unshared
 from tapsplit_pipeline.warehouse.upkeep import Upkeep
@@ -46,6 +49,8 @@ from tapsplit_protocol.id_kinds import id_key
 class Applied:
     rows: Counter[str] = field(default_factory=Counter)
     definitions: Scrubbed = field(default_factory=Scrubbed)
+    # Damaged files that had been set aside, and could not be filtered.
+    deleted_files: list[Path] = field(default_factory=list)
     # Each place that may still hold the people, with what to do about it.
     unfinished: list[str] = field(default_factory=list)
 
@@ -66,6 +71,7 @@ class Replay:
         self._redo_warehouse = not position or positions.is_warehouse_changed(folder, manifest, position)
         self._redo_definitions = not position or positions.are_definitions_restored(folder, position)
         self._definitions = position.definitions if position else None
+        self._skipped = tuple(Path(name).stem for name in position.skipped) if position else ()
         if self._redo_warehouse and manifest.files.get("forgotten"):
             self.record(erasure.unlogged_tombstones(folder, clock, self._logged()))
 
@@ -93,10 +99,8 @@ class Replay:
         tombstones = pa.concat_tables([tombstones, self._follow_links(tombstones, linked_files)])
         if len(tombstones):
             done.rows = erasure.erase_rows(folder, clock, tombstones, on_progress=on_progress)
-            done.unfinished += [
-                f"{path} was set aside as damaged and cannot be read. Delete it."
-                for path in erasure.erase_set_aside(folder, clock, tombstones)
-            ]
+            done.deleted_files = self._erase_set_aside(tombstones)
+            remove_drafts(folder)
             if segments(folder.spool):
                 erase_fetches(folder.spool, claims_fetch(tombstones))
         self._erase_from_definitions(done)
@@ -115,6 +119,19 @@ class Replay:
                     shutil.rmtree(folder.cache)
         self._save_position(damaged)
         return done
+
+    def _erase_set_aside(self, tombstones: pa.Table) -> list[Path]:
+        """Deletes the files that cannot be filtered, unless the people had left them before the damage."""
+        latest = pc.max(tombstones["until"]).as_py() or datetime.min
+        is_new = 0 < self._applied < len(self.log.records)
+        deleted = [
+            path
+            for path in erase_set_aside(self._folder, self._clock, tombstones)
+            if is_new or path.name.startswith(self._skipped) or utc(path.stat().st_ctime) <= latest
+        ]
+        for path in deleted:
+            path.unlink()
+        return deleted
 
     def _must_wait(self, damaged: Collection[str]) -> bool:
         return any(table_of(self._folder.parquet / name) in ACTIVITY for name in damaged)

@@ -44,7 +44,10 @@ def replay_erasures(folder: DataFolder, clock: Callable[[], float] = time.time, 
             replay = Replay(folder, clock)
             for warning in replay.log.warnings:
                 _warn(warning)
-            for problem in replay.apply().unfinished:
+            applied = replay.apply()
+            for path in applied.deleted_files:
+                _warn(f"Deleted the damaged file {path}, since it may have held an erased person.")
+            for problem in applied.unfinished:
                 _warn(f"An erasure is not complete. {problem}")
     except UpgradeBlocked as error:
         _warn(f"Erasures that were made after this copy of the store cannot be applied yet. {error}")

@@ -105,6 +105,7 @@ def saved_result(folder: DataFolder, run: Run, clock: Callable[[], float]) -> Re
     if not (saved and saved.is_needed(run, _deleted_before(folder))):
         return None
     result = saved.result
+    result.about["hypothesis"] = run.experiment.hypothesis
     result.about |= {"status": run.experiment.status, "saved_at": saved.saved_at.isoformat("T", "seconds")}
     for verdict in result.verdicts:
         verdict.message += (
@@ -174,6 +175,8 @@ def _save(folder: DataFolder, run: Run, cutoff: datetime, clock: Callable[[], fl
                     "The final result of %s was not saved, since its report fails: %s", run.title, error
                 )
                 return
+    # It may name a tester, whom an erasure takes out of the definitions.
+    result.about["hypothesis"] = ""
     plan, beginning = run.experiment.analysis, study.coverage.beginning
     saved = SavedResult(
         saved_at=datetime.fromtimestamp(request.now, UTC),

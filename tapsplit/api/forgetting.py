@@ -1,6 +1,5 @@
 """Erases people from every part of a store."""
 
-import shutil
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing, suppress
@@ -13,13 +12,14 @@ from tapsplit.api.people import People, find_people, named_ids
 from tapsplit.api.warehouse import catch_up, consume_log, publish_definitions
 from tapsplit_pipeline.erasure_log import ErasureLog, missing_log
 from tapsplit_pipeline.log.file_source import segments
+from tapsplit_pipeline.log.spool_erasure import copy_to_log
 from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.damage import usable_manifest
 from tapsplit_pipeline.warehouse.erasure import ACTIVITY, Progress, erase_rows, undefined_experiments
 from tapsplit_pipeline.warehouse.identity import NamedId, Unfollowed
 from tapsplit_pipeline.warehouse.publisher import Clock, upkeep_lock
+from tapsplit_pipeline.warehouse.set_aside_erasure import unreadable_files
 from tapsplit_protocol.disk import is_locked
-from tapsplit_protocol.drafts import replacing
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import LogUnavailable
@@ -44,6 +44,8 @@ class Erasure(msgspec.Struct, kw_only=True):
     removed_from: list[str]
     # Definitions that have an id in a parameter's value, which is for their owners to change.
     still_named_in: list[str]
+    # Damaged files that had been set aside, from which one person could not be taken out.
+    deleted_files: list[str]
     in_kafka: bool = False
     warnings: list[str] = []
     # Each place that may still hold the people, or bring them back. Empty if the erasure is complete.
@@ -86,6 +88,7 @@ def _preview(
     with upkeep_lock(folder):
         found, applied = find_people(folder, clock, named, utc(clock()), follow), Applied()
         applied.rows = erase_rows(folder, clock, found.tombstones, dry_run=True, on_progress=on_progress)
+        applied.deleted_files = unreadable_files(folder)
         applied.definitions = scrub_definitions(folder, clock, found.tombstones, [], dry_run=True)
         done = _outcome(folder, clock, found, applied)
     done.warnings = [
@@ -104,6 +107,7 @@ def _outcome(folder: DataFolder, clock: Clock, found: People, applied: Applied) 
         undefined_experiments=undefined_experiments(folder, clock, found.tombstones),
         removed_from=applied.definitions.changed,
         still_named_in=applied.definitions.in_parameters,
+        deleted_files=list(map(str, applied.deleted_files)),
         unfinished=applied.unfinished,
     )
 
@@ -115,15 +119,7 @@ def _store_logs(folder: DataFolder, clock: Clock) -> list[str]:
         publish_definitions(folder, clock)
     spooled = segments(folder.spool)
     is_closed = _wait_for(lambda: not any(map(is_locked, spooled)), _SPOOL_WAIT_SECONDS)
-    folder.log.mkdir(mode=0o700, exist_ok=True)
-    for path in spooled:
-        # The spool keeps them for Kafka, and the warehouse drops the second delivery.
-        with (
-            suppress(FileNotFoundError),
-            path.open("rb") as source,
-            replacing(folder.log / path.name) as copy,
-        ):
-            shutil.copyfileobj(source, copy)
+    copy_to_log(folder)
     waiting = set(segments(folder.log))
 
     def is_stored() -> bool:
@@ -151,7 +147,7 @@ def _check_copies(folder: DataFolder, log: ErasureLog, done: Erasure) -> None:
         done.warnings.append(
             f"{log.paths.beside} cannot be written ({log.failures[log.paths.beside]}), so a backup that "
             "replaces this folder would undo the erasure. Name a place for the erasure log with "
-            "`tapsplit settings --erasure-log PATH`."
+            "`tapsplit settings --erasure-log FILE`."
         )
 
 

@@ -144,6 +144,11 @@ def _describe(done: "Erasure", dry_run: bool, many: bool) -> Iterator[str]:
         )
     if done.still_named_in:
         yield f"Change these yourself, as a parameter has the id: {_some(done.still_named_in)}."
+    if done.deleted_files:
+        yield (
+            f"{'Would delete' if dry_run else 'Deleted'} these damaged files, which had been set aside and "
+            f"may hold the id: {_some(done.deleted_files)}."
+        )
     if done.in_kafka:
         yield "Kafka has the erasure. The events stay in Kafka until they expire, and no store takes them."
     yield from done.warnings

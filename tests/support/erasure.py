@@ -1,13 +1,20 @@
 """Erases people from a `Pipeline`, and looks for what is left of them."""
 
+from contextlib import closing, suppress
+
 import duckdb
 import pyarrow as pa
 
+import tapsplit
 from tapsplit.api import forgetting
 from tapsplit_assignment.admin import Admin
+from tapsplit_assignment.service import AssignmentService
+from tapsplit_assignment.sticky import stored_variants
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.warehouse.loading import load
+from tapsplit_protocol.wire import AssignmentRequest
+from tests.support.assignment import ListSink
 from tests.support.pipeline import at, metric
 
 FEED = {"key": "feed", "status": "running", "variants": [{"key": "control"}, {"key": "large"}]}
@@ -29,6 +36,42 @@ def send(pipeline, name, time="2027-01-01T10:00:00Z", **ids):
     pipeline.post(metric(name, time), ids=ids)
 
 
+def fetch(pipeline, *people):
+    """Records their sticky variants."""
+    with closing(AssignmentService(pipeline.folder, ListSink(), pipeline.clock)) as service:
+        service.refresh()
+        for ids in people:
+            service.fetch(AssignmentRequest(ids, {}))
+
+
+def stored_names(folder):
+    """As an analyst sees them, once the store has caught up."""
+    with tapsplit.connect(folder.root) as connection:
+        return {name for (name,) in connection.sql("SELECT name FROM events").fetchall()}
+
+
+def two_people(pipeline):
+    """Each has a row that only their device links to them, a pin and a sticky variant."""
+    pins = {"user-one": "large", "user-two": "large"}
+    admin_of(pipeline).apply(
+        {"experiments": [FEED | {"overrides": pins}, FEED | {"key": "kept", "sticky": True}]}
+    )
+    for who in ("one", "two"):
+        fetch(pipeline, {"user_id": f"user-{who}"})
+        send(pipeline, f"{who} signed in", user_id=f"user-{who}", device_id=f"phone-{who}")
+        pipeline.drain()
+        send(pipeline, f"{who} signed out", device_id=f"phone-{who}")
+    close_log(pipeline)
+    pipeline.drain()
+
+
+def assert_only_the_second_is_left(folder):
+    assert stored_names(folder) == {"two signed in", "two signed out"}
+    assert not files_holding(folder.root, "user-one") | files_holding(folder.root, "phone-one")
+    assert DefinitionStore(folder.definitions).run("feed").experiment.overrides == {"user-two": "large"}
+    assert [len(stored_variants(folder, "user_id", f"user-{who}")) for who in ("one", "two")] == [0, 1]
+
+
 def names(pipeline):
     return set(pipeline.column("SELECT name FROM events"))
 
@@ -46,8 +89,9 @@ def import_units(pipeline, table, *units):
 
 def files_holding(root, text):
     def content(path):
-        if path.suffix == ".parquet":
-            return str(duckdb.sql(f"FROM '{path}'").fetchall()).encode()
+        if ".parquet" in path.name:
+            with suppress(duckdb.Error):
+                return str(duckdb.read_parquet(str(path)).fetchall()).encode()
         return path.read_bytes()
 
     return {path.name for path in root.rglob("*") if path.is_file() and text.encode() in content(path)}

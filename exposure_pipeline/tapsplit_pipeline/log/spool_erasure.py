@@ -1,4 +1,7 @@
-"""Takes erased people's fetches out of the spool, where they wait for Kafka."""
+"""Takes erased people's fetches out of the spool, where they wait for Kafka.
+
+The caller holds the upkeep lock.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -11,11 +14,26 @@ import msgspec
 from tapsplit_pipeline.log.file_source import segments
 from tapsplit_pipeline.log.frames import SEGMENT_SUFFIX, frame, read_frames
 from tapsplit_protocol.disk import sync, try_lock
-from tapsplit_protocol.drafts import write_durably
+from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import FetchRecord, LogRecord, RecordGroup
 from tapsplit_protocol.undecodable import UNDECODABLE
 
 _decode = msgspec.msgpack.Decoder(LogRecord | RecordGroup).decode
+# It has one name, so that what a killed run left can be found.
+_DRAFT = ".erasure.draft"
+
+
+def copy_to_log(folder: DataFolder) -> None:
+    """The spool keeps its records for Kafka, and the warehouse drops their second delivery."""
+    folder.log.mkdir(mode=0o700, exist_ok=True)
+    for path in segments(folder.spool):
+        with suppress(FileNotFoundError):
+            _write(folder.log / path.name, path.read_bytes())
+
+
+def remove_drafts(folder: DataFolder) -> None:
+    for parent in (folder.log, folder.spool):
+        (parent / _DRAFT).unlink(missing_ok=True)
 
 
 def erase_fetches(spool: Path, is_erased: Callable[[FetchRecord], bool]) -> None:
@@ -30,9 +48,16 @@ def erase_fetches(spool: Path, is_erased: Callable[[FetchRecord], bool]) -> None
             if kept != payloads:
                 # Under a new name, as the reader's offsets do not fit it. What is sent twice counts once.
                 name = f"{path.name.partition('-')[0]}-{os.urandom(4).hex()}{SEGMENT_SUFFIX}"
-                write_durably(spool / name, b"".join(map(frame, kept)))
+                _write(spool / name, b"".join(map(frame, kept)))
                 path.unlink()
                 sync(spool)
+
+
+def _write(path: Path, content: bytes) -> None:
+    draft = path.with_name(_DRAFT)
+    draft.write_bytes(content)
+    sync(draft)
+    draft.replace(path)
 
 
 def _without(payload: bytes, is_erased: Callable[[FetchRecord], bool]) -> Iterator[bytes]:

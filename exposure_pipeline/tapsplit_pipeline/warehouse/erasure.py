@@ -7,14 +7,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
-import duckdb
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 from pyarrow import parquet
 
 from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.damage import usable_manifest
-from tapsplit_pipeline.warehouse.files import SPILL_PREFIX, count_decoded_rows, table_of, workspace
+from tapsplit_pipeline.warehouse.files import SPILL_PREFIX, workspace
 from tapsplit_pipeline.warehouse.manifest import Manifest
 from tapsplit_pipeline.warehouse.publisher import Clock, DamageFound, naming_damage, publishing
 from tapsplit_pipeline.warehouse.row_ids import RowIds, unit_kind
@@ -22,7 +21,6 @@ from tapsplit_pipeline.warehouse.sql import literal, read_parquet
 from tapsplit_pipeline.warehouse.stored import STORED, read_files
 from tapsplit_pipeline.warehouse.tombstones import SCHEMA, is_claimed, kinds_of, without_unsound
 from tapsplit_pipeline.warehouse.upkeep import Upkeep
-from tapsplit_protocol.disk import sync
 from tapsplit_protocol.folder import DataFolder
 
 Progress = Callable[[int, int], None]
@@ -95,17 +93,6 @@ def erase_rows(
     return erased
 
 
-def erase_set_aside(folder: DataFolder, clock: Clock, tombstones: pa.Table) -> list[Path]:
-    """Erases from the files that a repair set aside. Returns those that cannot be read."""
-
-    def erase(database: DuckDBPyConnection, manifest: Manifest) -> list[Path]:
-        with claim_conditions(database, folder, manifest, tombstones, clock) as conditions:
-            return [path for path in paths if not _filter_in_place(database, path, conditions)]
-
-    paths = [path for path in sorted(folder.set_aside.rglob("*")) if path.is_file() and _may_hold_ids(path)]
-    return on_sound_files(folder, clock, erase) if paths else []
-
-
 def undefined_experiments(folder: DataFolder, clock: Clock, tombstones: pa.Table) -> list[str]:
     """The experiments with imported rows that have an erased id's value, and may be of another kind of id."""
 
@@ -145,27 +132,3 @@ def claim_conditions(
             time = f"if({ids.time} > TIMESTAMP {literal(utc(clock()))}, TIMESTAMP '-infinity', {ids.time})"
             conditions[table] = is_claimed(ids, source, kinds, time)
         yield conditions
-
-
-def _may_hold_ids(path: Path) -> bool:
-    # A draft is replaced when its file is filtered.
-    is_harmless = path.suffix in (".keys", ".draft") or path.name.startswith("manifest")
-    return not is_harmless and table_of(path) in (None, *ACTIVITY) and path.stat().st_size > 0
-
-
-def _filter_in_place(database: DuckDBPyConnection, path: Path, conditions: dict[str, str]) -> bool:
-    table = table_of(path)
-    if table is None or count_decoded_rows(path) is None:
-        return False
-    rows, draft = f"{read_parquet([path], STORED[table].columns)} AS r", path.with_name(f".{path.name}.draft")
-    try:
-        if database.execute(f"SELECT 1 FROM {rows} WHERE {conditions[table]} LIMIT 1").fetchall():
-            kept = f"FROM {rows} WHERE NOT {conditions[table]}"
-            database.execute(f"COPY ({kept}) TO {literal(draft)} (FORMAT parquet, COMPRESSION zstd)")
-            sync(draft)
-            draft.replace(path)
-    except (duckdb.Error, UnicodeDecodeError):
-        return False
-    finally:
-        draft.unlink(missing_ok=True)
-    return True

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 import tapsplit
 from tapsplit.api import final_results
 from tapsplit.api.final_results import runs_reached_by, save_final_results
+from tapsplit.api.forgetting import forget
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.warehouse.upkeep import Upkeep
@@ -180,3 +181,15 @@ def test_a_damaged_or_newer_file_is_named(tmp_path):
     with pytest.raises(tapsplit.TapsplitError, match=f"{path.name} is damaged"):
         trial.report(47)
     trial.expire(48)
+
+
+def test_a_saved_result_keeps_no_id_of_an_erased_person(tmp_path):
+    trial = Trial(tmp_path, status="finished", hypothesis="Suggested by person-1-0.")
+    trial.expire(47)
+    before = trial.report(47)
+    forget(trial.folder, [{"user_id": "person-1-0"}], clock=aware(47).timestamp)
+    [saved] = trial.saved()
+    assert "person-" not in saved.read_text()
+    after = trial.report(47)
+    assert after.about["hypothesis"] == "Suggested by [erased]."
+    assert same(after, before)
