@@ -10,7 +10,15 @@ from tapsplit_pipeline.delivery import Delivery, Records, Reject
 from tapsplit_pipeline.log.frames import Damaged
 from tapsplit_pipeline.log.source import Entry
 from tapsplit_protocol import limits
-from tapsplit_protocol.records import BatchRecord, FetchRecord, IndexRecord, LogRecord, Record, RecordGroup
+from tapsplit_protocol.records import (
+    BatchRecord,
+    DroppedRecord,
+    FetchRecord,
+    IndexRecord,
+    LogRecord,
+    Record,
+    RecordGroup,
+)
 from tapsplit_protocol.undecodable import UNDECODABLE, explain
 
 # A batch's context is repeated for each event, so rows can outweigh the log's bytes many times over.
@@ -60,6 +68,9 @@ def _add(records: Records, record: Record | str, payload: bytes, origin: object,
         number in _INTEGERS for number in (record.revision, *(entry.run for entry in record.entries))
     ):
         records.indexes[record.revision, record.key] = record
+        return len(payload)
+    if type(record) is DroppedRecord and 0 <= record.first_time <= record.last_time < _LATEST_TIME:
+        records.drops.append(record)
         return len(payload)
     reason = (
         record if isinstance(record, str) else "The log record has a time, revision or size out of range."

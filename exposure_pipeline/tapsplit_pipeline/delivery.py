@@ -16,7 +16,7 @@ from tapsplit_pipeline.log.frames import opened_at
 from tapsplit_pipeline.warehouse.change import Arrivals, Change, Tally, utc
 from tapsplit_pipeline.warehouse.indexes import add_indexes
 from tapsplit_protocol.losses import Loss
-from tapsplit_protocol.records import FetchRecord, IndexRecord
+from tapsplit_protocol.records import DroppedRecord, FetchRecord, IndexRecord
 from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES, KEY_COLUMNS, Source
 from tapsplit_protocol.wire import EVENTS_DROPPED, Exposure, MetricEvent, Scalar
 
@@ -45,6 +45,7 @@ class Records:
     indexes: dict[tuple[int, int], IndexRecord] = field(default_factory=dict)
     rejects: list[Reject] = field(default_factory=list)
     damaged_segments: list[str] = field(default_factory=list)
+    drops: list[DroppedRecord] = field(default_factory=list)
 
 
 class Delivery:
@@ -57,7 +58,7 @@ class Delivery:
         if records.rejects:
             self._arrivals["rejects"] = _reject_arrivals(records.rejects)
         self._indexes = list(records.indexes.values())
-        self._damaged_segments = records.damaged_segments
+        self._damaged_segments, self._drops = records.damaged_segments, records.drops
         self._received_at = max([*records.batch_times, *(fetch.time for fetch in records.fetches)], default=0)
 
     def store(self, change: Change) -> None:
@@ -71,6 +72,8 @@ class Delivery:
         add_indexes(change, self._indexes)
         for segment in self._damaged_segments:
             _record_lost_frames(change, segment)
+        for drop in self._drops:
+            _record_drop(change, drop)
 
 
 def _timestamps(seconds: ArrayLike) -> NDArray[np.datetime64]:
@@ -206,6 +209,15 @@ def _record_lost_frames(change: Change, segment: str) -> None:
     message = f"Records in the log's segment {segment} were damaged before they could be stored."
     day = utc(opened_at(segment) or change.now).date()
     change.record_loss(Loss(cause="damage", message=message, days=((day, day),)))
+
+
+def _record_drop(change: Change, drop: DroppedRecord) -> None:
+    first, last = utc(drop.first_time), utc(drop.last_time)
+    when = first.isoformat(" ", "milliseconds")
+    message = f"A server dropped fetch records from {when} UTC, since it could not write the event log."
+    change.record_loss(
+        Loss(cause="dropped", message=message, days=((first.date(), last.date()),), rows=drop.count)
+    )
 
 
 def _count_sdk_drops(events: pa.Table, totals: dict[str, int]) -> None:

@@ -12,7 +12,7 @@ ALL_DAYS: Days = ((date.min, date.max),)
 
 
 class Loss(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    cause: Literal["damage", "kafka_gap", "retention"]
+    cause: Literal["damage", "dropped", "kafka_gap", "retention"]
     # A sentence that says what happened. It names files, but no folder, host or id.
     message: str
     days: Days

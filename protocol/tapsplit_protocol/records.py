@@ -63,13 +63,22 @@ class BatchRecord(Record, tag="batch"):
     source: Source | None = None
 
 
+class DroppedRecord(Record, tag="dropped"):
+    """Says that a server dropped records between these times, because nothing would take them."""
+
+    first_time: float
+    last_time: float
+    # None if the server died before it could tell.
+    count: int | None = None
+
+
 class RecordGroup(Record, tag="group"):
     """Several encoded records that travel as one."""
 
     records: list[Raw]
 
 
-LogRecord = FetchRecord | IndexRecord | BatchRecord
+LogRecord = FetchRecord | IndexRecord | BatchRecord | DroppedRecord
 
 
 class LogUnavailable(Exception):

@@ -9,13 +9,12 @@ from pathlib import Path
 from threading import Event, Lock, Thread
 from typing import Self
 
-from tapsplit_pipeline.log.frames import SEGMENT_SUFFIX, frame
+from tapsplit_pipeline.log.frames import frame, new_name
 from tapsplit_pipeline.log.notes import EMPTY_GROUP, NoteBuffer, encode_record
 from tapsplit_protocol.disk import lock, sync
 from tapsplit_protocol.records import LogRecord, LogUnavailable
 
-# A kill or a power cut loses the fetch records of this long.
-_FLUSH_SECONDS = 0.05
+_FLUSH_SECONDS = 0.2
 # A segment can be deleted only once closed, and erasure waits for that.
 _SEGMENT_SECONDS = 5
 _SEGMENT_BYTES = 64 << 20
@@ -28,7 +27,7 @@ class _Segment:
 
     def __init__(self, folder: Path, fsync: bool) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._path = folder / f"{time.time_ns():020}-{os.urandom(4).hex()}{SEGMENT_SUFFIX}"
+        self._path = folder / new_name()
         self._file = self._path.open("xb", buffering=0)
         lock(self._file)
         self._fsync, self._syncing = fsync, Lock()
@@ -67,6 +66,7 @@ class _Segment:
             self._synced = written
 
     def close(self) -> None:
+        # Whoever still waits for a sync gets its failure too.
         with suppress(OSError):
             self.sync_through(self._written)
             if not self._written:
@@ -77,10 +77,10 @@ class _Segment:
 class FileSink:
     """An `EventSink`. Without `fsync`, records survive a killed process but not a power cut."""
 
-    def __init__(self, folder: Path, *, fsync: bool = True) -> None:
+    def __init__(self, folder: Path, *, fsync: bool = True, journal: bool = True) -> None:
         self.healthy = True
         self._folder, self._fsync = folder, fsync
-        self._notes = NoteBuffer()
+        self._notes = NoteBuffer(journal_folder=folder if journal else None)
         self.note = self._notes.add
         self._segment: _Segment | None = None
         self._writing, self._flushing, self._closed = Lock(), Lock(), Event()
@@ -127,11 +127,11 @@ class FileSink:
     def close(self) -> None:
         self._closed.set()
         self._flusher.join()
-        try:
+        # `append` logs the failure, and the notes stay in the journal.
+        with suppress(LogUnavailable):
             self.flush()
-        except LogUnavailable as error:
-            if self._notes:
-                _log.error("The last fetch records were lost. %s", error)
+        with self._flushing:
+            self._notes.close()
         with self._writing:
             self._close_segment()
 

@@ -10,6 +10,7 @@ from typing import IO
 import msgspec
 
 from tapsplit_pipeline.log.frames import SEGMENT_SUFFIX, Damaged, read_frames
+from tapsplit_pipeline.log.journal import abandoned_bytes, recover_journals
 from tapsplit_pipeline.log.source import Entry
 from tapsplit_protocol.disk import try_lock
 from tapsplit_protocol.records import LogUnavailable
@@ -26,7 +27,7 @@ def segments(folder: Path) -> list[Path]:
 
 
 def backlog_bytes(folder: Path) -> int:
-    committed, total = _read_offsets(folder), 0
+    committed, total = _read_offsets(folder), abandoned_bytes(folder)
     for path in segments(folder):
         with suppress(FileNotFoundError):
             total += max(0, path.stat().st_size - committed.get(path.name, 0))
@@ -112,7 +113,16 @@ class FileSource:
             self._lock.close()
             self._lock, self._finished, self._owes_commit = None, set(), False
 
+    def _recover_journals(self) -> None:
+        try:
+            recover_journals(self._folder)
+        except OSError:
+            # On a full disk, consuming the segments first may free the space that this needs.
+            if not segments(self._folder):
+                raise
+
     def _read(self, room: int) -> list[Entry]:
+        self._recover_journals()
         entries: list[Entry] = []
         # Offsets move only if every read succeeds, or entries would be skipped.
         offsets, finished = dict(self._offsets), set()

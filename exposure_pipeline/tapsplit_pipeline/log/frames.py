@@ -1,6 +1,8 @@
 """The format of a log segment: frames of a mark, a length, a checksum and a payload."""
 
+import os
 import struct
+import time
 from collections.abc import Iterator
 from mmap import mmap
 from zlib import crc32
@@ -19,6 +21,10 @@ _HEADER = struct.Struct("<3sBII")
 
 class Damaged(bytes):
     """Bytes that were followed by a sound frame, and so had been written whole."""
+
+
+def new_name(suffix: str = SEGMENT_SUFFIX) -> str:
+    return f"{time.time_ns():020}-{os.urandom(4).hex()}{suffix}"
 
 
 def opened_at(segment: str) -> float | None:

@@ -33,6 +33,7 @@ _HUNG_SECONDS = 300.0
 _MIN_FREE_SHARE, _MIN_FREE_BYTES = 0.1, 5 << 30
 _MIN_FREE_INODES = 1000
 _MAX_NAMED = 5
+_LOSS_PROBLEMS = {"kafka_gap": "kafka_gap", "damage": "lost_rows", "dropped": "fetch_records_dropped"}
 _ACCEPT = "If the rows cannot be got back, run `tapsplit verify --accept-losses`."
 # A check of the files that takes longer than this is not repeated for `_CHECK_REST` times as long.
 _SLOW_CHECK_SECONDS, _CHECK_REST = 0.02, 50
@@ -80,10 +81,6 @@ def server_problems(server: ServerNote | None, workers: list[WorkerNote]) -> Pro
         problems["workers_silent"] = "No worker has reported lately. The server is stuck, or cannot start."
     if server and server.consumer_crashing:
         problems["consumer_crashing"] = "The consumer keeps dying. The server's log says why."
-    if dropped := sum(worker.fetches_dropped for worker in workers):
-        problems["fetch_records_dropped"] = (
-            f"{dropped:,} fetch records were lost while the event log could not be written."
-        )
     return problems
 
 
@@ -161,7 +158,7 @@ def _warehouse(folder: DataFolder) -> _Found:
         named = [f"The file {name} {problem}." for name, problem in damaged.items()]
         yield "damaged_files", f"{_some(named)} {REMEDY}"
     unaccepted = [loss for loss in reversed(manifest.losses) if not loss.is_accepted]
-    for name, cause in (("kafka_gap", "kafka_gap"), ("lost_rows", "damage")):
+    for cause, name in _LOSS_PROBLEMS.items():
         if described := [describe_loss(loss) for loss in unaccepted if loss.cause == cause]:
             yield name, f"{_some(described)} {_ACCEPT}"
 

@@ -71,6 +71,9 @@ class Monitor:
         problems = dict(self._assignments.problems)
         if not can_write:
             problems["log_unwritable"] = "The event log cannot be written to disk."
+            # Once the log works again, the warehouse records the loss.
+            if dropped := getattr(self._sink, "dropped", 0):
+                problems["fetch_records_dropped"] = f"{dropped:,} fetch records have been dropped."
         if kafka_down:
             problems["kafka_refusing"] = (
                 "Kafka is not taking events. They are refused, and fetch records wait on disk."

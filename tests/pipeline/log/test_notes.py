@@ -24,7 +24,9 @@ def test_a_full_buffer_sheds_fetches_but_keeps_indexes_and_sends_them_first():
     buffer = NoteBuffer(max_bytes=2 * len(encode_record(fetch("u1"))))
     for record in (fetch("u1"), fetch("u2"), fetch("u3"), index(1, "feed")):
         buffer.add(record)
-    assert (taken(buffer), buffer.dropped) == ([index(1, "feed"), fetch("u1"), fetch("u2")], 1)
+    first, drop, *kept = taken(buffer)
+    assert (first, kept) == (index(1, "feed"), [fetch("u1"), fetch("u2")])
+    assert drop.count == buffer.dropped == 1
     buffer.add(fetch("u4"))
     assert taken(buffer) == [fetch("u4")]
 

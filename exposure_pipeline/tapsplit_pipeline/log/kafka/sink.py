@@ -22,7 +22,7 @@ from tapsplit_protocol.records import LogRecord, LogUnavailable
 
 log = logging.getLogger(__name__)
 
-_SHIP_SECONDS = 0.05
+_SHIP_SECONDS = 0.1
 # Fetch records that Kafka has not acknowledged by then are spooled too. The warehouse drops the repeats.
 _ACKNOWLEDGE_SECONDS = 0.2
 _CHECK_SECONDS = 1.0
@@ -32,8 +32,8 @@ _FORWARDED_BYTES = 4 * 2**20
 class KafkaSink:
     def __init__(self, settings: KafkaSettings, spool: Path) -> None:
         self._producer = Producer(settings)
-        self._notes = NoteBuffer()
-        self._spool, self._spooled = FileSink(spool), FileSource(spool)
+        self._notes = NoteBuffer(journal_folder=spool)
+        self._spool, self._spooled = FileSink(spool, journal=False), FileSource(spool)
         self._unsent: list[Entry] = []
         self._shipping = threading.Lock()
         self._sender = ThreadPoolExecutor(1, "kafka-sender")
@@ -81,10 +81,12 @@ class KafkaSink:
         try:
             self.flush()
         except LogUnavailable as error:
-            log.error("The last fetch records were lost. %s", error)
+            log.error("The last fetch records could not be sent or spooled. %s", error)
         for thread in self._threads:
             thread.join()
         self._sender.shutdown()
+        with self._shipping:
+            self._notes.close()
         for part in (self._producer, self._spooled, self._spool):
             part.close()
 
