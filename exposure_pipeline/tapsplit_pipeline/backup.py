@@ -27,7 +27,7 @@ from tapsplit_protocol.losses import Loss
 
 # What belongs to running processes: locks, SQLite's working files, the server's notes, and how far the log
 # was read. The copy reads its own log from the start.
-_LEFT_OUT = shutil.ignore_patterns("*.lock", "*-wal", "*-shm", "*-journal", "offsets.json*", "run", ".*")
+_LEFT_OUT = shutil.ignore_patterns("*.lock", "*-wal", "*-shm", "*[-.]journal", "offsets.json*", "run", ".*")
 
 
 class BackupFailed(TapsplitError):

@@ -7,11 +7,22 @@ import pytest
 
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.store import DefinitionStore
+from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
+from tapsplit_pipeline.warehouse.manifest import read_manifest
+from tapsplit_pipeline.warehouse.statistics import statistics
 from tapsplit_protocol.folder import DataFolder
 from tests.support import cli
 from tests.support.experiments import VIEWS
-from tests.support.kafka import expire, kafka_broker, make_topic, produce_events, unique_topic  # noqa: F401
+from tests.support.kafka import (  # noqa: F401
+    delete_topic,
+    expire,
+    kafka_broker,
+    make_topic,
+    produce_events,
+    record,
+    unique_topic,
+)
 from tests.support.pipeline import rows
 from tests.support.problems import assert_ended, assert_shown_everywhere, named_problems
 from tests.support.server import Server, define, samples
@@ -23,6 +34,10 @@ DAY = 86400
 @pytest.fixture
 def topic(kafka_broker):  # noqa: F811
     return KafkaSettings(kafka_broker.servers, unique_topic())
+
+
+def events(folder):
+    return statistics(folder).rows["events"]
 
 
 def on(topic):
@@ -56,6 +71,25 @@ def test_a_gap_is_announced_and_then_recorded_and_fails_reports(data, topic):
         assert f"missing for {datetime.fromtimestamp(written - DAY, UTC).date()} to" in check["message"]
         cli.run("verify", "--accept-losses", "--data", data)
         assert_ended(server, "kafka_gap", "kafka_gap_near", "consumer_stalled")
+
+
+def test_a_repair_gets_rows_back_from_kafka_and_a_new_topic_is_noticed(data, topic):
+    folder = DataFolder.open(data, create=True)
+    with FileSink(folder.log) as sink:
+        sink.commit(record(), "u1")
+    cli.output("consume", "--drain", *on(topic), "--data", data)
+    [from_before_kafka] = read_manifest(folder).files["events"]
+    produce_events(topic, 30)
+    with Server(data, *on(topic)) as server:
+        wait_until(lambda: events(folder) == 31, "the events")
+        [file] = set(read_manifest(folder).files["events"]) - {from_before_kafka}
+        (folder.parquet / file.name).unlink()
+        assert "Kafka" in cli.run("verify", "--repair", "--data", data).stdout
+        wait_until(lambda: events(folder) == 31 and not named_problems(server), "the replay")
+        delete_topic(topic)
+        produce_events(topic, 40)
+        assert_shown_everywhere(server, kafka_gap="deleted and made again")
+        wait_until(lambda: events(folder) == 71, "the new topic's events")
 
 
 def test_an_unsafe_topic_is_a_problem_from_the_start(data, topic):

@@ -69,6 +69,12 @@ def test_a_missing_file_and_failing_compaction_and_then_an_accepted_loss(server)
     assert "This loss was accepted." in cli.output("status", "--check", "--data", server.data)
 
 
+def test_a_missing_erasure_log(server, tmp_path):
+    cli.output("settings", "--erasure-log", tmp_path / "erasures", "--data", server.data)
+    (tmp_path / "erasures").unlink()
+    assert_shown_everywhere(server, erasure_log_missing="erasure log outside the store is missing")
+
+
 def test_an_unreadable_manifest_and_definitions(server):
     folder = store_an_event(server)
     stored = {path: path.read_bytes() for path in (manifest_path(folder), folder.definitions)}

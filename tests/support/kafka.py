@@ -160,6 +160,12 @@ def make_topic(settings, configs=None):
         topic.ensure()
 
 
+def delete_topic(settings):
+    with admin_client(settings) as admin:
+        admin.delete_topics([settings.topic])
+        wait_until(lambda: settings.topic not in admin.list_topics(), "the topic to go")
+
+
 def record(events=1):
     return BatchRecord(seconds(NOW), batch(*(metric() for _ in range(events))))
 

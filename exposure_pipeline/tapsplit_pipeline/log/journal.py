@@ -36,6 +36,7 @@ _log = logging.getLogger(__name__)
 class _Half:
     def __init__(self, file: IO[bytes], number: int) -> None:
         self.memory = mmap(file.fileno(), _HALF_BYTES, offset=number * _HALF_BYTES)
+        self._delimiter, self._has_overflowed = b"", False
         self.clear()
 
     @property

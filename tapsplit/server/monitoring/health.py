@@ -19,6 +19,7 @@ from tapsplit.server.monitoring.roster import (
     WorkerNote,
 )
 from tapsplit_assignment.store import DefinitionStore
+from tapsplit_pipeline.erasure_log import missing_log
 from tapsplit_pipeline.log.file_source import backlog_bytes, segments
 from tapsplit_pipeline.warehouse.damage import REMEDY, damaged_files
 from tapsplit_pipeline.warehouse.manifest import read_manifest
@@ -29,6 +30,7 @@ from tapsplit_protocol.losses import Loss, describe_days
 # Records have waited this long, and none was stored meanwhile. It outlasts a rebalance.
 STALL_SECONDS = 30.0
 _HUNG_SECONDS = 300.0
+_START_SECONDS = 30.0
 # A disk is nearly full only when it is below both.
 _MIN_FREE_SHARE, _MIN_FREE_BYTES = 0.1, 5 << 30
 _MIN_FREE_INODES = 1000
@@ -54,7 +56,7 @@ class Health:
             kafka = kafka or latest_kafka_note(folder)
             return {
                 **dict(_disk(folder)),
-                **dict(_definitions(folder)),
+                **dict(_definitions_and_settings(folder)),
                 **self._warehouse(),
                 **dict(_consumers(folder, kafka)),
                 **(kafka.problems if kafka else {}),
@@ -77,7 +79,7 @@ def server_problems(server: ServerNote | None, workers: list[WorkerNote]) -> Pro
     for worker in live:
         # A server of the first release gives its problems no names.
         problems |= worker.readiness.named_problems or {text: text for text in worker.readiness.problems}
-    if server and not live and time.time() - server.started_at > STALE_SECONDS:
+    if server and not live and time.time() - server.started_at > _START_SECONDS:
         problems["workers_silent"] = "No worker has reported lately. The server is stuck, or cannot start."
     if server and server.consumer_crashing:
         problems["consumer_crashing"] = "The consumer keeps dying. The server's log says why."
@@ -130,7 +132,7 @@ def _disk(folder: DataFolder) -> _Found:
             yield "disk_nearly_full", f"The store's disk has only {disk.f_favail:,} inodes left."
 
 
-def _definitions(folder: DataFolder) -> _Found:
+def _definitions_and_settings(folder: DataFolder) -> _Found:
     if readable_revision(folder) is None:
         yield (
             "definitions_unreadable",
@@ -142,6 +144,13 @@ def _definitions(folder: DataFolder) -> _Found:
         yield (
             "settings_unreadable",
             f"The file {folder.settings_file.name} is missing, damaged or from a newer release.",
+        )
+        return
+    if missing_log(folder):
+        yield (
+            "erasure_log_missing",
+            "The erasure log outside the store is missing, so a restore would bring erased people back. "
+            "Put it back, or name another with `tapsplit settings --erasure-log`.",
         )
 
 

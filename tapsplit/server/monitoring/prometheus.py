@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from tapsplit.server.monitoring.counts import BUCKET_SECONDS
 from tapsplit.server.monitoring.monitor import Monitor
 from tapsplit.server.monitoring.roster import Readiness, WorkerNote, route_totals
-from tapsplit.server.monitoring.status import readable_statistics, spooled_bytes
+from tapsplit.server.monitoring.status import readable_statistics
 from tapsplit_pipeline.log.file_source import backlog_bytes
 from tapsplit_pipeline.warehouse.statistics import Statistics
 from tapsplit_protocol.folder import DataFolder
@@ -51,7 +51,9 @@ class Metrics(Collector):
         yield from _gauge(
             "disk_free_bytes", "Space left for the store.", shutil.disk_usage(self._folder.root).free
         )
-        yield from _gauge("spool_bytes", "Fetch records that wait for Kafka.", spooled_bytes(self._folder))
+        yield from _gauge(
+            "spool_bytes", "Fetch records that wait for Kafka.", backlog_bytes(self._folder.spool)
+        )
         if server:
             yield from _gauge("kafka_lag_messages", "Messages not yet consumed.", server.kafka_lag)
             waited = (

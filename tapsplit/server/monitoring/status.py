@@ -1,7 +1,6 @@
 """The state of a store, and of the servers that run on it."""
 
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
@@ -82,7 +81,7 @@ def store_status(
         ),
         kafka_lag=kafka_state.lag if kafka_state else None,
         backlog_bytes=backlog_bytes(folder.log),
-        spooled_bytes=spooled_bytes(folder),
+        spooled_bytes=backlog_bytes(folder.spool),
         warehouse=warehouse,
         problems=problems | (also or {}),
     )
@@ -94,14 +93,6 @@ def readable_statistics(folder: DataFolder) -> Statistics | None:
         return statistics(folder)
     except (TapsplitError, OSError):
         return None
-
-
-def spool_of(folder: DataFolder) -> Path:
-    return folder.root / "spool"
-
-
-def spooled_bytes(folder: DataFolder) -> int:
-    return backlog_bytes(spool_of(folder))
 
 
 def _check_kafka(folder: DataFolder, kafka: "KafkaSettings") -> KafkaNote:

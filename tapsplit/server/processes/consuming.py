@@ -15,7 +15,7 @@ from tapsplit.server.monitoring.watch import reporting
 from tapsplit.server.processes.garbage import collect_garbage_seldom
 from tapsplit.server.processes.orphans import end_with_parent
 from tapsplit.server.processes.startup import prepare_store
-from tapsplit_pipeline.log.file_source import FileSource
+from tapsplit_pipeline.log.file_source import FileSource, backlog_bytes
 from tapsplit_pipeline.log.source import LogSource
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
@@ -89,9 +89,15 @@ def _kafka_source(folder: DataFolder, kafka: "KafkaSettings", started_at: float)
 
 
 def _consumer(folder: DataFolder, kafka: "KafkaSettings | None", source: LogSource) -> "Consumer":
-    from tapsplit.api.warehouse import consumer_of, keep_in_step
+    from tapsplit.api.warehouse import consume_log, consumer_of, keep_in_step
 
-    return consumer_of(folder, source, upkeep=lambda: keep_in_step(folder, kafka))
+    def upkeep() -> None:
+        keep_in_step(folder, kafka)
+        # A store that has moved to Kafka may still have records in its own log.
+        if kafka and backlog_bytes(folder.log):
+            consume_log(folder)
+
+    return consumer_of(folder, source, upkeep=upkeep)
 
 
 def _log_drained(records: int, problems: Problems) -> None:

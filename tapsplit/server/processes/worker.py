@@ -14,7 +14,6 @@ from granian.rsgi import HTTPProtocol, Scope
 from granian.rsgi.impl import AsyncIORSGIApp
 
 from tapsplit.server.monitoring.roster import Roster
-from tapsplit.server.monitoring.status import spool_of
 from tapsplit.server.processes.garbage import collect_garbage_seldom
 from tapsplit.server.processes.options import ServeOptions
 from tapsplit.server.processes.orphans import end_with_parent
@@ -98,4 +97,4 @@ def _open_sink(options: ServeOptions, opened: ExitStack) -> EventSink:
         return opened.enter_context(FileSink(options.folder.log))
     from tapsplit_pipeline.log.kafka.sink import KafkaSink
 
-    return opened.enter_context(KafkaSink(options.kafka, spool_of(options.folder)))
+    return opened.enter_context(KafkaSink(options.kafka, options.folder.spool))

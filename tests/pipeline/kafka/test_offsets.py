@@ -27,6 +27,7 @@ from tapsplit_protocol.losses import ALL_DAYS, Loss
 from tapsplit_protocol.migrations import NewerFormat
 from tests.support.kafka import (
     admin_client,
+    delete_topic,
     drain,
     expire,
     make_topic,
@@ -62,12 +63,6 @@ def forget_offsets(folder):
     """The first release kept them only in the group."""
     with publishing(folder, time.time) as change:
         change.manifest.offsets, change.manifest.furthest_offsets = {}, {}
-
-
-def delete_topic(settings):
-    with admin_client(settings) as admin:
-        admin.delete_topics([settings.topic])
-        wait_until(lambda: settings.topic not in admin.list_topics(), "the topic to go")
 
 
 def test_an_offset_never_passes_a_message_that_is_not_stored():

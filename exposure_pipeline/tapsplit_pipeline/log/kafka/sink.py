@@ -13,6 +13,7 @@ from typing import Self
 
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.log.file_source import FileSource
+from tapsplit_pipeline.log.journal import recover_journals
 from tapsplit_pipeline.log.kafka.producer import Producer
 from tapsplit_pipeline.log.kafka.safety import MESSAGE_BYTES
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
@@ -34,6 +35,7 @@ class KafkaSink:
         self._producer = Producer(settings)
         self._notes = NoteBuffer(journal_folder=spool)
         self._spool, self._spooled = FileSink(spool, journal=False), FileSource(spool)
+        self._spool_folder = spool
         self._unsent: list[Entry] = []
         self._shipping = threading.Lock()
         self._sender = ThreadPoolExecutor(1, "kafka-sender")
@@ -111,6 +113,9 @@ class KafkaSink:
     def _keep_up(self) -> None:
         self._producer.check()
         self._checked.set()
+        if self.fault:
+            # Erasure looks only at segments, and polling the spool does this only while Kafka works.
+            recover_journals(self._spool_folder)
         while not (self.fault or self._stop.is_set()):
             # A source never gives an entry twice, so one that fails to send is kept for the next round.
             self._unsent = self._unsent or self._spooled.poll(_FORWARDED_BYTES, 0)
