@@ -65,3 +65,22 @@ def test_without_redis_a_phone_keeps_the_variant_that_it_holds_and_still_hears_o
         assert (stranger.json["assignments"], stranger.json["killed"]) == ({}, ["feed-1"])
         assert fetch(replica, etag=known.headers["ETag"]).status_code == 304
         assert fetch(replica).json["assignments"] == {}
+
+
+def test_a_unit_that_is_no_longer_targeted_keeps_its_variant_from_redis_or_else_from_its_etag(
+    tmp_path, redis_server
+):
+    define(tmp_path / "control", sticky=True, variants=CONTROL)
+    url = f"{redis_server.url}?socket_timeout=2"
+    with (
+        in_process(tmp_path / "control", redis=url) as control,
+        in_process(tmp_path / "replica", redis=url) as replica,
+    ):
+        held = {user: fetch(control, user).headers["ETag"] for user in ("u1", "u2")}
+        revision = define(tmp_path / "control", sticky=True, variants=CONTROL, targeting={"country": "AQ"})
+        wait_until(lambda: services(replica).assignments.revision == revision, "the new targeting")
+        assert [list(fetch(replica, user).json["assignments"]) for user in ("u1", "u3")] == [["feed-0"], []]
+        redis_server.kill()
+        assert fetch(replica, "u2").json["assignments"] == {}
+        assert "redis_down" in services(replica).assignments.problems
+        assert list(fetch(replica, "u2", etag=held["u2"]).json["assignments"]) == ["feed-0"]

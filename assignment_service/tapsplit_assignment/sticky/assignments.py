@@ -58,6 +58,8 @@ class StickyAssignments:
     def complete(self, lookups: Sequence[Lookup], *, record: bool = True) -> None:
         """Settles the rest. This may wait for Redis, and for the file's lock."""
         asked = [(lookup, question) for lookup in lookups for question in lookup.unsettled]
+        if self._is_nothing_to_find(lookups, asked):
+            asked = []
         # Redis does nothing else while a script runs.
         for start in range(0, len(asked), CHUNK):
             self._complete(asked[start : start + CHUNK], record)
@@ -72,6 +74,14 @@ class StickyAssignments:
         with suppress(StickyUnavailable):
             self.unsaved.save(unshared=bool(self.shared))
         self.file.close()
+
+    def _is_nothing_to_find(self, lookups: Sequence[Lookup], asked: list[tuple[Lookup, Question]]) -> bool:
+        """A unit outside an experiment asks at every fetch, and needs no check that records are complete."""
+        if not self.shared or len(asked) > CHUNK or any(question[3] for _, question in asked):
+            return False
+        if any(lookup.has_other_cached_variants() for lookup in lookups):
+            return False
+        return not self.shared.has_any([question[:2] for _, question in asked])
 
     def _complete(self, asked: list[tuple[Lookup, Question]], record: bool) -> None:
         certain = [self._is_certain(question) for _, question in asked]

@@ -37,16 +37,23 @@ class Lookup:
 
     def etag(self, of_body: str) -> str:
         """It also has a code for each sticky variant, so a later fetch shows which the caller was given."""
-        codes = [
+        return f'{of_body[:-1]}{"".join(self._codes()[:_MAX_CODES_IN_ETAG])}"'
+
+    def has_other_cached_variants(self) -> bool:
+        """Whether the caller's ETag shows any variant beyond those that are known so far."""
+        held = self.cached_etag.count(".")
+        return held > 0 and held > sum(code in self.cached_etag for code in self._codes())
+
+    def cached_variant(self, scope: str, unit_id: str, possible: Iterable[str]) -> str | None:
+        return next((key for key in possible if _code(scope, unit_id, key) in self.cached_etag), None)
+
+    def _codes(self) -> list[str]:
+        return [
             _code(scope, unit_id, variant)
             for unit_id, scopes in self.offers.items()
             for scope in scopes
             if (variant := self.variants.get(scope))
         ]
-        return f'{of_body[:-1]}{"".join(codes[:_MAX_CODES_IN_ETAG])}"'
-
-    def cached_variant(self, scope: str, unit_id: str, possible: Iterable[str]) -> str | None:
-        return next((key for key in possible if _code(scope, unit_id, key) in self.cached_etag), None)
 
 
 class Unsettled(Exception):

@@ -10,7 +10,7 @@ Beside each scope's hash of records is a hash of its state, which every script c
 """
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import msgspec
@@ -78,6 +78,12 @@ for n, request in ipairs(cjson.decode(ARGV[3])) do
 end
 return cjson.encode(replies)
 """
+_HAS_ANY = """
+for _, asked in ipairs(cjson.decode(ARGV[1])) do
+  if redis.call('HEXISTS', KEYS[asked[1]], asked[2]) == 1 then return 1 end
+end
+return 0
+"""
 _ERASE = """
 if redis.call('HSETNX', KEYS[2], 'erasure:' .. ARGV[1], ARGV[2]) == 1 then
   local deleted = redis.call('HDEL', KEYS[1], unpack(cjson.decode(ARGV[2])))
@@ -93,7 +99,7 @@ log = logging.getLogger(__name__)
 
 
 class StickyRedis:
-    """All but `settle` raise `redis.RedisError`."""
+    """Fetches wait for `settle` and `has_any`, which give up soon. The rest raise `redis.RedisError`."""
 
     def __init__(self, relay: Relay) -> None:
         self.relay = relay
@@ -101,7 +107,7 @@ class StickyRedis:
         self.problem: dict[str, str] = {}
 
     def settle(self, requests: Mapping[str, ScopeRequest]) -> dict[str, ScopeReply]:
-        """Fetches wait for this, so it gives up soon with no replies, and then leaves Redis alone a while."""
+        """After a failure it gives no replies, and leaves Redis alone for a while."""
         if self.relay.is_resting():
             return {}
         try:
@@ -109,6 +115,20 @@ class StickyRedis:
         except redis.RedisError:
             self.relay.rest()
             return {}
+
+    def has_any(self, units: Sequence[tuple[str, int]]) -> bool:
+        """Whether Redis has a record for any of these scopes and units. False too if it cannot be asked."""
+        if self.relay.is_resting():
+            return False
+        numbers: dict[str, int] = {}
+        asked = [(numbers.setdefault(_RECORDS + scope, len(numbers) + 1), str(unit)) for scope, unit in units]
+        try:
+            with self._reporting_errors(), self.relay.connection(for_fetch=True) as connection:
+                connection.send_command("EVAL", _HAS_ANY, len(numbers), *numbers, msgspec.json.encode(asked))
+                return bool(connection.read_response())
+        except redis.RedisError:
+            self.relay.rest()
+            return False
 
     def send(self, requests: Mapping[str, ScopeRequest], *, for_fetch: bool = False) -> dict[str, ScopeReply]:
         keys = [prefix + scope for scope in requests for prefix in (_RECORDS, _STATE)]
