@@ -1,6 +1,8 @@
 """Sticky units that fetch from two servers, and must keep their first variant whatever befalls Redis."""
 
 from collections import defaultdict
+from functools import partial
+from itertools import count
 
 KEY = "sticky-storm"
 UNITS = 100
@@ -9,7 +11,7 @@ UNITS = 100
 class StickyUnits:
     def __init__(self, deployment):
         self._deployment, self._variants, self._weight = deployment, defaultdict(set), 1
-        self._servers = deployment.server, deployment.replica
+        self._servers, self._numbers = (deployment.server, deployment.replica), count()
         self._change_weights()
 
     def switched(self):
@@ -18,14 +20,20 @@ class StickyUnits:
     def restart_redis_from_snapshot(self, deployment):
         """Each new unit is known to one server alone when Redis loses it. The weights then change."""
         deployment.redis.save()
-        new = [f"sticky-{len(self._variants) + n}" for n in range(2 * UNITS)]
-        for place, unit in enumerate(new):
-            deployment.wait(lambda: self._fetch(self._servers[place % 2], unit), "a first variant")  # noqa: B023
+        # A holdout keeps a few out, and so does a server that is still recovering from the last fault.
+        for server in self._servers:
+            wanted = len(self._variants) + UNITS
+            deployment.wait(partial(self._enrol, server, wanted), "new units to get variants")
         deployment.redis.restart_from_snapshot()
         self._change_weights()
         for unit in list(self._variants):
             for server in self._servers:
-                deployment.wait(lambda: self._fetch(server, unit), "the variant again")  # noqa: B023
+                deployment.wait(partial(self._fetch, server, unit), "the variant again")
+
+    def _enrol(self, server, wanted):
+        for _ in range(UNITS):
+            self._fetch(server, f"sticky-{next(self._numbers)}")
+        return len(self._variants) >= wanted
 
     def _fetch(self, server, unit):
         """While a server cannot tell a unit's variant, it gives none."""
@@ -43,7 +51,8 @@ class StickyUnits:
         )
         revision = answer.raise_for_status().json()["revision"]
         for server in self._servers:
-            self._deployment.wait(
-                lambda: server.fetch().json().get("revision") == revision,  # noqa: B023
-                "the new weights",
-            )
+            self._deployment.wait(partial(_serves, server, revision), "the new weights")
+
+
+def _serves(server, revision):
+    return server.fetch().json().get("revision") == revision

@@ -7,9 +7,8 @@ Add --brokers 3 for a cluster, in which the leader of a partition is killed.
 import argparse
 import random
 import shutil
-import sqlite3
 import tempfile
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 from tapsplit.api.verifying import verify
@@ -19,9 +18,9 @@ from tests.faults import outages, store_faults
 from tests.faults.deployment import Deployment
 from tests.faults.phones import BATCH
 from tests.faults.sticky_units import StickyUnits
+from tests.support.frozen import frozen_store
 from tests.support.pipeline import rows
 
-TESTS = Path(__file__).parents[1]
 STORED_BATCHES = """
     SELECT split_part(event_id, '-', 2)::INTEGER, count(*), count(DISTINCT event_id)
     FROM (SELECT event_id FROM events UNION ALL SELECT event_id FROM exposures)
@@ -42,7 +41,7 @@ MUST_BE_ZERO = (
 
 def weather(path, log, *, events, kills, seed, brokers=1, only=None, store=None):
     """`only` names the faults to deal, if not all. `store` is one of format 1 to start from."""
-    earlier = DataFolder.open(store or _frozen_store(path / "format-1"))
+    earlier = DataFolder.open(store) if store else frozen_store(path / "format-1")
     earlier_rows = store_faults.earlier_rows(DataFolder(shutil.copytree(earlier.root, path / "unharmed")))
     with ExitStack() as opened:
         deployment = Deployment(path, opened, log, random.Random(seed), events, brokers)
@@ -60,13 +59,6 @@ def weather(path, log, *, events, kills, seed, brokers=1, only=None, store=None)
             "sticky units switched": sticky.switched() if sticky else 0,
             "rejects": statistics(deployment.folder).rows["rejects"] - statistics(earlier).rows["rejects"],
         }
-
-
-def _frozen_store(path):
-    shutil.copytree(TESTS / "pipeline" / "format-1", path)
-    with closing(sqlite3.connect(DataFolder(path).definitions)) as definitions:
-        definitions.executescript((TESTS / "assignment" / "format-1" / "definitions.sql").read_text())
-    return path
 
 
 def _faults(deployment, sticky, brokers, kills, only):
