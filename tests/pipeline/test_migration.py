@@ -23,7 +23,6 @@ from tapsplit_protocol.disk import locked
 from tapsplit_protocol.folder import FORMAT, DataFolder, UpgradeBlocked
 from tapsplit_protocol.migrations import Format, NewerFormat
 from tapsplit_protocol.tables import TABLES
-from tests.support.frozen import frozen_store
 from tests.support.pipeline import Pipeline, at, metric, rows
 
 # Kills itself just before its nth renaming of a file, which is how every step is committed.
@@ -41,13 +40,6 @@ def die(event, arguments):
 
 sys.addaudithook(die)
 publish_settings(DataFolder.open(sys.argv[1]), time.time)
-"""
-START_WITH_KAFKA = """
-import sys
-from tapsplit.server.processes.startup import prepare_store
-from tapsplit_protocol.folder import DataFolder
-
-prepare_store(DataFolder.open(sys.argv[1]), has_kafka=True)
 """
 
 
@@ -156,9 +148,3 @@ def test_a_store_can_be_read_under_a_server_of_an_earlier_release(tmp_path):
     with locked(folder.root / "run" / "server-old" / "lock"), connect(folder.root) as warehouse:
         assert warehouse.sql("SELECT name FROM events").fetchall() == [("purchase",)]
     assert folder.settings().format == 1
-
-
-def test_a_store_that_moves_to_kafka_first_stores_what_its_own_log_holds(tmp_path):
-    folder = frozen_store(tmp_path / "store")
-    subprocess.run([sys.executable, "-c", START_WITH_KAFKA, folder.root], check=True)
-    assert rows(folder, "SELECT name FROM events ORDER BY 1") == [("logged",), ("purchase",)]

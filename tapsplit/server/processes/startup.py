@@ -5,7 +5,6 @@ import time
 
 from tapsplit.server.monitoring.logs import log_config
 from tapsplit_assignment.maintenance import prepare_definitions
-from tapsplit_pipeline.log.file_source import backlog_bytes
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.folder import DataFolder
 
@@ -20,8 +19,3 @@ def prepare_store(folder: DataFolder, *, has_kafka: bool) -> None:
         from tapsplit_pipeline.backup import record_restore
 
         record_restore(folder, time.time, is_replayed=has_kafka)
-    # After a move to Kafka, no consumer reads what the embedded log still holds.
-    if has_kafka and backlog_bytes(folder.log):
-        from tapsplit.api.warehouse import consume_log
-
-        consume_log(folder)
