@@ -43,7 +43,9 @@ class EventQueue:
         runtime.in_child.append(memory.drops.clear)
 
     def __len__(self) -> int:
-        return self._load()[0]
+        with self._lock:
+            stored = sum(self._on_disk(SqliteRows.count))
+            return self._memory.count() + max(stored - len(self._left_behind), 0)
 
     def add(self, row: Row) -> None:
         with self._lock:
@@ -96,8 +98,8 @@ class EventQueue:
         """Bring the queue within its bounds."""
         with self._lock:
             self._count, self._size = self.max_load()
-            if self._is_over_bounds():
-                self._count, self._size = self._load()
+            if self._count > self._most:
+                self._count = len(self)
             if not self._is_over_bounds():
                 return
             for kind in _ORDER_OF_DROPPING:
@@ -107,9 +109,11 @@ class EventQueue:
             self._diagnostics.report("dropped", "The queue is full, so old events are being dropped.")
 
     def max_load(self) -> tuple[int, int]:
-        """Upper bounds on the count and size. Counting a long queue exactly would hold up the app."""
+        """An upper bound on the count, and the bytes in use. An exact count would hold up the app."""
         with self._lock:
-            loads = [self._memory.load(), *self._on_disk(SqliteRows.max_load)]
+            loads = [(self._memory.count(), self._memory.size)]
+            for count, size in self._on_disk(SqliteRows.max_load):
+                loads.append((count, size - sum(row.size for row in self._left_behind)))
         return sum(count for count, _ in loads), sum(size for _, size in loads)
 
     def sync(self) -> None:
@@ -132,7 +136,7 @@ class EventQueue:
             self.sync()
             if self._disk:
                 self._disk.close()
-            return self._memory.load()[0]
+            return self._memory.count()
 
     def _is_over_bounds(self) -> bool:
         return self._count > self._most or self._size > MAX_BYTES or self._memory.size > MAX_MEMORY_BYTES
@@ -158,14 +162,6 @@ class EventQueue:
                 return
             self.remove(victims, "queue_full")
 
-    def _load(self) -> tuple[int, int]:
-        with self._lock:
-            loads = [self._memory.load()]
-            for count, size in self._on_disk(lambda disk: disk.load()):
-                left_behind = sum(row.size for row in self._left_behind)
-                loads.append((max(count - len(self._left_behind), 0), size - left_behind))
-        return sum(count for count, _ in loads), sum(size for _, size in loads)
-
     def _store(self, write: Callable[[Rows], None]) -> None:
         if self._syncer and time.monotonic() >= self._disk_rests_until and self._on_disk(write):
             self._syncer.sync_soon()
@@ -174,7 +170,7 @@ class EventQueue:
             write(self._memory)
 
     def _move_from_memory(self, disk: Rows) -> None:
-        for row in self._memory.oldest(self._memory.load()[0]):
+        for row in self._memory.oldest(self._memory.count()):
             disk.add(row)
             self._memory.remove([row])
         for kind, reason in list(self._memory.drops):

@@ -33,8 +33,7 @@ class Rows(Protocol):
 
     def oldest(self, limit: int, kind: Kind | None = None) -> list[Row]: ...
 
-    def load(self) -> tuple[int, int]:
-        """How many rows there are, and their total size."""
+    def count(self) -> int: ...
 
     def remove(self, rows: Sequence[Row], reason: DropReason | None = None) -> None:
         """Remove those of `rows` that are still here. Given a reason, count them as dropped."""
@@ -68,8 +67,8 @@ class MemoryRows:
     def oldest(self, limit: int, kind: Kind | None = None) -> list[Row]:
         return list(islice((row for row in self._rows.values() if kind in (None, row.kind)), limit))
 
-    def load(self) -> tuple[int, int]:
-        return len(self._rows), self.size
+    def count(self) -> int:
+        return len(self._rows)
 
     def remove(self, rows: Sequence[Row], reason: DropReason | None = None) -> None:
         for row in rows:

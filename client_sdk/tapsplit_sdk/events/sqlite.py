@@ -53,13 +53,11 @@ class SqliteRows:
         found = self._database().execute(f"{query} ORDER BY number LIMIT ?", (kind, limit))
         return list(map(Row._make, found))
 
-    def load(self) -> tuple[int, int]:
-        query = "SELECT count(*), total(length(context) + length(event)) FROM events"
-        rows, size = self._database().execute(query).fetchone()
-        return rows, int(size)
+    def count(self) -> int:
+        return int(self._database().execute("SELECT count(*) FROM events").fetchone()[0])
 
     def max_load(self) -> tuple[int, int]:
-        """Upper bounds on `load`, which take no longer to find in a long queue."""
+        """An upper bound on the count, and the bytes in use. Neither takes longer to find in a long queue."""
         span, pages = (
             self._database()
             .execute(

@@ -20,6 +20,9 @@ from tapsplit_sdk.transports.interfaces import (
     Unavailable,
 )
 
+# Reading further past throttled rows would hold up the app. The rows behind them wait their turn.
+_MAX_ROWS_SKIPPED = 20_000
+
 
 class Uploader:
     def __init__(
@@ -94,7 +97,7 @@ class Uploader:
             ]
             if fresh:
                 owed -= self._send(fresh, deadline, second_chance=False)
-            elif len(read) < limit or not throttled:
+            elif len(read) < limit or not 0 < throttled < _MAX_ROWS_SKIPPED:
                 break
         handled = self._send(waiting, deadline, second_chance=True) if waiting else 0
         if self._doubted and not self._any_accepted:
