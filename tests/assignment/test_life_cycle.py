@@ -28,7 +28,9 @@ def test_a_fetch_is_one_record_after_its_revisions_index(lab):
     entries = [IndexEntry(key, 1, "user_id", ("control", "b")) for key in ("in", "out")]
     assert lab.sink.noted[-2:] == [
         IndexRecord(1, entries),
-        FetchRecord(lab.clock(), 1, {"user_id": "u1"}, {"platform": "ios"}, "1."),
+        FetchRecord(
+            lab.clock(), 1, {"user_id": "u1"}, {"platform": "ios"}, "1.", IndexRecord(1, entries).key
+        ),
     ]
 
 
