@@ -3,7 +3,6 @@
 It holds hashes, never ids. A store has several copies, and each copy is completed from the others.
 """
 
-import fcntl
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -17,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tapsplit_pipeline.log.frames import frame, read_frames
-from tapsplit_protocol.disk import sync
+from tapsplit_protocol.disk import lock, sync
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.migrations import Format
@@ -90,7 +89,7 @@ class LogFile:
         self.path, self.records, self.is_damaged = path, Records(), False
         with suppress(FileNotFoundError), path.open("rb") as file:
             # A record that is being appended would look torn.
-            fcntl.flock(file, fcntl.LOCK_SH)
+            lock(file, shared=True)
             if size := os.fstat(file.fileno()).st_size:
                 with mmap(file.fileno(), size, access=ACCESS_READ) as content:
                     for payload, _ in read_frames(content, 0, is_closed=True):
@@ -114,7 +113,7 @@ class LogFile:
 
 def _append(path: Path, payloads: Iterable[bytes]) -> None:
     with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        lock(file)
         file.writelines(map(frame, payloads))
         file.flush()
         os.fsync(file.fileno())

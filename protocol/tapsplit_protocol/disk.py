@@ -40,10 +40,10 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def lock(file: IO[bytes], *, wait: bool = True) -> None:
+def lock(file: IO[bytes], *, wait: bool = True, shared: bool = False) -> None:
     """Lock the file until it is closed. Raises `BlockingIOError` if it is taken and `wait` is false."""
     require_locks()
-    fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
 
 
 def try_lock(file: IO[bytes]) -> bool:

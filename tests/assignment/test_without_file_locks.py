@@ -59,6 +59,19 @@ def test_commands_that_need_no_store_work(windows, tmp_path):
         assert "Saved as revision 2." in cli.output("pause", "feed-0", "--url", server.url, **windows)
 
 
+def test_every_module_imports(windows):
+    """A command that fails while importing never reaches the message. Lock with `tapsplit_protocol.disk`."""
+    script = """
+import importlib, pkgutil
+for part in ("", "_protocol", "_assignment", "_pipeline", "_analysis", "_sdk"):
+    package = importlib.import_module(f"tapsplit{part}")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, **windows)
+    assert done.returncode == 0, done.stderr
+
+
 def test_the_sdk_works(windows):
     script = """
 from tapsplit_sdk.testing import FakeClient

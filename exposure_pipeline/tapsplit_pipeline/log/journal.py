@@ -5,7 +5,6 @@ Each record is followed by a random delimiter, which costs less than a checksum.
 whenever a half is reused, so after a power cut no record can be made of an old page and a new one.
 """
 
-import fcntl
 import logging
 import os
 import struct
@@ -19,7 +18,7 @@ from typing import IO
 from msgspec import msgpack
 
 from tapsplit_pipeline.log.frames import LOG_FORMAT, SEGMENT_SUFFIX, frame, new_name
-from tapsplit_protocol.disk import sync, try_lock
+from tapsplit_protocol.disk import lock, sync, try_lock
 from tapsplit_protocol.drafts import write_durably
 from tapsplit_protocol.records import DroppedRecord
 from tapsplit_protocol.undecodable import UNDECODABLE
@@ -72,7 +71,7 @@ class Journal:
         with ExitStack() as undo:
             self._file = undo.enter_context(unnamed.open("x+b"))
             undo.callback(unnamed.unlink, missing_ok=True)
-            fcntl.flock(self._file, fcntl.LOCK_EX)
+            lock(self._file)
             unnamed.replace(self._path)
             undo.callback(self._path.unlink)
             # The space is taken now, since a write to a hole on a full disk would kill the process.
