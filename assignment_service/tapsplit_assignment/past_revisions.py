@@ -1,17 +1,20 @@
 """Says what each past revision could have served in one run, so that analysis can tell false exposures."""
 
+import sqlite3
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
 
+from tapsplit_assignment import copies
 from tapsplit_assignment.evaluation.evaluator import Evaluator, Offers
 from tapsplit_assignment.history import utc
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_assignment.targeting import Targeting
 from tapsplit_protocol.definitions import Definitions
 from tapsplit_protocol.experiments import Experiment
+from tapsplit_protocol.migrations import sqlite_format
 from tapsplit_protocol.rules import RuleSource, leaves
 from tapsplit_protocol.runs import Run, Serving
 
@@ -27,7 +30,7 @@ class PastRevisions:
     def __init__(self, store: DefinitionStore, run: Run) -> None:
         self._store, self._run, self._key = store, run, run.experiment.key
         with store.reading() as reading:
-            self.revision_ranges = reading.revision_ranges()
+            self._is_copy = _is_copy(reading.connection, store)
             self._times: dict[int, float] = dict(
                 reading.connection.execute("SELECT number, time FROM revisions ORDER BY number")
             )
@@ -37,26 +40,35 @@ class PastRevisions:
         self._versions: list[Experiment | None] = [version.definition for version in versions]
         self._evaluators: dict[int, Evaluator] = {}
 
-    def serving(self, revision: int | None) -> Serving | None:
+    def has(self, revision: int) -> bool:
+        return revision in self._times
+
+    def may_have_lost(self, revision: int) -> bool:
+        """The first change after a restore skips many numbers, which leaves a gap."""
+        return not self.has(revision) and revision > 0 and (self._is_copy or revision < self._numbers[-1])
+
+    def serving(self, revision: int | None) -> Serving:
         if revision is None:
-            running = (each for each in map(self.serving, self._numbers) if each and each.state == "running")
+            running = (each for each in map(self.serving, self._numbers) if each.state == "running")
             return next(running, Serving("stopped", utc(0)))
-        if revision not in self._times:
-            return None
+        if not self.has(revision):
+            before = self._numbers[max(bisect_right(self._numbers, revision) - 1, 0)]
+            state = "rolled_out" if self.serving(before).state == "rolled_out" else self.serving(None).state
+            return Serving(state, utc(self._times[before]))
         made_at, experiment = self._times[revision], self._experiment(revision)
         if experiment is None:
             return Serving("stopped", utc(made_at))
         since = max(made_at, experiment.start.timestamp()) if experiment.start else made_at
-        state = experiment.state(since)
-        if state == "rolled_out":
-            return Serving(state, utc(made_at))
+        status = experiment.state(since)
+        if status == "rolled_out":
+            return Serving(status, utc(made_at))
         has_begun = since == made_at or since <= self._replaced_at(revision)
-        return Serving("running" if state == "running" and has_begun else "stopped", utc(since))
+        return Serving("running" if status == "running" and has_begun else "stopped", utc(since))
 
     def could_serve(self, revision: int | None, claims: Sequence[tuple[str, str]]) -> list[bool]:
         found = [False] * len(claims)
         unit, memory = self._run.experiment.unit, _NoMemory()
-        for evaluator in map(self._evaluator, self._sources(revision)):
+        for evaluator in map(self._evaluator, self._sources(revision if revision in self._times else None)):
             entry = len(evaluator.entries) - 1
             variants = [evaluator.variant_key(p) if p.entry == entry else None for p in evaluator.placements]
             for index, (unit_id, variant) in enumerate(claims):
@@ -124,3 +136,11 @@ class PastRevisions:
             alone = Definitions(audiences=definitions.audiences, holdouts=holdouts, experiments=(widest,))
             self._evaluators[revision] = Evaluator(alone, {}, self._replaced_at(revision))
         return self._evaluators[revision]
+
+
+def _is_copy(connection: sqlite3.Connection, store: DefinitionStore) -> bool:
+    """A copy is recorded only by its first write, which a report must not make."""
+    if sqlite_format(connection) <= 1:
+        return copies.is_format_1_copy(connection, store.path, store.clock())
+    (is_recorded,) = connection.execute("SELECT is_copy FROM origin").fetchone()
+    return bool(is_recorded) or copies.is_unnoticed_copy(connection, store.path)

@@ -72,12 +72,17 @@ class Serving(NamedTuple):
 
 
 class ServingHistory(Protocol):
-    """What the revisions could have served in one run. A revision of None stands for any of them."""
+    """What the revisions could have served in one run.
 
-    revision_ranges: list[range]
+    A revision that is None, or that the definitions lack, may have served what any other did.
+    """
 
-    def serving(self, revision: int | None) -> Serving | None:
-        """None if the definitions have no such revision."""
+    def has(self, revision: int) -> bool: ...
+
+    def may_have_lost(self, revision: int) -> bool:
+        """Whether a restore may have taken it out of the definitions."""
+
+    def serving(self, revision: int | None) -> Serving: ...
 
     def could_serve(self, revision: int | None, claims: Sequence[tuple[str, str]]) -> list[bool]:
         """For each unit id and variant, whether some fetch could have given it. The revision was running."""

@@ -73,6 +73,7 @@ def release(
     stored = None
     if table is None:
         from tapsplit_analysis.causal.release.from_warehouse import ReleaseDays, daily_recipes, read_unit_days
+        from tapsplit_analysis.queries.trusted_sources import trusted_events
         from tapsplit_assignment.store import DefinitionStore
 
         folder = DataFolder.open(data)
@@ -81,6 +82,7 @@ def release(
         with _warehouse(folder, unit, engine, master, clock) as scope:
             stored = ReleaseDays.find(scope, request)
             rows = read_unit_days(stored.scope, recipes, request)
+            checks = trusted_events(stored.scope, recipes)
         falling = [recipe.key for recipe in recipes if recipe.metric.direction == "decrease"]
         request = replace(
             request,
@@ -101,6 +103,7 @@ def release(
     known = [name for name in _distinct([*context, *request.covariates]) if rows[name].null_count < len(rows)]
     result = measure_release(rows, replace(request, covariates=known), progress)
     if stored:
+        result.checks += checks
         stored.check_losses(result)
     return result
 
@@ -156,7 +159,7 @@ def compliance(
         from tapsplit.api.engines import open_engine, report_request
         from tapsplit_analysis.causal.compliance.from_warehouse import Receipt, read_trial
         from tapsplit_analysis.queries.populations import PRIOR_ACTIVITY
-        from tapsplit_analysis.reports.data_checks import trusted_events
+        from tapsplit_analysis.queries.trusted_sources import trusted_events
         from tapsplit_analysis.reports.study import Study
         from tapsplit_assignment.store import DefinitionStore
 
@@ -175,7 +178,7 @@ def compliance(
         with open_engine(folder) as engine:
             study = Study.prepare(engine, request)
             rows, trial = read_trial(study, receipt, variant, early_day)
-            checks = [*study.census.checks(), *trusted_events(study)]
+            checks = [*study.census.checks(), *trusted_events(study.scope, study.recipes.values())]
         result = measure_compliance(rows, trial, progress)
         result.checks += [check for check in checks if check.name != "units_in_two_variants"]
         study.coverage.apply(result)

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -33,8 +34,14 @@ _TRANSIENT = (OSError, MemoryError, duckdb.OperationalError)
 log = logging.getLogger(__name__)
 
 
+class _File(msgspec.Struct):
+    format: int
+    # Of the bytes of `saved`, since a changed digit would still be valid JSON.
+    checksum: int
+    saved: msgspec.Raw
+
+
 class SavedResult(msgspec.Struct, kw_only=True):
-    format: int = FORMAT.current
     saved_at: datetime
     # The cut-off that it was saved ahead of.
     cutoff: datetime
@@ -114,6 +121,19 @@ def saved_result(folder: DataFolder, run: Run, clock: Callable[[], float]) -> Re
     return result
 
 
+def verify_results(folder: DataFolder) -> list[str]:
+    """A sentence for each saved result that cannot be read."""
+    problems = []
+    for path in sorted(folder.results.glob("*.json")):
+        try:
+            _decode(path)
+        except TapsplitError as error:
+            problems.append(str(error))
+        except OSError as error:
+            problems.append(f"The saved result in {path} cannot be read ({error.strerror}).")
+    return problems
+
+
 def _runs_reached(folder: DataFolder, cutoff: datetime, clock: Callable[[], float]) -> Iterator[_Reached]:
     """Runs whose rows or look-back the cut-off reaches, unless they are saved for good or already cut."""
     if not folder.definitions.exists() or (deleted_before := _deleted_before(folder)) >= cutoff:
@@ -187,11 +207,11 @@ def _save(folder: DataFolder, run: Run, cutoff: datetime, clock: Callable[[], fl
         judged_by=_judged_by(run),
         result=result,
     )
-    path = _path(folder, run, clock)
+    path, body = _path(folder, run, clock), msgspec.json.encode(saved)
 
     def write() -> None:
         folder.results.mkdir(mode=0o700, exist_ok=True)
-        write_durably(path, msgspec.json.encode(saved))
+        write_durably(path, msgspec.json.encode(_File(FORMAT.current, zlib.crc32(body), msgspec.Raw(body))))
 
     with_reserve(folder.root, write)
     sync(folder.results)
@@ -212,9 +232,11 @@ def _read(folder: DataFolder, run: Run, clock: Callable[[], float]) -> SavedResu
 
 def _decode(path: Path) -> SavedResult:
     try:
-        document = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-        document = FORMAT.migrate(document, msgspec.convert(document.get("format"), int), path)
-        return msgspec.convert(document, SavedResult)
+        file = msgspec.json.decode(path.read_bytes(), type=_File)
+        if zlib.crc32(file.saved) != file.checksum:
+            raise msgspec.DecodeError("it does not match its checksum")
+        document = msgspec.json.decode(file.saved, type=dict[str, Any])
+        return msgspec.convert(FORMAT.migrate(document, file.format, path), SavedResult)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise _DamagedResult(
             f"The saved result in {path} is damaged ({error}). Copy it from a backup, or move it away."

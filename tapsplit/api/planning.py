@@ -137,6 +137,7 @@ def aa(
     trial, progress = Trial(split=split, runs=runs, alpha=alpha, seed=seed), progress or _quietly
     if table is None:
         from tapsplit_analysis.planning.rehearsal import Rehearsal, logged_days
+        from tapsplit_analysis.queries.trusted_sources import trusted_events
 
         _refuse_any("needs a FILE. Name one, or drop it.", covariate=covariate, cap_percentile=cap_percentile)
         within("days", days, 1, LONGEST_DAYS, whole=True)
@@ -147,8 +148,10 @@ def aa(
             recipes = [brief.recipe(key) for key in keys]
             rehearsal = Rehearsal.of(scope, chosen, logged_days(scope)[-int(days or _AA_DAYS) :])
             units = rehearsal.units(recipes, len(rehearsal.days))
+            checks = trusted_events(rehearsal.scope, recipes)
         result = run_aa(units, trial, f"the last {counted(len(rehearsal.days), 'day')}", progress)
         result.about |= rehearsal.describe()
+        result.checks += checks
         rehearsal.check_losses(result)
         return result
 

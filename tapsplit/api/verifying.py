@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from tapsplit.api.erasure_settings import erasure_log_problems, repair_erasure_log
+from tapsplit.api.final_results import verify_results
 from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.evaluation.evaluator import Evaluator
 from tapsplit_assignment.maintenance import verify_definitions
@@ -93,7 +94,12 @@ def back_up(
 
 
 def _other_problems(folder: DataFolder) -> list[str]:
-    return erasure_log_problems(folder) + verify_definitions(folder) + verify_serving_files(folder)
+    return (
+        erasure_log_problems(folder)
+        + verify_definitions(folder)
+        + verify_serving_files(folder)
+        + verify_results(folder)
+    )
 
 
 def _losses(folder: DataFolder) -> list[Loss]:

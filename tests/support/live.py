@@ -71,10 +71,13 @@ class Live(Pipeline):
     def time(self, days_ago=0):
         return aware((self.now - aware(0).timestamp()) / 86400 - days_ago).isoformat()
 
+    def served(self, ids, attributes):
+        return json.loads(self.service.fetch(AssignmentRequest(ids, attributes))[0])
+
     def visit(self, units, unit="user_id", attributes=None, later_attributes=None, slow_days=0):
         """Each unit fetches, is exposed to whatever it got, and views a few pages."""
         for number, unit_id in enumerate(units):
-            reply = json.loads(self.service.fetch(AssignmentRequest({unit: unit_id}, attributes or {}))[0])
+            reply = self.served({unit: unit_id}, attributes or {})
             exposures = [
                 exposure(key, given["variant"], self.time(slow_days), revision=reply["revision"], unit=unit)
                 for key, given in reply["assignments"].items()

@@ -11,6 +11,7 @@ from tapsplit_analysis.planning.solving import Solver
 from tapsplit_analysis.queries.audience import active_units
 from tapsplit_analysis.queries.recipes import Recipe
 from tapsplit_analysis.queries.scope import Scope
+from tapsplit_analysis.queries.trusted_sources import trusted_events
 from tapsplit_analysis.results import Progress, Result
 from tapsplit_protocol.definitions import Definitions
 from tapsplit_protocol.errors import TapsplitError, UnknownName
@@ -82,6 +83,7 @@ class Brief:
         solver = Solver(question, forecast, rules, sign)
         result = Answer(solver, metric, () if is_resplit else list(weights)).result()
         result.checks += history.cautions(result.about["days"])
+        result.checks += trusted_events(history.rehearsal.scope, [recipe])
         history.rehearsal.check_losses(result)
         result.about |= {"traffic": traffic / 100, **history.describe(result.about["days"])}
         return result

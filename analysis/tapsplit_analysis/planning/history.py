@@ -46,10 +46,11 @@ class History:
         measured = sorted({min(wait + day, len(days)) for day in _MEASURED_DAYS})
         snapshots = list(take_snapshots(rehearsal, recipe, measured, progress))
         if not snapshots or snapshots[-1].day < len(days):
+            trusted = " by a trusted source" * any(metric.trusted_only for metric in recipe.metrics())
             raise TapsplitError(
                 f"{recipe.key} did not vary among this audience's units in the last "
                 f"{counted(len(days), 'day')}, so its history says nothing. Check that its events are "
-                "logged, or plan from --rate, or from --mean and --sd."
+                f"logged{trusted}, or plan from --rate, or from --mean and --sd."
             )
         return cls(recipe, rehearsal, snapshots, days.start - logged.start)
 

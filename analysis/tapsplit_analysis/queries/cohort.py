@@ -115,6 +115,12 @@ class Cohort:
         for index, phase in enumerate(self.run.phases):
             end = "" if phase.end_revision is None else f" AND revision < {phase.end_revision}"
             phases.append((f"revision >= {phase.first_revision}{end}", index))
+        if unknown := self.exposures and self.exposures.unknown_revisions:
+            # One that started the run, which then had to be started again, belongs with that later start.
+            for index, phase in enumerate(self.run.phases):
+                phases.append(
+                    (f"{sql.one_of('revision', unknown)} AND revision < {phase.first_revision}", index)
+                )
         texts = dict(zip(self.texts, map(sql.attribute, self.attributes), strict=True))
         columns = {
             "unit": "unit_key" if self.scope.is_keyed else "unit_id",

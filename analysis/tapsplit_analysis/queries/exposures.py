@@ -18,8 +18,11 @@ _WRONG_UNIT = "the unit is not the kind of id that is randomised"
 _NO_SUCH_REVISION = "the definitions have no such revision"
 _NOT_RUNNING = "the experiment was not running"
 _NOT_ITS_VARIANT = "the revision does not give that variant to that unit"
+# Erasure takes an id out of past pins and rules, while its phone may go on using what they gave it.
+_ERASED = "erased"
 _NO_REVISION = -1
 _TOLERATED_SHARE = 0.01
+_SAMPLED_FETCHES = 2000
 _ROW_KEY = f"hash(event_id, unit_id, {sql.TIME})"
 # One text for a revision, a variant and an id. The length keeps the last two apart.
 _CLAIM = "concat_ws(' ', CAST(claimed AS VARCHAR), CAST(length(variant) AS VARCHAR), variant, unit_id)"
@@ -34,15 +37,27 @@ class ExposureFilter:
         self._in_run = f"{self._in_experiment} AND run = {run.number}"
         self._until = sql.during(None, scope.until)
         self.invalid: list[Row] = []
-        known = " OR ".join(f"revision BETWEEN {r[0]} AND {r[-1]}" for r in history.revision_ranges)
-        # A server published their indexes, but a restore has since taken them out of the definitions.
-        self.lost_revisions = self._revisions(
-            f"{scope.engine.stored}indexes WHERE {self._in_run} AND NOT ({known})"
-        )
-        named = self._revisions(f"exposures WHERE {self._in_run} AND {self._until} AND {_IS_POSTED}")
-        serving = {each: history.serving(None if each == _NO_REVISION else each) for each in named}
-        self._serving = {revision: found for revision, found in serving.items() if found}
-        self._has_posted = bool(named)
+        self._leaves_out = False
+        indexes = f"SELECT DISTINCT revision FROM {scope.engine.stored}indexes WHERE {self._in_run}"
+        published = sorted(scope.engine.fetch(indexes)["revision"].to_pylist())
+        # A restore took these out of the definitions, and no revision that remains splits units as they did.
+        self.lost_revisions = [each for each in published if not history.has(each) and self._differs(each)]
+        self._has_its_variant = sql.one_of("variant", (each.key for each in run.experiment.variants))
+        self._named = scope.engine.fetch(
+            f"SELECT coalesce(revision, {_NO_REVISION}) AS named, "
+            f"min({sql.micros('received_at')}) AS arrived, "
+            f"count(*) - count(CASE WHEN {self._has_its_variant} THEN 1 END) AS misnamed "
+            f"FROM exposures WHERE {self._in_run} AND {self._until} AND {_IS_POSTED} GROUP BY named"
+        ).to_pylist()
+        self._serving = {
+            each: history.serving(None if each == _NO_REVISION else each)
+            for each in sorted(row["named"] for row in self._named)
+            if each == _NO_REVISION or each in published or history.has(each) or history.may_have_lost(each)
+            if each not in self.lost_revisions
+        }
+        # A restore took these out too, and nothing shows that they split units differently.
+        believed = {*published, *self._serving} - {*self.lost_revisions, _NO_REVISION}
+        self.unknown_revisions = sorted(each for each in believed if not history.has(each))
 
     def rows(self, columns: str) -> str:
         """A query of the valid exposures, with their time `t`.
@@ -55,12 +70,12 @@ class ExposureFilter:
         time = sql.first_true(
             [(f"{early} AND {sql.TIME} < since - {CLOCK_SKEW}", arrival), (early, "since")], sql.TIME
         )
-        valid = f" AND {_ROW_KEY} NOT IN (SELECT row_key FROM {self._name}_invalid)" if self.invalid else ""
-        return f"SELECT {columns}, {time} AS t FROM {self._exposures}{valid}"
+        valid = f" AND {_ROW_KEY} NOT IN (SELECT row_key FROM {self._name}_invalid)"
+        return f"SELECT {columns}, {time} AS t FROM {self._exposures}{valid * self._leaves_out}"
 
     def find_invalid(self, doubted_units: str) -> bool:
         """`doubted_units` is a query of the keys of the units that no fetch vouches for."""
-        if not self._has_posted:
+        if not self._named:
             return False
         engine, name = self._scope.engine, self._name
         engine.keep(f"{name}_doubted", self._doubted(doubted_units))
@@ -72,11 +87,12 @@ class ExposureFilter:
         engine.keep(
             f"{name}_invalid", self._invalid(self._scope.filters.listed(_CLAIM, refused), needs_fetch)
         )
-        self.invalid = engine.fetch(
+        found = engine.fetch(
             f"SELECT reason, count(*) AS exposures, count(DISTINCT unit_key) AS units FROM {name}_invalid "
             "GROUP BY reason ORDER BY exposures DESC, reason"
         ).to_pylist()
-        return bool(self.invalid)
+        self.invalid, self._leaves_out = [row for row in found if row["reason"] != _ERASED], bool(found)
+        return self._leaves_out
 
     def checks(self, exposed_units: int) -> Iterator[Check]:
         if not self.invalid:
@@ -95,11 +111,22 @@ class ExposureFilter:
         table = Table(title="Exposures that could not have been served", rows=self.invalid, headline=True)
         return {"invalid_exposures": table} if self.invalid else {}
 
-    def _revisions(self, source: str) -> list[int]:
-        found = self._scope.engine.fetch(
-            f"SELECT DISTINCT coalesce(revision, {_NO_REVISION}) AS named FROM {source}"
+    def _is_sound(self, named: Row) -> bool:
+        """Whether all the exposures that name a revision are free of the faults that need no evaluator."""
+        serving = self._serving.get(named["named"])
+        if serving is None or serving.state == "stopped" or named["misnamed"]:
+            return False
+        return bool(named["arrived"] >= sql.to_micros(serving.since) - CLOCK_SKEW)
+
+    def _differs(self, lost_revision: int) -> bool:
+        """Judged by a sample of its fetches, which nobody can forge. It may have pinned a few testers."""
+        sample = self._scope.engine.fetch(
+            f"SELECT DISTINCT unit_key, unit_id, variant FROM assignment_log WHERE {self._in_run} "
+            f"AND revision = {lost_revision} ORDER BY unit_key LIMIT {_SAMPLED_FETCHES}"
         )
-        return sorted(found["named"].to_pylist())
+        rows = (row for row in sample.to_pylist() if row["unit_id"] not in self._run.testers)
+        served = self._history.could_serve(lost_revision, [(row["unit_id"], row["variant"]) for row in rows])
+        return served.count(False) > _TOLERATED_SHARE * len(served)
 
     @property
     def _exposures(self) -> str:
@@ -127,18 +154,22 @@ class ExposureFilter:
         faults = [
             ("state IS NULL", _NO_SUCH_REVISION),
             (f"state <> 'running' OR {arrived} < since - {CLOCK_SKEW}", _NOT_RUNNING),
-            (f"NOT {sql.one_of('variant', (each.key for each in experiment.variants))}", _NOT_ITS_VARIANT),
+            (f"NOT {self._has_its_variant}", _NOT_ITS_VARIANT),
         ]
-        if len(self._scope.engine.fetch(f"SELECT 1 AS found FROM {of_other_units} LIMIT 1")):
+        has_other_units = len(self._scope.engine.fetch(f"SELECT 1 AS found FROM {of_other_units} LIMIT 1"))
+        if has_other_units:
             faults.insert(0, (f"{_ROW_KEY} IN (SELECT {_ROW_KEY} FROM {of_other_units})", _WRONG_UNIT))
         reason = sql.first_true((fault, sql.literal(reason)) for fault, reason in faults)
+        # Usually no row has a reason, and the engine can then skip all but the doubted units.
+        is_sound = not has_other_units and all(map(self._is_sound, self._named))
+        has_reason = "" if is_sound else "reason IS NOT NULL OR "
         # Testers and a rollout's users are really served, and are in no report.
         testers = self._scope.filters.listed("unit_id", self._run.testers)
         return f"""SELECT * FROM (
             SELECT {_ROW_KEY} AS row_key, unit_key, unit_id, variant, {arrived} AS arrived,
                 coalesce(revision, {_NO_REVISION}) AS claimed, {reason} AS reason
             FROM {self._exposures} AND {_IS_POSTED} AND coalesce(state, '') <> 'rolled_out' AND NOT {testers}
-        ) AS posted WHERE reason IS NOT NULL OR unit_key IN ({doubted_units})"""
+        ) AS posted WHERE {has_reason}unit_key IN ({doubted_units})"""
 
     def _refused(self) -> list[str]:
         """The claims that the evaluator rules out, each spelled as `_CLAIM` spells it."""
@@ -173,12 +204,18 @@ class ExposureFilter:
             f"(revision = claimed OR claimed = {_NO_REVISION} OR (revision IS NULL AND reason IS NULL))"
         )
         is_contradicted = f"{needs_fetch} AND fetches > 0 AND alike = 0"
-        reason = f"coalesce(reason, {sql.literal(_NOT_ITS_VARIANT)})"
+        erased = f"""SELECT DISTINCT id_key AS erased_key FROM {self._scope.engine.stored}forgotten
+            WHERE id_name = {sql.literal(self._run.experiment.unit)} AND "until" IS NOT NULL"""
+        reason = sql.first_true(
+            [("erased_key IS NOT NULL", sql.literal(_ERASED))],
+            f"coalesce(reason, {sql.literal(_NOT_ITS_VARIANT)})",
+        )
         return f"""SELECT row_key, unit_key, {reason} AS reason FROM (
             SELECT row_key, unit_key, unit_id, variant, claimed, reason, count(fetcher) AS fetches,
                 count(CASE WHEN given = variant THEN 1 END) AS alike,
                 count(CASE WHEN {is_its_fetch} THEN 1 END) AS vouching
             FROM {doubted} LEFT JOIN ({fetches}) AS fetch_records ON unit_id = fetcher
             GROUP BY row_key, unit_key, unit_id, variant, claimed, reason
-        ) AS compared WHERE reason = {sql.literal(_WRONG_UNIT)}
+        ) AS compared LEFT JOIN ({erased}) AS erased ON unit_key = erased_key
+        WHERE reason = {sql.literal(_WRONG_UNIT)}
             OR (vouching = 0 AND (reason IS NOT NULL OR {is_refused} OR ({is_contradicted})))"""

@@ -119,7 +119,7 @@ class Census:
         if lost := self.cohort.lost_revisions:
             message = (
                 f"Servers also served revision {listed(map(str, lost))}, which the definitions no longer "
-                "have, as after a restore. Its weights are unknown, so this leaves out the "
+                "have, as after a restore. It split units in another way, so this leaves out the "
                 f"{counted(self._with(fates.LOST_REVISION), 'unit')} that it enrolled. Units that entered "
                 "earlier stay in their first variant, so the effect is diluted if it moved them."
             )

@@ -48,41 +48,6 @@ def future_events(study: Study) -> Iterator[Check]:
         )
 
 
-def trusted_events(study: Study) -> Iterator[Check]:
-    """Says how many events the metrics that count only trusted sources have left out."""
-    # The events that each such metric reads, where None stands for any.
-    read = {
-        (key, name)
-        for key, recipe in study.recipes.items()
-        for metric in recipe.metrics()
-        if metric.trusted_only and not metric.parts
-        for name in [*(step.event for step in metric.funnel), *([] if metric.funnel else [metric.event])]
-    }
-    if not read:
-        return
-    names = sorted({name for _, name in read if name})
-    events = study.scope.events(names=names if all(name for _, name in read) else None)
-    rows = study.scope.engine.fetch(
-        f"SELECT {sql.first_true([(sql.one_of('name', names), 'name')])} AS named, count(*) AS sent, "
-        f"count_if({sql.IS_TRUSTED}) AS trusted FROM {events} GROUP BY named"
-    ).to_pylist()
-    left_out, empty = [], []
-    for key, name in sorted(read, key=str):
-        own = [row for row in rows if name in (None, row["named"])]
-        sent, trusted = (sum(int(row[column]) for row in own) for column in ("sent", "trusted"))
-        if sent > trusted:
-            left_out.append(f"{sent - trusted:,} of {counted(sent, f'{name} event' if name else 'event')}")
-        if not trusted:
-            empty.append(key)
-    message = f"Left out {listed(left_out)} for not coming from a trusted source. " if left_out else ""
-    if empty:
-        message += (
-            f"No trusted event is left for {listed(empty)}. Send them with a server key, or import them."
-        )
-    if message:
-        yield Check(name="trusted_events", passed=not empty, message=message.strip())
-
-
 def _freshness(study: Study) -> Check:
     scope = study.scope
     if scope.last_event is None:

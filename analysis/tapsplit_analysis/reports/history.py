@@ -13,6 +13,7 @@ from tapsplit_analysis.queries.lost_rows import LostRows, retained_from
 from tapsplit_analysis.queries.recipes import Recipe
 from tapsplit_analysis.queries.scope import Scope
 from tapsplit_analysis.queries.stored_units import StoredUnits
+from tapsplit_analysis.queries.trusted_sources import trusted_events
 from tapsplit_analysis.results import Chart, Result, Row, Table
 from tapsplit_analysis.stats.arrays import defined, divide
 from tapsplit_protocol.errors import TapsplitError
@@ -86,5 +87,7 @@ def weekly_history(scope: Scope, recipe: Recipe, weeks: int) -> Result:
         ],
         about={"metric": recipe.key, "unit": scope.unit, "time_zone": calendar.zone},
     )
-    LostRows.between(scope, calendar.start(end_day - 7 * weeks), week.until).withhold(result)
+    read = replace(week, first=calendar.start(end_day - 7 * weeks))
+    result.checks += trusted_events(read, [recipe])
+    LostRows.between(scope, read.first, read.until).withhold(result)
     return result

@@ -8,8 +8,9 @@ from tapsplit_analysis.experiments.conclusions import conclude, describe
 from tapsplit_analysis.experiments.evidence import TRIGGER, Breakdown, Evidence, summarise
 from tapsplit_analysis.experiments.left_out import left_out_table
 from tapsplit_analysis.queries import sql
+from tapsplit_analysis.queries.trusted_sources import trusted_events
 from tapsplit_analysis.reports import over_time
-from tapsplit_analysis.reports.data_checks import data_checks, future_events, trusted_events
+from tapsplit_analysis.reports.data_checks import data_checks, future_events
 from tapsplit_analysis.reports.export import check_units_file, export_units
 from tapsplit_analysis.reports.funnels import add_funnel_steps
 from tapsplit_analysis.reports.interactions import add_interactions
@@ -52,7 +53,10 @@ def report_on(study: Study, tell: Progress = _quietly) -> Result:
         evidence = Evidence(assigned=assigned, triggered=triggered, entries=study.census.by_day())
         result = conclude(study.design, evidence, "report", title)
         tell("Checking the data", 3, steps)
-        result.checks += [*data_checks(study, assigned.whole), *trusted_events(study)]
+        result.checks += [
+            *data_checks(study, assigned.whole),
+            *trusted_events(study.scope, study.recipes.values()),
+        ]
         result.tables |= study.census.tables(study.first_day)
         result.tables |= study.census.exclusions_by_segment(request.attribute_segments())
         result.charts.append(_ENROLMENT)

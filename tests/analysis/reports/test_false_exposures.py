@@ -1,13 +1,19 @@
 """Exposures that their revision could not have served are left out, and honest ones never are."""
 
+import time
+from random import Random
+from statistics import fmean
+
 import pandas as pd
 import pytest
 
 import tapsplit
+from tapsplit.api.verifying import back_up
 from tapsplit_protocol.records import IndexEntry, IndexRecord
+from tests.support import cli
 from tests.support.experiments import aware, check, effect, effects, failed
 from tests.support.live import OTHER, Live, bucketed, definition, enrolment, invalid, sizes, users
-from tests.support.pipeline import metric
+from tests.support.pipeline import exposure, metric
 
 REAL, STRANGERS = users(120), users(60, "x")
 
@@ -47,6 +53,25 @@ def test_a_variant_that_the_hash_does_not_give(live, names_revision):
     live.claim("x-misspelled", "c", revision if names_revision else None)
     message = check(assert_unmoved(live, before, 61), "valid_exposures").message
     assert message.startswith("Left out 61 exposures")
+
+
+def test_an_aa_test_does_not_ship(live):
+    draft, running = live.apply(status="draft"), live.apply()
+    live.on_day(1)
+    live.visit(users(600))
+    in_a = [unit for unit in users(700, "x") if bucketed(unit) == "a"][:300]
+    in_b = [unit for unit in users(700, "y") if bucketed(unit) == "b"][:300]
+    for unit in in_a:
+        live.claim(unit, "b", running)
+    for unit in in_b[:150]:
+        live.post(exposure("test", "a", live.time(), revision=running), ids={"user_id": unit})
+    for unit in in_b[150:]:
+        live.post(exposure("test", "a", live.time(), revision=draft), ids={"user_id": unit})
+    result = live.report()
+    views = {arm: [1 + n % 3 for n in range(600) if bucketed(f"u{n}") == arm] for arm in "ab"}
+    assert effect(result).effect == pytest.approx(fmean(views["b"]) - fmean(views["a"]))
+    assert (result.verdicts[0].decision, invalid(result)) == ("keep_running", 600)
+    assert "valid_exposures" in failed(result)
 
 
 @pytest.mark.parametrize("layered", [True, False])
@@ -176,6 +201,22 @@ def test_pins_and_a_rollout_are_valid(live):
     assert (invalid(result), result.about["units"]) == (0, len(REAL))
 
 
+@pytest.mark.parametrize("status", ["draft", "running"])
+def test_the_cached_pin_of_an_erased_tester_is_neither_false_nor_measured(live, status):
+    pinned = OTHER[bucketed("tester")]
+    revision = live.apply(status=status, overrides={"tester": pinned})
+    live.visit(["tester"])
+    live.apply(overrides={})
+    before = honest(live)
+    cli.output("forget", "--id", "user_id=tester", "--data", live.folder.root)
+    assert "tester" not in live.service.store.run("test").testers
+    live.now = time.time() + 1
+    live.claim("tester", pinned, revision)
+    after = live.report()
+    assert live.rows("SELECT count(*) FROM exposures WHERE unit_id = 'tester'") == [(1,)]
+    assert (invalid(after), sizes(after)) == (0, sizes(before))
+
+
 def test_units_that_a_lost_revision_enrolled_are_left_out_and_earlier_ones_stay(live):
     live.apply()
     before = honest(live)
@@ -189,6 +230,88 @@ def test_units_that_a_lost_revision_enrolled_are_left_out_and_earlier_ones_stay(
     after = live.report()
     assert (invalid(after), sizes(after)) == (1, sizes(before))
     assert "the 60 units that it enrolled" in check(after, "known_revisions").message
+
+
+def test_a_lost_revision_that_split_units_alike_costs_no_unit(live):
+    live.apply()
+    honest(live)
+    live.sink.note(IndexRecord(2, [IndexEntry("test", 1, "user_id", ("a", "b"))]))
+    for unit in STRANGERS[:50]:
+        live.fetch(str("ab".index(bucketed(unit))), {"user_id": unit}, revision=2)
+    for unit in STRANGERS:
+        live.claim(unit, bucketed(unit), 2)
+    result = live.report()
+    assert (invalid(result), result.about["units"]) == (0, 180)
+    assert "known_revisions" not in failed(result)
+
+
+@pytest.mark.parametrize("status", ["running", "draft"])
+@pytest.mark.parametrize("is_changed_since", [True, False])
+def test_phones_that_fetched_after_the_backup_count_after_a_restore(live, tmp_path, status, is_changed_since):
+    live.apply(status=status)
+    live.drain()
+    back_up(live.folder, tmp_path / "restored", live.clock)
+    live.on_day(1)
+    lost = live.apply(hypothesis="The backup lacks this revision.")
+    restored = Live(tmp_path / "restored")
+    restored.on_day(2)
+    for unit in REAL:
+        restored.claim(unit, bucketed(unit), lost)
+    for unit in STRANGERS:
+        restored.claim(unit, OTHER[bucketed(unit)], lost)
+    restored.on_day(3)
+    if is_changed_since or status == "draft":
+        assert restored.apply(hypothesis="A later one.") > lost
+    result = restored.report()
+    restored.close()
+    assert (invalid(result), result.about["units"]) == (len(STRANGERS), len(REAL))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_series_of_changes_makes_a_served_exposure_false(live, seed):
+    """No fetch is recorded, so each exposure is judged by the definitions alone. All are uploaded late."""
+    random, cached = Random(seed), []
+    live.loses_fetches = True
+    options = {
+        "status": ["running"] * 4 + ["paused"],
+        "weights": [(1, 1), (1, 4), (3, 1)],
+        "traffic": [50, 20, {"ios": 50, "android": 10}],
+        "targeting": [{}, {"country": "DE"}, {"user_id": REAL[:70]}, {"audience": "chosen"}],
+        "sticky": [True, True, False],
+        "layer": [None, "shop"],
+        "overrides": [{}, {"u1": "a"}, {"u2": "b"}],
+        "rival": [5, 30, 50],
+        "held_out": [10, 40],
+        "holdout_days": [0.5, 100],
+        "chosen": [{"user_id": REAL[40:]}, {"user_id": REAL[:90]}, {"platform": "ios"}],
+    }
+    chosen = {name: values[0] for name, values in options.items()}
+    for day in range(12):
+        live.on_day(day)
+        chosen |= {name: random.choice(options[name]) for name in random.sample(sorted(options), 3)}
+        fields = dict(chosen)
+        end = aware(day + fields.pop("holdout_days")).isoformat()
+        library = {
+            "layers": [{"key": "shop"}],
+            "audiences": [{"key": "chosen", "targeting": fields.pop("chosen")}],
+            "holdouts": [{"key": "all", "status": "running", "percent": fields.pop("held_out"), "end": end}],
+        }
+        live.apply(definition("rival", layer="shop", traffic=fields.pop("rival")), library=library, **fields)
+        for hours in (6, 18):
+            live.on_day(day + hours / 24)
+            for unit in random.sample(REAL, 60):
+                attributes = {
+                    "platform": random.choice(["ios", "android"]),
+                    "country": random.choice(["DE", "US"]),
+                }
+                cached.append((unit, live.served({"user_id": unit}, attributes)))
+    live.on_day(13)
+    used = [(unit, reply) for unit, reply in cached if "test" in reply["assignments"]]
+    for unit, reply in used:
+        variant = reply["assignments"]["test"]["variant"]
+        live.post(exposure("test", variant, live.time(), revision=reply["revision"]), ids={"user_id": unit})
+    assert invalid(live.report()) == 0
+    assert live.rows("SELECT count(*) FROM exposures")[0][0] == len(used) > 20
 
 
 def test_the_other_analyses_leave_them_out_too(live, tmp_path):

@@ -1,13 +1,12 @@
 """A run that has ended keeps its result when retention deletes its rows."""
 
-import json
 import logging
 
 import pytest
 from msgspec.structs import replace
 
 import tapsplit
-from tapsplit.api import final_results
+from tapsplit.api import final_results, verifying
 from tapsplit.api.final_results import runs_reached_by, save_final_results
 from tapsplit.api.forgetting import forget
 from tapsplit_assignment.admin import Admin
@@ -174,7 +173,7 @@ def test_a_damaged_or_newer_file_is_named(tmp_path):
     trial.apply(29, status="finished")
     trial.expire(47)
     [path] = trial.saved()
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
+    path.write_text(path.read_text().replace('"format":1', '"format":99', 1))
     with pytest.raises(NewerFormat):
         trial.report(47)
     path.write_text("{")
@@ -193,3 +192,25 @@ def test_a_saved_result_keeps_no_id_of_an_erased_person(tmp_path):
     after = trial.report(47)
     assert after.about["hypothesis"] == "Suggested by [erased]."
     assert same(after, before)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda whole: whole[: len(whole) // 2],
+        lambda whole: whole.replace(b'"effect":-', b'"effect": ', 1),
+        lambda whole: whole.replace(b"views", b"\xffiews", 1),
+    ],
+    ids=["cut short", "a sign lost", "not text"],
+)
+def test_verify_and_backup_notice_a_damaged_result(tmp_path, damage):
+    trial = Trial(tmp_path / "store")
+    trial.apply(29, status="finished")
+    trial.expire(47)
+    assert verifying.verify(trial.folder).problems == []
+    [path] = trial.saved()
+    path.write_bytes(damage(path.read_bytes()))
+    [problem] = verifying.verify(trial.folder).problems
+    assert f"{path} is damaged" in problem
+    with pytest.raises(tapsplit.TapsplitError, match=path.name):
+        verifying.back_up(trial.folder, tmp_path / "copy")

@@ -17,35 +17,15 @@ from tapsplit_pipeline.warehouse.repair import accept_losses
 from tapsplit_pipeline.warehouse.upkeep import Upkeep
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.losses import Loss
+from tests.support.analyses import ANALYSES, CLOCK, EVENTS, PEOPLE, fill
 from tests.support.experiments import VIEWS, Store, at, aware, check, effect, event, failed, make_run, seen
 from tests.support.live import definition
 from tests.support.releases import by_day, history, release_store
 
-CLOCK = aware(28).timestamp
-PEOPLE = [seen(f"u{n}", "ab"[n % 2], n % 7 + 0.25) for n in range(300)]
-EVENTS = [
-    event(row["unit_id"], name, day + 0.5 + repeat / 100)
-    for n, row in enumerate(PEOPLE)
-    for day in range(-28, 28)
-    if (n + day) % 3
-    for repeat in range(1 + n % 5 + (day >= 7 and n % 2))
-    for name in ["view", *["enabled"] * (day == 8 and n % 4 == 1)]
-]
-ANALYSES = {
-    "report": lambda **store: tapsplit.report("test", detail=False, **store),
-    "compliance": lambda **store: tapsplit.compliance(experiment="test", received_event="enabled", **store),
-    "plan": lambda **store: tapsplit.plan(metric="views", lift=5, **store),
-    "aa": lambda **store: tapsplit.aa(metric="views", runs=100, **store),
-    "history": lambda **store: tapsplit.metric_history("views", **store),
-}
-
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    folder = Store(tmp_path_factory.mktemp("whole"), today=28, assignments=PEOPLE, events=EVENTS).folder
-    admin = Admin(DefinitionStore(folder.definitions, aware(0).timestamp), "analyst")
-    admin.apply({"metrics": [VIEWS], "experiments": [definition()]})
-    return folder.root
+    return fill(tmp_path_factory.mktemp("whole")).root
 
 
 @pytest.fixture
