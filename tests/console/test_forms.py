@@ -93,6 +93,13 @@ def test_a_funnel_step_keeps_its_filter_when_another_is_removed(visitor, admin, 
     assert steps == [{"event": "added", "where": {"price": ">5"}}, "paid"]
 
 
+def test_a_metric_can_be_limited_to_trusted_sources(visitor, admin):
+    admin.apply({"metrics": [{"key": "m", "type": "count", "event": "e"}]})
+    save(visitor, "/edit/metrics/m", inputs(visitor.get("/edit/metrics/m")), {"trusted_only": "on"})
+    assert stored(admin, "metrics", "m").trusted_only
+    assert "trusted_only" in inputs(visitor.get("/edit/metrics/m"))
+
+
 def test_changing_the_type_of_a_metric_drops_only_what_the_type_cannot_have(visitor, admin, rich):
     admin.apply({"metrics": [{"key": "m", "type": "sum", "event": "e", "cap": 5, "window_days": 3}]})
     save(visitor, "/edit/metrics/m", inputs(visitor.get("/edit/metrics/m")), {"type": "conversion"})

@@ -17,7 +17,7 @@ def trusted_events(scope: Scope, recipes: Iterable[Recipe]) -> list[Check]:
         for recipe in recipes
         for metric in recipe.metrics()
         if metric.trusted_only and not metric.parts
-        for name in [step.event for step in metric.funnel] or [metric.event]
+        for name in ({step.event for step in metric.funnel} if metric.funnel else (metric.event,))
     }
     if not read:
         return []

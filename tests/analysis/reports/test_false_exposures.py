@@ -66,10 +66,12 @@ def test_an_aa_test_does_not_ship(live):
     for unit in in_b[:150]:
         live.post(exposure("test", "a", live.time(), revision=running), ids={"user_id": unit})
     for unit in in_b[150:]:
-        live.post(exposure("test", "a", live.time(), revision=draft), ids={"user_id": unit})
+        live.post(exposure("test", "b", live.time(), revision=draft), ids={"user_id": unit})
     result = live.report()
     views = {arm: [1 + n % 3 for n in range(600) if bucketed(f"u{n}") == arm] for arm in "ab"}
-    assert effect(result).effect == pytest.approx(fmean(views["b"]) - fmean(views["a"]))
+    assert effect(result, population="triggered").effect == pytest.approx(
+        fmean(views["b"]) - fmean(views["a"])
+    )
     assert (result.verdicts[0].decision, invalid(result)) == ("keep_running", 600)
     assert "valid_exposures" in failed(result)
 

@@ -9,10 +9,14 @@ import tapsplit
 from tapsplit.api import final_results, verifying
 from tapsplit.api.final_results import runs_reached_by, save_final_results
 from tapsplit.api.forgetting import forget
+from tapsplit.console.background import child
+from tapsplit.console.background.desk import Desk
+from tapsplit.console.background.shelf import Shelf
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.warehouse.upkeep import Upkeep
 from tapsplit_protocol.migrations import NewerFormat
+from tests.support.console import visit
 from tests.support.experiments import VIEWS, Store, at, aware, check, effect, event, failed, seen
 
 EXPERIMENT = {"key": "test", "variants": [{"key": "a"}, {"key": "b"}], "metrics": {"primary": ["views"]}}
@@ -89,6 +93,19 @@ def test_a_run_that_ended_keeps_its_result(tmp_path, first, last):
     assert "final result, saved on 2026-04-17" in after.verdicts[0].message
     assert "do_not_ship" in after.to_json() and "Do not ship" in after.to_html()
     assert "person-" not in trial.saved()[0].read_text()
+
+
+def test_the_console_shows_the_final_result(tmp_path, monkeypatch):
+    monkeypatch.setattr(Desk, "_staff", lambda self, lane: None)
+    trial = Trial(tmp_path)
+    trial.apply(29, status="finished")
+    trial.expire(47)
+    with visit(tmp_path, aware(47).timestamp) as visitor:
+        visitor.get("/experiments/test")
+        shelf = Shelf(trial.folder)
+        child.settle(shelf, "analysis", shelf.waiting("analysis", 600))
+        page = visitor.get("/experiments/test").text
+    assert "Do not ship" in page and "final result, saved on 2026-04-17" in page
 
 
 def test_an_option_that_the_saved_result_cannot_answer_gets_no_verdict(tmp_path):
