@@ -1,5 +1,6 @@
 """Reads a file that has a row for each person and a column for each kind of id."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,9 @@ from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.id_kinds import DEVICE_ID, PLACEHOLDERS, SESSION_ID, USER_ID, is_personal
 
 _OWN_KINDS = {kind.replace("_", ""): kind for kind in (USER_ID, DEVICE_ID, SESSION_ID)}
+# The header of a single column is looked for this far down.
+_MAX_TITLE_LINES = 20
+_FLOAT = re.compile(r"\d+[.,]0+")
 
 
 @dataclass(frozen=True)
@@ -33,24 +37,37 @@ def read_people(path: Path, mapped: Mapping[str, str], options: ReadOptions) -> 
             if found in kinds.values():
                 raise TapsplitError(f"{table.name} has two columns for {found}. Rename one.")
             kinds[column] = found
-    if not kinds:
+    columns = table.read(dict.fromkeys(kinds or table.columns[:1], "text")).to_pydict()
+    by_kind = {kind: columns[column] for column, kind in kinds.items()}
+    if not kinds and len(table.columns) == 1:
+        by_kind = _below_title(columns[table.columns[0]])
+    if not by_kind:
         raise TapsplitError(
             f"{table.name} has no column of ids. Its first line, {', '.join(table.columns[:5])!r}, is taken "
             "for the header. If that is an id, put a line above it with the kind of id, such as user_id. "
             "If it is a header, name the column, as in --map user_id=COLUMN."
         )
-    columns = table.read(dict.fromkeys(kinds, "text")).to_pydict()
     rows = [
-        {
-            kind: value
-            for kind, value in zip(kinds.values(), row, strict=True)
-            if value and value not in PLACEHOLDERS
-        }
-        for row in zip(*columns.values(), strict=True)
+        {kind: value for kind, value in zip(by_kind, row, strict=True) if value and value not in PLACEHOLDERS}
+        for row in zip(*by_kind.values(), strict=True)
     ]
     if not (people := list(filter(None, rows))):
         raise TapsplitError(f"{table.name} has no ids under its header.")
-    return IdFile(people, [name for name in table.columns if name not in kinds], len(rows) - len(people))
+    if number := next((value for ids in people for value in ids.values() if _FLOAT.fullmatch(value)), None):
+        raise TapsplitError(
+            f"{table.name} has the id {number}, which looks like a whole number that was saved as a decimal, "
+            "and would match nobody. Save the column as text. If the id is really so, give it with --id."
+        )
+    unused = [name for name in table.columns if name not in kinds] if kinds else []
+    return IdFile(people, unused, len(rows) - len(people))
+
+
+def _below_title(values: list[str | None]) -> dict[str, list[str | None]]:
+    """With one column, the table reader cannot tell a title from the header."""
+    for place, value in enumerate(values[:_MAX_TITLE_LINES]):
+        if value and (kind := _OWN_KINDS.get(name_key(value).replace("_", ""))):
+            return {kind: values[place + 1 :]}
+    return {}
 
 
 def _kind_of(column: str) -> str | None:

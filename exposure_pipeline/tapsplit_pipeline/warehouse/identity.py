@@ -190,7 +190,7 @@ class Linker:
                 f"{ids.key(kind)} IN (SELECT id_key FROM {wanted} WHERE id_name = {literal(kind)})"
                 for kind in kinds
             )
-            is_new = f"NOT EXISTS (FROM gathered_users AS g WHERE g.user_key = {ids.key(USER_ID)})"
+            is_new = f"NOT coalesce({ids.key(USER_ID)} IN (FROM gathered_users), false)"
             self._database.execute(
                 f"INSERT INTO seen BY NAME {id_rows(ids, source, f'({carries}) AND {is_new}')}"
             )

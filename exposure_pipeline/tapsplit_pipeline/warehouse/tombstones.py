@@ -101,19 +101,19 @@ def is_claimed(ids: RowIds, tombstones: str, kinds: Kinds, time: str | None = No
 
 
 def _latest(ids: RowIds, tombstones: str, kinds: Kinds) -> Iterator[str]:
-    """Each subquery depends on one key and no more, which makes it a plain hash join."""
     for kind, linked in kinds:
-        source = f"FROM {tombstones} AS f WHERE f.id_name = {literal(kind)} AND f.linked = {linked}"
-        latest, key = f"SELECT max(f.until) {source}", ids.key(kind)
+        key, device = ids.key(kind), "NULL"
         if linked:
-            key = f"CASE WHEN {ids.user} IS NULL THEN {key} END"
-            device = f"CASE WHEN {ids.user} IS NULL THEN {ids.device} END"
-            yield f"({latest} AND f.id_key = {key} AND coalesce(f.on_device = {device}, true))"
-        else:
-            yield f"({latest} AND f.id_key = {key})"
+            key, device = (f"CASE WHEN {ids.user} IS NULL THEN {each} END" for each in (key, ids.device))
+        carried = [f"SELECT {key} AS id_key, {device} AS device_key"]
         if ids.table == "rejects":
             spelled = ids.spelled(kind)
             if linked:
                 users = f"[id FOR id IN {ids.spelled(USER_ID)} IF NOT {is_placeholder('id')}]"
                 spelled = f"CASE WHEN len({users}) = 0 THEN {spelled} ELSE [] END"
-            yield f"({latest} AND f.id_key IN (SELECT unnest({spelled})))"
+            carried.append(f"SELECT unnest({spelled}) AS id_key, NULL AS device_key")
+        # The keys get a relation of their own. In a condition, DuckDB may compare each with every tombstone.
+        for own in carried:
+            yield f"""(SELECT max(f.until) FROM ({own}) AS own JOIN {tombstones} AS f USING (id_key)
+                WHERE f.id_name = {literal(kind)} AND f.linked = {linked}
+                AND coalesce(f.on_device = own.device_key, true))"""

@@ -241,11 +241,20 @@ def test_a_file_of_people_is_erased_in_one_pass(pipeline, tmp_path):
     requests.write_text("customer\n7\n")
     command(pipeline.folder, "forget", "--file", requests, "--map", "user_id=customer")
     assert names(pipeline) == {"kept", "kept signed out"}
+    requests.write_text("Requests of March\n\nuser_id\nkept\n")
+    assert command(pipeline.folder, "forget", "--file", requests).startswith(
+        "Read the ids of 1 person.\nErased"
+    )
+    assert names(pipeline) == set()
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("u1\nu2\n", "put a line above it"), ("user_id\nnull\n", "no ids under its header")],
+    [
+        ("u1\nu2\n", "put a line above it"),
+        ("user_id\nnull\n", "no ids under its header"),
+        ("user_id\n17.0\n", "saved as a decimal"),
+    ],
 )
 def test_a_file_that_names_nobody_is_refused(pipeline, tmp_path, content, cause):
     (requests := tmp_path / "requests.csv").write_text(content)

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pytest
 
@@ -10,9 +11,13 @@ from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.sticky import unit_key
 from tapsplit_pipeline.log.notes import encode_record
 from tapsplit_pipeline.warehouse.change import Tally
+from tapsplit_pipeline.warehouse.erasure import ACTIVITY, claim_conditions
+from tapsplit_pipeline.warehouse.identity import NamedId, named_tombstones
 from tapsplit_pipeline.warehouse.loading import load
+from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_pipeline.warehouse.publisher import publishing
 from tapsplit_pipeline.warehouse.statistics import data_version
+from tapsplit_pipeline.warehouse.stored import read_files
 from tapsplit_pipeline.warehouse.tombstones import sticky_keys
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.id_kinds import id_key
@@ -241,3 +246,22 @@ def test_ids_and_their_names_stay_text(pipeline, text):
     pipeline.post(metric("late"), ids={text: text})
     assert names(pipeline) == {"later", "other"}
     assert sticky_keys(pa.chunked_array([[text]])).to_pylist() == [unit_key(text)]
+
+
+def test_no_row_is_compared_with_every_tombstone(pipeline):
+    admin_of(pipeline).apply({"experiments": [FEED | {"key": f"feed-{number}"} for number in range(20)]})
+    live_a_little(pipeline, PERSON)
+    pipeline.drain()
+    catch_up(folder := pipeline.folder, pipeline.clock)
+    named = named_tombstones([NamedId(*each) for each in PERSON.items()], at("2027-01-02T00:00Z"))
+    linked = named.set_column(named.column_names.index("linked"), named.field("linked"), pa.repeat(True, 3))
+    manifest, tombstones = read_manifest(folder), pa.concat_tables([named, linked])
+    with (
+        duckdb.connect() as database,
+        claim_conditions(database, folder, manifest, tombstones, pipeline.clock) as claims,
+    ):
+        for table in ACTIVITY:
+            query = f"FROM {read_files(folder, table, manifest.files[table])} AS r WHERE {claims[table]}"
+            [(_, plan)] = database.execute(f"EXPLAIN (FORMAT json) {query}").fetchall()
+            assert "HASH_JOIN" in plan
+            assert "CROSS_PRODUCT" not in plan
