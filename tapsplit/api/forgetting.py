@@ -12,6 +12,7 @@ from tapsplit.api.people import People, find_people, named_ids
 from tapsplit.api.warehouse import catch_up, consume_log, publish_definitions
 from tapsplit_pipeline.erasure_log import ErasureLog, missing_log
 from tapsplit_pipeline.log.file_source import segments
+from tapsplit_pipeline.log.journal import recover_journals
 from tapsplit_pipeline.log.spool_erasure import copy_to_log
 from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.damage import usable_manifest
@@ -117,6 +118,7 @@ def _store_logs(folder: DataFolder, clock: Clock) -> list[str]:
     # Damaged definitions are reported when it is their turn.
     with suppress(TapsplitError):
         publish_definitions(folder, clock)
+    recover_journals(folder.spool)
     spooled = segments(folder.spool)
     is_closed = _wait_for(lambda: not any(map(is_locked, spooled)), _SPOOL_WAIT_SECONDS)
     copy_to_log(folder)

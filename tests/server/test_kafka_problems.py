@@ -92,6 +92,17 @@ def test_a_repair_gets_rows_back_from_kafka_and_a_new_topic_is_noticed(data, top
         wait_until(lambda: events(folder) == 71, "the new topic's events")
 
 
+def test_a_killed_server_sends_every_fetch_that_it_answered_once_it_is_back(data, topic):
+    define(data)
+    with Server(data, *on(topic)) as server:
+        server.wait_until_ready()
+        assert all(server.fetch(f"u{number}").is_success for number in range(100))
+        server.kill()
+        server.start()
+        folder = DataFolder.open(data)
+        wait_until(lambda: statistics(folder).rows["fetches"] == 100, "the fetch records")
+
+
 def test_an_unsafe_topic_is_a_problem_from_the_start(data, topic):
     make_topic(topic, {"flush.messages": "1000"})
     define(data)

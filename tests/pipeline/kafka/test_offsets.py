@@ -219,6 +219,19 @@ def test_a_topic_that_is_made_again_is_read_from_its_start(settings, folder):
     assert "deleted and made again" in loss.message
 
 
+def test_a_new_topic_is_read_from_its_start_whatever_the_group_has_committed(settings, folder):
+    """A running consumer reads and commits by the topic's name until it notices the new id."""
+    produce_events(settings, 5)
+    drain(folder, settings)
+    delete_topic(settings)
+    produce_events(settings, 8, age=60)
+    with admin_client(settings) as admin:
+        committed = {TopicPartition(settings.topic, 0): OffsetAndMetadata(8, "", -1)}
+        admin.alter_group_offsets(consumer_group(folder, settings), committed)
+    drain(folder, settings)
+    assert events(folder) == 13
+
+
 def test_a_partition_that_has_become_shorter_is_read_from_its_start(settings, folder):
     produce_events(settings, 3)
     drain(folder, settings)

@@ -80,7 +80,7 @@ class Progress:
     def _holdings(self, manifest: Manifest, topic: Metadata) -> Holdings:
         """`manifest` must have been read before this call."""
         is_new = not has_read(manifest, topic)
-        committed = self._group_offsets(topic) if is_new else {}
+        committed = {} if manifest.offsets else self._group_offsets(topic)
         edges = self._topic.edges(topic.partitions)
         found = self._topic.first_since(dict.fromkeys(topic.partitions, 0))
         oldest = {number: at for number, (_, at) in found.items()}
@@ -103,7 +103,7 @@ class Progress:
         )
 
     def _group_offsets(self, topic: Metadata) -> dict[int, int]:
-        """The first release kept its offsets only in the group."""
+        """The first release kept its offsets only there. They go by name, so they do not fit a new topic."""
         if not is_consumed_into(self._folder, self._settings):
             return {}
         return self._topic.committed(consumer_group(self._folder, self._settings), topic.partitions)
