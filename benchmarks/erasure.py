@@ -5,6 +5,7 @@ python -m benchmarks.erasure [--rows 1000000 10000000] [--only flush|forget]
 
 import argparse
 import json
+import resource
 import shutil
 import time
 from datetime import UTC, datetime
@@ -82,6 +83,11 @@ def write_events(rows, folder):
     )
 
 
+def commands_cpu_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def time_forget(rows):
     cells = []
     with TemporaryDirectory() as scratch:
@@ -90,9 +96,11 @@ def time_forget(rows):
         for people in (1, 100_000):
             store = shutil.copytree(folder / "store", folder / str(people))
             (folder / "people.csv").write_text("user_id\n" + "".join(f"user-{n}\n" for n in range(people)))
-            cells.append(run_command(["forget", "--file", "people.csv", "--json", "--data", store], folder))
+            started = commands_cpu_seconds()
+            wall, memory = run_command(["forget", "--file", "people.csv", "--json", "--data", store], folder)
+            cells += [wall, duration(commands_cpu_seconds() - started), memory]
             assert json.loads((folder / "printed").read_text())["rows"]["events"] == 5 * people
-    return [[f"{rows:,}", *(cell for each in cells for cell in each)]]
+    return [f"{rows:,}", *cells]
 
 
 if __name__ == "__main__":
@@ -103,5 +111,5 @@ if __name__ == "__main__":
     if options.only != "forget":
         time_flushes()
     if options.only != "flush":
-        found = [row for rows in options.rows for row in time_forget(rows)]
-        print_table(["events", "1 person", "memory", "100,000 people", "memory"], found)
+        header = ["events", "1 person", "CPU", "memory", "100,000 people", "CPU", "memory"]
+        print_table(header, [time_forget(rows) for rows in options.rows])

@@ -67,12 +67,12 @@ def erase_ids(
 ) -> Scrubbed:
     """An id that the definitions first named after its erasure is of someone who came back, and stays."""
     with store.reading() as reading:
-        scrub = _Scrub(reading.connection, find_erased, is_stored)
+        scrub = _Scrub(reading.connection, find_erased, is_stored, store.clock())
     if dry_run:
         return scrub.outcome
     if scrub.updates:
         with store.writing() as writing:
-            scrub = _Scrub(writing.connection, find_erased, is_stored)
+            scrub = _Scrub(writing.connection, find_erased, is_stored, store.clock())
             for statement, values in scrub.updates:
                 writing.connection.execute(statement, values)
     # Even with no change, since deleted versions and a killed run leave ids in free pages.
@@ -92,14 +92,19 @@ def named_in(definitions: object, find_erased: FindErased) -> bool:
 class _Scrub:
     """Works out the updates. It goes through the history twice, first to learn when each id was named."""
 
-    def __init__(self, connection: sqlite3.Connection, find_erased: FindErased, is_stored: IsStored) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, find_erased: FindErased, is_stored: IsStored, now: float
+    ) -> None:
         self.updates: list[tuple[str, list[object]]] = []
         self.outcome = Scrubbed()
         self._is_stored = is_stored
         rows = connection.execute("SELECT id, kind, key, revision, body FROM versions ORDER BY id")
         self._versions = [_Version(*row) for row in rows]
         rows = connection.execute("SELECT number, time, author, message, changes FROM revisions")
-        self._revisions = {number: _Revision(*rest) for number, *rest in rows}
+        # A revision that is dated in the future is not from the person's return.
+        self._revisions = {
+            number: _Revision(0 if time > now else time, *rest) for number, time, *rest in rows
+        }
         self._runs = connection.execute("SELECT key, run, history FROM runs").fetchall()
 
         texts = {text for each in self._revisions.values() for text in (each.author, *_words(each.message))}

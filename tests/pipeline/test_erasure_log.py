@@ -6,6 +6,7 @@ import pytest
 
 from tapsplit.api.verifying import verify
 from tapsplit_assignment.maintenance import prepare_definitions
+from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.erasure_log import LOG_VARIABLE, LogPaths
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.errors import TapsplitError
@@ -167,3 +168,16 @@ def test_definitions_that_are_put_back_alone_lose_the_id_again(folder):
     folder.definitions.write_bytes(earlier)
     prepare_definitions(folder)
     assert_only_the_second_is_left(folder)
+
+
+def test_a_tester_who_is_pinned_again_stays_pinned_after_a_restore(folder):
+    command(folder, "forget", "user-one")
+    command(folder, "pin", "feed", "user-one", "control")
+    backup = back_up(folder)
+    # The copy's serial number jumps, so the whole log is applied to its definitions again.
+    prepare_definitions(backup)
+    stored_names(backup)
+    assert DefinitionStore(backup.definitions).run("feed").experiment.overrides == {
+        "user-one": "control",
+        "user-two": "large",
+    }
