@@ -1,11 +1,14 @@
 """The kill switch works on a full disk, by every route, and the server stops serving the variant."""
 
+import errno
 import json
+import os
 import shutil
 
 import pytest
 from playwright.sync_api import expect
 
+from tapsplit.console.background.shelf import Shelf
 from tests.console.browser import follow, press, sign_in
 from tests.faults.disk import Disk
 from tests.support import cli
@@ -13,16 +16,38 @@ from tests.support.server import Command, Server, define
 from tests.support.waiting import listening, wait_until
 
 
-def test_pausing_from_the_command_line_the_api_and_the_console(page, tmp_path):
+@pytest.fixture
+def disk(tmp_path):
+    with Disk(tmp_path / "disk", 32) as small:
+        if not small.is_mounted:
+            pytest.skip("a small file system cannot be mounted here")
+        yield small
+
+
+def test_pages_open_and_say_why_they_have_no_figures(visitor, admin, monkeypatch):
+    """A real disk does not stay full, since the server frees a few blocks now and then."""
+
+    def fail(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(Shelf, "_write", fail)
+    pages = [visitor.get(path) for path in ("/", "/experiments/checkout/setup", "/experiments/checkout")]
+    assert [page.status_code for page in pages] == [200] * 3
+    assert "No space left on device" in pages[-1].text
+
+
+def test_pausing_from_the_command_line_the_api_and_the_console(page, disk):
     def in_the_console(key):
         sign_in(page, server)
+        fill()
         follow(page, key)
-        expect(page.get_by_text("No space left on device")).to_be_visible()
         press(page, "Pause")
         expect(page.locator("ins")).to_have_text('"paused"')
         fill()
         press(page, "Pause")
         expect(page.locator(".title .badge")).to_have_text("Paused")
+        # An open page would keep polling while the server is killed.
+        page.goto("about:blank")
 
     def from_a_file(key):
         exported = server.admin.get(f"/api/experiments/{key}").json() | {"status": "paused"}
@@ -36,25 +61,22 @@ def test_pausing_from_the_command_line_the_api_and_the_console(page, tmp_path):
         in_the_console,
     ]
     paused = {"status": "paused"}
-    with Disk(tmp_path / "disk", 32) as disk:
-        if not disk.is_mounted:
-            pytest.skip("a small file system cannot be mounted here")
-        define(data := disk.path / "store", len(ways))
-        with Server(data, "--workers", 2) as server, disk.full([]) as fill:
-            for number, pause in enumerate(ways):
-                key = f"feed-{number}"
-                assert key in server.fetch().json()["assignments"]
-                wait_until(lambda: fill() or not shutil.disk_usage(disk.path).free, "the disk to be full")
-                pause(key)
-                fill()
-                wait_until(lambda key=key: is_killed(server, key), "every worker to stop serving it")
-            server.kill()
+    define(data := disk.path / "store", len(ways))
+    with Server(data, "--workers", 2) as server, disk.full([]) as fill:
+        for number, pause in enumerate(ways):
+            key = f"feed-{number}"
+            assert key in server.fetch().json()["assignments"]
+            wait_until(lambda: fill() or not shutil.disk_usage(disk.path).free, "the disk to be full")
+            pause(key)
             fill()
-            wait_until(lambda: not listening(server.port), "the port to be free")
-            Command.start(server)
-            wait_until(lambda: listening(server.port), "the server to start again")
-            assert server.fetch().json()["assignments"] == {}
-            assert len(server.fetch().json()["killed"]) == len(ways)
+            wait_until(lambda key=key: is_killed(server, key), "every worker to stop serving it")
+        server.kill()
+        fill()
+        wait_until(lambda: not listening(server.port), "the port to be free")
+        Command.start(server)
+        wait_until(lambda: listening(server.port), "the server to start again")
+        assert server.fetch().json()["assignments"] == {}
+        assert len(server.fetch().json()["killed"]) == len(ways)
 
 
 def is_killed(server, key):
