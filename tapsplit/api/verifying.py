@@ -31,7 +31,7 @@ class Verification(Struct):
     bytes: int = 0
     # A sentence for each file that is damaged now.
     problems: list[str] = []
-    # The rows that queries do not see, apart from those that are past the retention in force.
+    # The rows that queries do not see, apart from those that retention deleted.
     losses: list[Loss] = []
     repairs: Repairs | None = None
 
@@ -73,7 +73,7 @@ def _check(folder: DataFolder, clock: Clock, on_progress: OnProgress) -> Verific
         problems |= {f"{folder.parquet.name}/{name}": problem for name, problem in damaged.items()}
         files = listed_files(manifest)
         found.files, found.bytes = len(files), sum(file.bytes or 0 for file in files)
-        found.losses = _losses(folder)
+        found.losses = [loss for loss in losses(folder, read_manifest(folder)) if loss.cause != "retention"]
     found.problems = [f"{name} {problem}." for name, problem in problems.items()] + _other_problems(folder)
     return found
 
@@ -100,12 +100,6 @@ def _other_problems(folder: DataFolder) -> list[str]:
         + verify_serving_files(folder)
         + verify_results(folder)
     )
-
-
-def _losses(folder: DataFolder) -> list[Loss]:
-    is_retaining = folder.settings().retention_days is not None
-    found = losses(folder, read_manifest(folder))
-    return [loss for loss in found if not (is_retaining and loss.cause == "retention")]
 
 
 def _index_of(folder: DataFolder, revision: int) -> IndexRecord | None:

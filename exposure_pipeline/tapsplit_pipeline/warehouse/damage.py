@@ -108,10 +108,7 @@ def losses(folder: DataFolder, manifest: Manifest) -> list[Loss]:
     if manifest.expired_before:
         last = manifest.expired_before.date() - timedelta(1)
         message = f"Retention has deleted the rows from before {manifest.expired_before.date()}."
-        is_accepted = manifest.accepted_expiry == manifest.expired_before
-        found.append(
-            Loss(cause="retention", message=message, days=((date.min, last),), is_accepted=is_accepted)
-        )
+        found.append(Loss(cause="retention", message=message, days=((date.min, last),)))
     return found
 
 

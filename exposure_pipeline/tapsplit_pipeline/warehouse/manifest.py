@@ -79,8 +79,6 @@ class Manifest(Struct, kw_only=True):
     time_zone: str = "UTC"
     # Retention has deleted, or turned away, every row with an earlier time.
     expired_before: datetime | None = None
-    # That time as it was when someone accepted the loss, such as after importing the rows again.
-    accepted_expiry: datetime | None = None
     # Whether retention has turned rows away since it last moved that time.
     has_expired_arrivals: bool = False
     # For each of Kafka's partitions, the offset of the first message that is not stored.

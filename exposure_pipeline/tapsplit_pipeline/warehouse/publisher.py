@@ -126,7 +126,7 @@ def _prepare(change: Change) -> None:
 
 def _shape_of_answers(manifest: Manifest) -> object:
     """What a query or a report depends on, besides the rows."""
-    lacking = manifest.damaged, manifest.losses, manifest.expired_before, manifest.accepted_expiry
+    lacking = manifest.damaged, manifest.losses, manifest.expired_before
     return manifest.time_zone, manifest.reused_revisions, lacking
 
 

@@ -90,12 +90,10 @@ def repair_warehouse(
 
 
 def accept_losses(folder: DataFolder, clock: Clock) -> None:
-    """Lets reports give verdicts without the rows. While retention is on, what it deleted is not included."""
+    """Lets reports give verdicts without the rows. What retention deleted is not included."""
     with publishing(folder, clock) as change:
         manifest = change.manifest
         manifest.losses = [replace(loss, is_accepted=True) for loss in manifest.losses]
-        if folder.settings().retention_days is None:
-            manifest.accepted_expiry = manifest.expired_before
 
 
 def _substitute_manifest(folder: DataFolder) -> Manifest:
