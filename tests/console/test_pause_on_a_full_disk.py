@@ -12,8 +12,8 @@ from tapsplit.console.background.shelf import Shelf
 from tests.console.browser import follow, press, sign_in
 from tests.faults.disk import Disk
 from tests.support import cli
-from tests.support.server import Command, Server, define
-from tests.support.waiting import listening, wait_until
+from tests.support.server import Server, define
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -72,9 +72,7 @@ def test_pausing_from_the_command_line_the_api_and_the_console(page, disk):
             wait_until(lambda key=key: is_killed(server, key), "every worker to stop serving it")
         server.kill()
         fill()
-        wait_until(lambda: not listening(server.port), "the port to be free")
-        Command.start(server)
-        wait_until(lambda: listening(server.port), "the server to start again")
+        server.start()
         assert server.fetch().json()["assignments"] == {}
         assert len(server.fetch().json()["killed"]) == len(ways)
 

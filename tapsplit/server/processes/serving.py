@@ -1,6 +1,7 @@
 """The main process of `tapsplit serve`."""
 
 import os
+import shutil
 import signal
 import socket
 import threading
@@ -29,6 +30,7 @@ from tapsplit_protocol.errors import TapsplitError
 
 _DRAIN_SECONDS = 20
 _HEADER_BYTES = 64 * 1024
+_NOTES_BYTES = 64 * 1024
 
 
 def serve(options: ServeOptions) -> None:
@@ -92,8 +94,10 @@ def _greet(options: ServeOptions, roster: Roster, url: str, keys: FirstStart) ->
     where = urlsplit(url)
     while True:
         with suppress(OSError):
-            if len(workers := roster.workers()) >= options.workers:
+            # On a full disk the workers serve, but cannot write the notes that say so.
+            is_full = shutil.disk_usage(options.folder.root).free < _NOTES_BYTES
+            if len(workers := roster.workers()) >= options.workers or is_full:
                 socket.create_connection((where.hostname, where.port or 0)).close()
                 break
         time.sleep(0.02)
-    print(welcome(options, url, keys, workers[0]), flush=True)
+    print(welcome(options, url, keys, workers[0] if workers else None), flush=True)

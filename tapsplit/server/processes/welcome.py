@@ -3,21 +3,22 @@
 import os
 import sys
 
+from tapsplit.server.monitoring.health import is_replica
 from tapsplit.server.monitoring.roster import WorkerNote
 from tapsplit.server.processes.options import ServeOptions
 from tapsplit_assignment.keys import FirstStart
 from tapsplit_protocol.text import printable
 
 
-def welcome(options: ServeOptions, url: str, keys: FirstStart, worker: WorkerNote) -> str:
+def welcome(options: ServeOptions, url: str, keys: FirstStart, worker: WorkerNote | None) -> str:
     kafka = options.kafka
     lines = {
         "Store": str(options.folder.root),
         "Event log": f"Kafka topic {kafka.topic} at {kafka.servers}" if kafka else "files in the store",
     }
-    if options.redis and not worker.readiness.revision:
+    if options.redis and worker and not worker.readiness.revision:
         lines["No role yet"] = "becomes a replica once Redis has experiments, or the control plane at `apply`"
-    if worker.is_replica:
+    if worker.is_replica if worker else is_replica(options.folder):
         lines["Replica"] = "experiments and keys come from the control plane, through Redis"
     else:
         lines["Client key"] = _client_key(keys)
