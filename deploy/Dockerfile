@@ -7,7 +7,7 @@ ENV UV_PROJECT_ENVIRONMENT=/opt/tapsplit UV_COMPILE_BYTECODE=1
 RUN uv sync --frozen --no-default-groups --no-editable --no-cache
 
 FROM python:3.13-slim
-RUN useradd --uid 10001 --create-home tapsplit && install -d -o tapsplit -g tapsplit -m 700 /data
+RUN useradd --uid 10001 --create-home tapsplit && install -d -o tapsplit -g tapsplit -m 700 /data /erasures
 COPY --from=build /opt/tapsplit /opt/tapsplit
 ENV PATH=/opt/tapsplit/bin:$PATH TAPSPLIT_DATA=/data
 USER 10001
