@@ -12,7 +12,7 @@ from tapsplit_assignment.past_revisions import PastRevisions
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.warehouse import reading
 from tapsplit_pipeline.warehouse.compaction import cheap_slices
-from tapsplit_pipeline.warehouse.damage import losses
+from tapsplit_pipeline.warehouse.integrity.damage import losses
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.folder import DataFolder

@@ -6,19 +6,19 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tapsplit.api.erasure_settings import erasure_log_problems, repair_erasure_log
 from tapsplit.api.final_results import verify_results
+from tapsplit.api.privacy.log_settings import erasure_log_problems, repair_erasure_log
 from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.evaluation.evaluator import Evaluator
 from tapsplit_assignment.maintenance import verify_definitions
 from tapsplit_assignment.serving.verification import verify_serving_files
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline import backup
-from tapsplit_pipeline.warehouse.damage import damaged_files, listed_files, losses
+from tapsplit_pipeline.warehouse.integrity.damage import damaged_files, listed_files, losses
+from tapsplit_pipeline.warehouse.integrity.repair import Repairs, accept_losses, repair_warehouse
+from tapsplit_pipeline.warehouse.integrity.verification import OnProgress, check_files, check_the_rest
 from tapsplit_pipeline.warehouse.manifest import ManifestUnreadable, read_manifest
 from tapsplit_pipeline.warehouse.publisher import Clock, record_damage
-from tapsplit_pipeline.warehouse.repair import Repairs, accept_losses, repair_warehouse
-from tapsplit_pipeline.warehouse.verification import OnProgress, check_files, check_the_rest
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.losses import Loss

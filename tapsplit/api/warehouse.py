@@ -4,10 +4,11 @@ import logging
 import os
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from tapsplit.api.erasure_upkeep import exchange_erasures, replay_erasures
+from tapsplit.api.privacy.upkeep import exchange_erasures, replay_erasures
 from tapsplit_pipeline.log.file_source import FileSource, backlog_bytes
 from tapsplit_pipeline.log.source import LogSource
 from tapsplit_pipeline.warehouse.manifest import read_manifest
@@ -59,12 +60,12 @@ def keep_in_step(
     folder: DataFolder, kafka: "KafkaSettings | None" = None, clock: Callable[[], float] = time.time
 ) -> None:
     """Applies what was decided outside the warehouse. A consumer calls this first, and at each turn."""
-    try:
-        publish_definitions(folder, clock)
-    finally:
+    # Each step runs even if the one before it fails. The last callback comes first.
+    with ExitStack() as steps:
+        steps.callback(replay_erasures, folder, clock, wait=False)
         if kafka:
-            exchange_erasures(folder, kafka)
-        replay_erasures(folder, clock, wait=False)
+            steps.callback(exchange_erasures, folder, kafka)
+        publish_definitions(folder, clock)
 
 
 def consume_log(folder: DataFolder, clock: Callable[[], float] = time.time) -> None:

@@ -14,8 +14,8 @@ from tapsplit.cli.server import Kafka, KafkaOptions, KafkaTopic, _kafka_settings
 from tapsplit_protocol.errors import TapsplitError
 
 if TYPE_CHECKING:
-    from tapsplit.api.forgetting import Erasure
-    from tapsplit_pipeline.warehouse.identity import Unfollowed
+    from tapsplit.api.privacy.forgetting import Erasure
+    from tapsplit_pipeline.warehouse.privacy.identity import Unfollowed
 
 commands = typer.Typer()
 
@@ -64,12 +64,12 @@ def forget(
     as_json: Json = False,
 ) -> None:
     """Erase one person, or a file of people, from all stored data, for good."""
-    from tapsplit.api import forgetting
+    from tapsplit.api.privacy import forgetting
     from tapsplit_protocol.folder import DataFolder
 
     folder, people, lines = DataFolder.open(data), [_person(user_id, ids)], []
     if file is not None:
-        from tapsplit.api.id_files import read_people
+        from tapsplit.api.privacy.id_files import read_people
         from tapsplit.files import ReadOptions
 
         if people[0]:
@@ -109,7 +109,7 @@ def export_person(
     as_json: Json = False,
 ) -> None:
     """Save all that is stored about one person, for an access request."""
-    from tapsplit.api import personal_data
+    from tapsplit.api.privacy import personal_data
     from tapsplit_protocol.folder import DataFolder
 
     done = personal_data.export_person(

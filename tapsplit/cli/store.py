@@ -12,7 +12,7 @@ from tapsplit.cli.output import print_outcome, progress_bar
 
 if TYPE_CHECKING:
     from tapsplit.api.verifying import Verification
-    from tapsplit_pipeline.warehouse.repair import Repairs
+    from tapsplit_pipeline.warehouse.integrity.repair import Repairs
     from tapsplit_protocol.folder import DataFolder
     from tapsplit_protocol.losses import Loss
 
@@ -127,7 +127,7 @@ def settings(
     as_json: Json = False,
 ) -> None:
     """Show or change the store's time zone, retention and erasure log."""
-    from tapsplit.api.erasure_settings import choose_erasure_log
+    from tapsplit.api.privacy.log_settings import choose_erasure_log
     from tapsplit.api.settings import change_settings
     from tapsplit_pipeline.erasure_log import LogPaths
     from tapsplit_protocol.folder import DataFolder

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from tapsplit.server.monitoring.status import store_status
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
+from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.statistics import statistics
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
@@ -26,6 +27,7 @@ class Deployment:
 
     def __init__(self, path, opened, log, chance, events, brokers):
         self.path, self.chance, self.faults = path, chance, Counter()
+        self.began = utc(time.time())
         self.disk = opened.enter_context(Disk(path / "disk", megabytes=256 + events // 500))
         self.folder = DataFolder(self.disk.path / "store")
         self.cluster = self.redis = self.replica = None

@@ -66,4 +66,4 @@ def _batch(number):
         *[{"type": "metric", "name": "pageview"}] * 9,
     )
     events = [{"id": f"batch-{number}-{n}", "time": now, **kinds[n % 10]} for n in range(BATCH)]
-    return json.dumps({"ids": {"user_id": f"u{number}"}, "events": events})
+    return json.dumps({"ids": {"user_id": f"user-{number}"}, "events": events})

@@ -4,8 +4,9 @@ import os
 import shutil
 import time
 from contextlib import contextmanager
+from datetime import datetime
 
-from tapsplit_pipeline.warehouse.damage import damaged_files
+from tapsplit_pipeline.warehouse.integrity.damage import damaged_files
 from tapsplit_pipeline.warehouse.manifest import manifest_path, read_manifest
 from tapsplit_pipeline.warehouse.publisher import publishing_lock, upkeep_lock
 from tapsplit_protocol.folder import DataFolder
@@ -89,7 +90,7 @@ def kill_forget(deployment):
 def _forgetting_someone(deployment, batches):
     number = deployment.chance.choice(sorted(set(batches) - deployment.phones.erased))
     deployment.phones.erased.add(number)
-    return "forget", f"u{number}", *deployment.kafka_options
+    return "forget", f"user-{number}", *deployment.kafka_options
 
 
 def _damage_data_file(deployment, damage):
@@ -114,7 +115,9 @@ def _damage_file_within(deployment, backup, damage):
     """Only a file whose rows the backup has. Compaction may have replaced all of those."""
     folder = deployment.folder
     with upkeep_lock(folder):
-        names = [file.name for file in read_manifest(folder).files["events"]]
+        # Kafka never had the rows of the store that the test started from.
+        oldest = deployment.began if deployment.cluster else datetime.min
+        names = [file.name for file in read_manifest(folder).files["events"] if file.earliest >= oldest]
         if names := [name for name in names if (backup.parquet / name).exists()]:
             damage(folder.parquet / (name := deployment.chance.choice(names)))
             return name

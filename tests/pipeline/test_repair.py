@@ -16,7 +16,7 @@ from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.log.file_source import segments
 from tapsplit_pipeline.warehouse.change import Tally
-from tapsplit_pipeline.warehouse.damage import losses
+from tapsplit_pipeline.warehouse.integrity.damage import losses
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.manifest import manifest_copy_path, manifest_path, read_manifest
 from tapsplit_pipeline.warehouse.queries import querying

@@ -123,3 +123,16 @@ def test_sticky_records_that_redis_lost(data, topic, redis_server):
         assert samples(server.client.get("/metrics").text)["tapsplit_sticky_records_refilled_total",] == 20
         redis_server.kill()
         assert_shown_everywhere(server, redis_down="Redis cannot be reached")
+
+
+def test_an_erasure_topic_that_cannot_be_used_is_a_problem_and_stops_no_event(data, topic):
+    erasures = KafkaSettings(topic.servers, f"{topic.topic}-erasures")
+    make_topic(erasures)
+    produce_events(topic, 30)
+    define(data)
+    with Server(data, *on(topic)) as server:
+        assert_shown_everywhere(server, catch_up_failing="erasures")
+        assert "Set cleanup.policy=compact" in server.output()
+        wait_until(lambda: events(DataFolder.open(data)) == 30, "the events")
+        delete_topic(erasures)
+        assert_ended(server, "catch_up_failing")

@@ -6,7 +6,7 @@ import duckdb
 import pyarrow as pa
 
 import tapsplit
-from tapsplit.api import forgetting
+from tapsplit.api.privacy import forgetting
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_assignment.sticky import stored_variants

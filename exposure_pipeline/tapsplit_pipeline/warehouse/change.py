@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 from msgspec import Struct, structs
 
-from tapsplit_pipeline.warehouse.damage import after_recovery, damaged_files, without
 from tapsplit_pipeline.warehouse.dedup_index import DedupIndex, Keys, KeySet, Mask, find, first_copies
 from tapsplit_pipeline.warehouse.files import GROUP_ROWS, write_rows
-from tapsplit_pipeline.warehouse.forgotten import without_erased
+from tapsplit_pipeline.warehouse.integrity.damage import after_recovery, damaged_files, without
 from tapsplit_pipeline.warehouse.manifest import DataFile, Manifest
+from tapsplit_pipeline.warehouse.privacy.forgotten import without_erased
 from tapsplit_pipeline.warehouse.row_keys import hash_texts, row_keys, seconds_of
 from tapsplit_pipeline.warehouse.stored import conformed, read_files
 from tapsplit_protocol.folder import DataFolder, Settings

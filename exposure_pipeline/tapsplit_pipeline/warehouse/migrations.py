@@ -9,7 +9,7 @@ import duckdb
 
 from tapsplit_pipeline.warehouse.change import Change
 from tapsplit_pipeline.warehouse.files import describe_file
-from tapsplit_pipeline.warehouse.recovery import rebuild_index
+from tapsplit_pipeline.warehouse.integrity.recovery import rebuild_index
 from tapsplit_pipeline.warehouse.retired import retire, unlisted_files
 from tapsplit_protocol.migrations import Format
 

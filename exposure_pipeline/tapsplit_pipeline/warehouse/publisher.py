@@ -9,12 +9,18 @@ import duckdb
 
 from tapsplit_pipeline.warehouse.catalog import write_shared_catalog
 from tapsplit_pipeline.warehouse.change import Change
-from tapsplit_pipeline.warehouse.damage import REMEDY, content_problems, damaged_files, listed_files, without
 from tapsplit_pipeline.warehouse.dedup_index import DamagedKeys
 from tapsplit_pipeline.warehouse.files import STORAGE_ERRORS, unique_name, workspace
+from tapsplit_pipeline.warehouse.integrity.damage import (
+    REMEDY,
+    content_problems,
+    damaged_files,
+    listed_files,
+    without,
+)
+from tapsplit_pipeline.warehouse.integrity.recovery import rebuild_index
 from tapsplit_pipeline.warehouse.manifest import Manifest, manifest_path, read_manifest, write_manifest
 from tapsplit_pipeline.warehouse.migrations import WAREHOUSE_FORMAT
-from tapsplit_pipeline.warehouse.recovery import rebuild_index
 from tapsplit_pipeline.warehouse.retired import retire
 from tapsplit_protocol.disk import locked
 from tapsplit_protocol.errors import TapsplitError

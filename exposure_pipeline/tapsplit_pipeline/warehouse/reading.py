@@ -12,8 +12,8 @@ from tempfile import gettempdir
 import duckdb
 
 from tapsplit_pipeline.warehouse.catalog import create_views, table_paths, temporary_catalog
-from tapsplit_pipeline.warehouse.damage import REMEDY, usable_manifest
 from tapsplit_pipeline.warehouse.files import unique_name
+from tapsplit_pipeline.warehouse.integrity.damage import REMEDY, usable_manifest
 from tapsplit_pipeline.warehouse.manifest import Manifest
 from tapsplit_pipeline.warehouse.sql import literal
 from tapsplit_pipeline.warehouse.stored import STORED

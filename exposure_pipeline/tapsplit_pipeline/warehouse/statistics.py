@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from tapsplit_pipeline.log.file_source import backlog_bytes
-from tapsplit_pipeline.warehouse.damage import damaged_files, losses
+from tapsplit_pipeline.warehouse.integrity.damage import damaged_files, losses
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.losses import Loss

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from tapsplit_pipeline.partial_backups import remove_partial_backups
 from tapsplit_pipeline.warehouse import retired
-from tapsplit_pipeline.warehouse.damage import damaged_files
 from tapsplit_pipeline.warehouse.files import PARTIAL_SUFFIX, SPILL_PREFIX
+from tapsplit_pipeline.warehouse.integrity.damage import damaged_files
+from tapsplit_pipeline.warehouse.integrity.recovery import adopt
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_pipeline.warehouse.publisher import Clock, publishing, publishing_lock
-from tapsplit_pipeline.warehouse.recovery import adopt
 from tapsplit_protocol.folder import DataFolder
 
 # How long a reader's snapshot lasts.

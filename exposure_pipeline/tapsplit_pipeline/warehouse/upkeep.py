@@ -11,8 +11,13 @@ import duckdb
 
 from tapsplit_pipeline.warehouse.change import retention_cutoff
 from tapsplit_pipeline.warehouse.compaction import next_merge, next_slicing, slices
-from tapsplit_pipeline.warehouse.damage import content_problems, damaged_files, listed_files, usable_manifest
 from tapsplit_pipeline.warehouse.files import workspace, write_rows
+from tapsplit_pipeline.warehouse.integrity.damage import (
+    content_problems,
+    damaged_files,
+    listed_files,
+    usable_manifest,
+)
 from tapsplit_pipeline.warehouse.manifest import DataFile, Manifest, read_manifest
 from tapsplit_pipeline.warehouse.migrations import WAREHOUSE_FORMAT
 from tapsplit_pipeline.warehouse.publisher import (

@@ -21,7 +21,7 @@ from tapsplit.server.monitoring.roster import (
 from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.erasure_log import missing_log
 from tapsplit_pipeline.log.file_source import backlog_bytes, segments
-from tapsplit_pipeline.warehouse.damage import REMEDY, damaged_files
+from tapsplit_pipeline.warehouse.integrity.damage import REMEDY, damaged_files
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder

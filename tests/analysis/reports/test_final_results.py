@@ -8,7 +8,7 @@ from msgspec.structs import replace
 import tapsplit
 from tapsplit.api import final_results, verifying
 from tapsplit.api.final_results import runs_reached_by, save_final_results
-from tapsplit.api.forgetting import forget
+from tapsplit.api.privacy.forgetting import forget
 from tapsplit.console.background import child
 from tapsplit.console.background.desk import Desk
 from tapsplit.console.background.shelf import Shelf

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 import tapsplit
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.store import DefinitionStore
+from tapsplit_pipeline.warehouse.integrity.repair import accept_losses
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_pipeline.warehouse.publisher import publishing
-from tapsplit_pipeline.warehouse.repair import accept_losses
 from tapsplit_pipeline.warehouse.upkeep import Upkeep
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.losses import Loss

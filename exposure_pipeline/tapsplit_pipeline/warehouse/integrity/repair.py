@@ -8,10 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tapsplit_pipeline.warehouse.change import Change
-from tapsplit_pipeline.warehouse.damage import content_problems, lost_rows
 from tapsplit_pipeline.warehouse.dedup_index import KeySet, write_keys
 from tapsplit_pipeline.warehouse.files import table_of, unique_name
 from tapsplit_pipeline.warehouse.indexes import add_indexes, recount_indexes
+from tapsplit_pipeline.warehouse.integrity.damage import content_problems, lost_rows
+from tapsplit_pipeline.warehouse.integrity.recovery import adopt, rebuild_index
+from tapsplit_pipeline.warehouse.integrity.verification import OnProgress, check_files, files_in_catalog
 from tapsplit_pipeline.warehouse.manifest import (
     Manifest,
     ManifestUnreadable,
@@ -28,10 +30,8 @@ from tapsplit_pipeline.warehouse.publisher import (
     publishing_despite,
     upkeep_lock,
 )
-from tapsplit_pipeline.warehouse.recovery import adopt, rebuild_index
 from tapsplit_pipeline.warehouse.retired import retired_at, unlisted_files
 from tapsplit_pipeline.warehouse.stored import STORED, read_files
-from tapsplit_pipeline.warehouse.verification import OnProgress, check_files, files_in_catalog
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.losses import ALL_DAYS, Loss, as_runs
 from tapsplit_protocol.records import IndexRecord

@@ -7,9 +7,9 @@ from datetime import datetime
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from tapsplit_pipeline.warehouse.erasure import on_sound_files
-from tapsplit_pipeline.warehouse.identity import Linker, NamedId, Unfollowed
 from tapsplit_pipeline.warehouse.manifest import Manifest
+from tapsplit_pipeline.warehouse.privacy.erasure import on_sound_files
+from tapsplit_pipeline.warehouse.privacy.identity import Linker, NamedId, Unfollowed
 from tapsplit_pipeline.warehouse.publisher import Clock
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder

@@ -14,10 +14,10 @@ from duckdb import DuckDBPyConnection
 from msgspec import Struct
 
 from tapsplit_pipeline.warehouse.manifest import Manifest
-from tapsplit_pipeline.warehouse.row_ids import RowIds, is_placeholder, unit_kind
+from tapsplit_pipeline.warehouse.privacy.row_ids import RowIds, is_placeholder, unit_kind
+from tapsplit_pipeline.warehouse.privacy.tombstones import SCHEMA, sticky_keys
 from tapsplit_pipeline.warehouse.sql import key_of, literal
 from tapsplit_pipeline.warehouse.stored import STORED, read_files
-from tapsplit_pipeline.warehouse.tombstones import SCHEMA, sticky_keys
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.id_kinds import DEVICE_ID, USER_ID, id_key, is_per_visit, is_personal

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
-from tapsplit.api import erasure_position as positions
+from tapsplit.api.privacy import replay_position as positions
 from tapsplit_assignment.erasure import Scrubbed, erase_ids, named_in
 from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.sticky import forget_units
@@ -26,19 +26,19 @@ from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.erasure_log import ErasureLog, ReplayPosition, digest_of
 from tapsplit_pipeline.log.file_source import segments
 from tapsplit_pipeline.log.spool_erasure import erase_fetches, remove_drafts
-from tapsplit_pipeline.warehouse import erasure
 from tapsplit_pipeline.warehouse.change import utc
-from tapsplit_pipeline.warehouse.damage import usable_manifest
-from tapsplit_pipeline.warehouse.erasure import ACTIVITY, Progress, on_sound_files
 from tapsplit_pipeline.warehouse.experiments import publish_runs
 from tapsplit_pipeline.warehouse.files import table_of
-from tapsplit_pipeline.warehouse.identity import Linker
-from tapsplit_pipeline.warehouse.late_links import read_late_links
+from tapsplit_pipeline.warehouse.integrity.damage import usable_manifest
 from tapsplit_pipeline.warehouse.manifest import Manifest, read_manifest
+from tapsplit_pipeline.warehouse.privacy import erasure
+from tapsplit_pipeline.warehouse.privacy.erasure import ACTIVITY, Progress, on_sound_files
+from tapsplit_pipeline.warehouse.privacy.identity import Linker
+from tapsplit_pipeline.warehouse.privacy.late_links import read_late_links
+from tapsplit_pipeline.warehouse.privacy.set_aside_erasure import erase_set_aside
+from tapsplit_pipeline.warehouse.privacy.tombstones import claims_fetch, from_records, to_records, unshared
 from tapsplit_pipeline.warehouse.publisher import Clock, publishing
-from tapsplit_pipeline.warehouse.set_aside_erasure import erase_set_aside
 from tapsplit_pipeline.warehouse.sweeping import GRACE_SECONDS
-from tapsplit_pipeline.warehouse.tombstones import claims_fetch, from_records, to_records, unshared
 from tapsplit_pipeline.warehouse.upkeep import Upkeep
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder

@@ -8,9 +8,9 @@ from duckdb import DuckDBPyConnection
 from pyarrow import parquet
 
 from tapsplit_pipeline.warehouse.files import unique_name
-from tapsplit_pipeline.warehouse.identity import id_rows
-from tapsplit_pipeline.warehouse.row_ids import RowIds
-from tapsplit_pipeline.warehouse.tombstones import sticky_keys
+from tapsplit_pipeline.warehouse.privacy.identity import id_rows
+from tapsplit_pipeline.warehouse.privacy.row_ids import RowIds
+from tapsplit_pipeline.warehouse.privacy.tombstones import sticky_keys
 from tapsplit_protocol.drafts import write_durably
 from tapsplit_protocol.folder import DataFolder
 

@@ -4,10 +4,10 @@ import msgspec
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from tapsplit_pipeline.warehouse.erasure import claim_conditions, on_sound_files
 from tapsplit_pipeline.warehouse.manifest import Manifest
+from tapsplit_pipeline.warehouse.privacy.erasure import claim_conditions, on_sound_files
+from tapsplit_pipeline.warehouse.privacy.row_ids import RowIds
 from tapsplit_pipeline.warehouse.publisher import Clock
-from tapsplit_pipeline.warehouse.row_ids import RowIds
 from tapsplit_pipeline.warehouse.stored import STORED, read_files
 from tapsplit_pipeline.warehouse.views import view_queries
 from tapsplit_protocol.folder import DataFolder

@@ -7,7 +7,7 @@ from itertools import count
 import duckdb
 
 from tapsplit_pipeline.log.file_source import damaged_segments
-from tapsplit_pipeline.warehouse.damage import content_problems, damaged_files, listed_files
+from tapsplit_pipeline.warehouse.integrity.damage import content_problems, damaged_files, listed_files
 from tapsplit_pipeline.warehouse.manifest import Manifest, ManifestUnreadable, manifest_path, read_manifest
 from tapsplit_protocol.folder import DataFolder
 

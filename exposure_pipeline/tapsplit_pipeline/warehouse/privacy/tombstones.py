@@ -10,7 +10,7 @@ from duckdb import DuckDBPyConnection
 
 from tapsplit_pipeline.batches import ids_as_text
 from tapsplit_pipeline.erasure_log import Records, decode_record, encode_records
-from tapsplit_pipeline.warehouse.row_ids import RowIds, is_placeholder
+from tapsplit_pipeline.warehouse.privacy.row_ids import RowIds, is_placeholder
 from tapsplit_pipeline.warehouse.sql import literal
 from tapsplit_protocol.id_kinds import DEVICE_ID, PLACEHOLDERS, USER_ID, id_key, is_personal
 from tapsplit_protocol.records import FetchRecord

@@ -9,12 +9,17 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
-from tapsplit_pipeline.warehouse.late_links import save_late_links
 from tapsplit_pipeline.warehouse.manifest import DataFile, Manifest
-from tapsplit_pipeline.warehouse.row_ids import RowIds, unit_kind
+from tapsplit_pipeline.warehouse.privacy.late_links import save_late_links
+from tapsplit_pipeline.warehouse.privacy.row_ids import RowIds, unit_kind
+from tapsplit_pipeline.warehouse.privacy.tombstones import (
+    claimed_until,
+    is_claimed,
+    kinds_of,
+    without_unsound,
+)
 from tapsplit_pipeline.warehouse.sql import literal
 from tapsplit_pipeline.warehouse.stored import STORED, read_files
-from tapsplit_pipeline.warehouse.tombstones import claimed_until, is_claimed, kinds_of, without_unsound
 from tapsplit_protocol.folder import DataFolder
 
 

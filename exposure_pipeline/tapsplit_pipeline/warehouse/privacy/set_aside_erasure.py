@@ -6,9 +6,9 @@ import duckdb
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from tapsplit_pipeline.warehouse.erasure import ACTIVITY, claim_conditions, on_sound_files
 from tapsplit_pipeline.warehouse.files import count_decoded_rows, table_of
 from tapsplit_pipeline.warehouse.manifest import Manifest
+from tapsplit_pipeline.warehouse.privacy.erasure import ACTIVITY, claim_conditions, on_sound_files
 from tapsplit_pipeline.warehouse.publisher import Clock
 from tapsplit_pipeline.warehouse.sql import literal, read_parquet
 from tapsplit_pipeline.warehouse.stored import STORED

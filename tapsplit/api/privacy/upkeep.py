@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from tapsplit.api.erasure_position import has_unapplied_erasures
+from tapsplit.api.privacy.replay_position import has_unapplied_erasures
 from tapsplit_pipeline.erasure_log import missing_log
 from tapsplit_protocol.folder import DataFolder, UpgradeBlocked
 from tapsplit_protocol.records import LogUnavailable
@@ -24,6 +24,7 @@ _BRIEF_SECONDS = 2
 
 _log = logging.getLogger(__name__)
 _topics: dict[tuple[DataFolder, str, str], "ErasureTopic"] = {}
+_failures: dict[tuple[DataFolder, str, str], str] = {}
 # For each task or warning, the monotonic time before which it is not repeated.
 _not_before: dict[object, float] = {}
 
@@ -36,7 +37,7 @@ def replay_erasures(folder: DataFolder, clock: Callable[[], float] = time.time, 
     has_links = (wait or started >= _not_before.get(folder, 0)) and any(folder.late_links.glob("*.links"))
     if not (has_links or has_unapplied_erasures(folder)):
         return
-    from tapsplit.api.erasure_replay import Replay
+    from tapsplit.api.privacy.replay import Replay
     from tapsplit_pipeline.warehouse.publisher import upkeep_lock
 
     try:
@@ -56,7 +57,7 @@ def replay_erasures(folder: DataFolder, clock: Callable[[], float] = time.time, 
 
 
 def exchange_erasures(folder: DataFolder, kafka: "KafkaSettings") -> None:
-    """A failure is logged, and events keep flowing. Rows that were missed are erased once it is over."""
+    """Raises its last failure until an attempt succeeds. Rows that were missed are erased after that."""
     from tapsplit_pipeline.log.kafka.erasures import ErasureTopic
 
     key = folder, kafka.servers, kafka.topic
@@ -65,11 +66,14 @@ def exchange_erasures(folder: DataFolder, kafka: "KafkaSettings") -> None:
         atexit.register(_topics[key].close)
     if (started := time.monotonic()) >= _not_before.get(key, 0):
         try:
+            _failures.pop(key, None)
             _topics[key].exchange()
         except LogUnavailable as error:
-            _warn(f"Erasures cannot be read from Kafka or recorded there. {error}")
+            _failures[key] = str(error)
             spent = time.monotonic() - started
             _not_before[key] = started + max(_KAFKA_RETRY_SECONDS, 4 * spent)
+    if key in _failures:
+        raise LogUnavailable(f"Erasures cannot be read from Kafka or recorded there. {_failures[key]}")
 
 
 def _warn(message: str) -> None:

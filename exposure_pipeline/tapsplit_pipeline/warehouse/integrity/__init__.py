@@ -1,0 +1,1 @@
+"""Finds damaged files and lost rows, and repairs what can be repaired."""

@@ -1,0 +1,1 @@
+"""Finds the rows of a person, erases them, and keeps them from being stored again."""

@@ -1,0 +1,1 @@
+"""Erases and exports a person, across every part of the store."""
