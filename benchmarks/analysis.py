@@ -65,7 +65,7 @@ def fill_store(path, units):
 
 def define(path):
     from tapsplit_assignment.admin import Admin
-    from tapsplit_assignment.store import DefinitionStore
+    from tapsplit_assignment.repository import DefinitionStore
 
     Admin(DefinitionStore(DataFolder.open(path).definitions), "benchmark").apply(
         {
@@ -215,9 +215,9 @@ def race_median(units):
 
 
 def median_coverage(runs=2000, units=10_000):
+    from tapsplit_analysis.analyses.analyze.units import UnitRows
     from tapsplit_analysis.experiments.conclusions import conclude
     from tapsplit_analysis.experiments.design import Design, Measure
-    from tapsplit_analysis.tabular.units import UnitRows
 
     random, covered = np.random.default_rng(2), 0
     median = Measure(key="median", form="quantile")

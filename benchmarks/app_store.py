@@ -8,12 +8,12 @@ from pathlib import Path
 import duckdb
 
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.consumer import Consumer
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.log.file_source import FileSource
+from tapsplit_pipeline.warehouse.maintenance import Upkeep
 from tapsplit_pipeline.warehouse.publisher import publishing
-from tapsplit_pipeline.warehouse.upkeep import Upkeep
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import IndexEntry, IndexRecord
 

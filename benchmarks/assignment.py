@@ -17,8 +17,8 @@ import yaml
 
 from benchmarks.harness import duration, print_table, side_by_side
 from tapsplit_assignment.admin import Admin
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_assignment.service import AssignmentService
-from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.wire import AssignmentRequest
 

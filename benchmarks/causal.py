@@ -21,7 +21,7 @@ from benchmarks.harness import duration, print_table, side_by_side
 from benchmarks.processes import in_a_fresh_process, run_command
 from tapsplit.simulation.releases import Planted, Population, Release, simulate
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.folder import DataFolder
 

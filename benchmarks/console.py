@@ -13,9 +13,9 @@ import pyarrow as pa
 
 import tapsplit
 from benchmarks.harness import duration, median_seconds, print_table
-from tapsplit_analysis.views.terminal import as_text
+from tapsplit_analysis.render.terminal import as_text
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.folder import DataFolder
 from tests.support.console import fill

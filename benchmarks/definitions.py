@@ -18,8 +18,8 @@ from benchmarks import company, load
 from benchmarks.assignment import NoLog, seconds
 from benchmarks.harness import duration, median_seconds, print_table
 from tapsplit_assignment.admin import Admin
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_assignment.service import AssignmentService
-from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.folder import DataFolder
 from tests.support import cli
 from tests.support.redis import RedisServer

@@ -22,7 +22,7 @@ from benchmarks import load
 from benchmarks.harness import duration, print_table
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
 from tapsplit_pipeline.log.kafka.topic import Topic
-from tapsplit_pipeline.log.notes import encode_record
+from tapsplit_pipeline.log.record_buffer import encode_record
 from tapsplit_pipeline.warehouse.statistics import statistics
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import BatchRecord

@@ -20,7 +20,7 @@ from benchmarks import load
 from benchmarks.assignment import CASES, definitions, eppo, users
 from benchmarks.harness import duration, print_table
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.warehouse.statistics import statistics as stored
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.wire import AssignmentRequest

@@ -61,7 +61,7 @@ def write_files(rows, folder):
     import openpyxl
 
     from tapsplit_assignment.admin import Admin
-    from tapsplit_assignment.store import DefinitionStore
+    from tapsplit_assignment.repository import DefinitionStore
     from tapsplit_protocol.folder import DataFolder
 
     database = duckdb.connect()

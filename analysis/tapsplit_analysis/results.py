@@ -98,24 +98,24 @@ class Result(Struct, kw_only=True):
     about: Row = {}
 
     def __repr__(self) -> str:
-        from tapsplit_analysis.views.terminal import as_text
+        from tapsplit_analysis.render.terminal import as_text
 
         return as_text(self)
 
     def _repr_html_(self) -> str:
-        from tapsplit_analysis.views.html import notebook
+        from tapsplit_analysis.render.html import notebook
 
         return notebook(self)
 
     def plot(self, name: str | None = None) -> "Figure":
         """Draw `effects`, `segments`, `cumulative`, `daily`, `since_exposure` or one of `charts`."""
-        from tapsplit_analysis.views.drawing import plot
+        from tapsplit_analysis.render.drawing import plot
 
         return plot(self, name)
 
     def to_html(self) -> str:
         """One self-contained page."""
-        from tapsplit_analysis.views.html import page
+        from tapsplit_analysis.render.html import page
 
         return page(self)
 

@@ -10,18 +10,18 @@ from msgspec.structs import replace
 from tapsplit_assignment.changes import Conflict, Impact, NeedsForce, Outcome, Revision
 from tapsplit_assignment.copies import wait_for_clock
 from tapsplit_assignment.documents import line_of, read_yaml
-from tapsplit_assignment.history import utc
 from tapsplit_assignment.reading import read
+from tapsplit_assignment.repository import DefinitionStore, Reading, Writing
+from tapsplit_assignment.run_history import utc
 from tapsplit_assignment.safety import stale
 from tapsplit_assignment.safety.faults import Fault
 from tapsplit_assignment.safety.review import Edits, review
 from tapsplit_assignment.safety.side_effects import names_only_a_state, side_effects
-from tapsplit_assignment.store import DefinitionStore, Reading, Writing
 from tapsplit_protocol.definitions import KINDS, Definitions, Kind, singular
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.experiments import Experiment, Status
-from tapsplit_protocol.mistakes import FieldPath, InvalidDefinitions, Mistake
 from tapsplit_protocol.text import printable
+from tapsplit_protocol.validation_errors import FieldPath, InvalidDefinitions, Mistake
 
 _LONGEST_MESSAGE = 2000
 

@@ -8,7 +8,7 @@ import msgspec
 import yaml
 
 from tapsplit_protocol import limits
-from tapsplit_protocol.mistakes import FieldPath, InvalidDefinitions, Mistake, quoted
+from tapsplit_protocol.validation_errors import FieldPath, InvalidDefinitions, Mistake, quoted
 
 # The core schema of YAML 1.2.
 NULL = re.compile(r"(?:~|null|Null|NULL|)\Z")

@@ -18,8 +18,8 @@ from msgspec.structs import replace
 
 from tapsplit_assignment.changes import Change
 from tapsplit_assignment.database import StoreUnavailable
+from tapsplit_assignment.repository import DefinitionStore, decode
 from tapsplit_assignment.safety.diff import describe
-from tapsplit_assignment.store import DefinitionStore, decode
 from tapsplit_protocol.definitions import Kind
 from tapsplit_protocol.id_kinds import DEVICE_ID, USER_ID
 from tapsplit_protocol.rules import OPERATORS

@@ -9,14 +9,13 @@ from msgspec import Struct
 
 from tapsplit_assignment.evaluation.allocation import PLATFORM, Allocation
 from tapsplit_assignment.evaluation.evaluator import Evaluator, Placement, context
-from tapsplit_assignment.evaluation.lottery import id_text
+from tapsplit_assignment.evaluation.vector_bucketing import id_text
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.sticky.assignments import ReadOnly, StickyAssignments
 from tapsplit_assignment.sticky.scopes import scopes_of
-from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.experiments import HELD_OUT, INCLUDED, OTHER_PLATFORMS
 from tapsplit_protocol.folder import DataFolder
-from tapsplit_protocol.mistakes import quoted
 from tapsplit_protocol.rules import (
     AllOf,
     AnyOf,
@@ -29,6 +28,7 @@ from tapsplit_protocol.rules import (
     is_version,
     rank,
 )
+from tapsplit_protocol.validation_errors import quoted
 from tapsplit_protocol.wire import Id, Scalar
 
 Reason = Literal[

@@ -16,11 +16,11 @@ from typing import Literal
 from msgspec import Struct
 
 from tapsplit_assignment.changes import Conflict
-from tapsplit_assignment.history import utc
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.run_history import utc
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.folder import DataFolder
-from tapsplit_protocol.mistakes import quoted
+from tapsplit_protocol.validation_errors import quoted
 
 Role = Literal["client", "server", "read", "write"]
 ADMIN_ROLES = ("read", "write")

@@ -15,7 +15,7 @@ from tapsplit_assignment.changes import Conflict, Outcome
 from tapsplit_assignment.copies import record_copy
 from tapsplit_assignment.database import KEY_FILES, StoreDamaged, StoreUnavailable
 from tapsplit_assignment.markers import new_marker
-from tapsplit_assignment.store import DefinitionStore, Reading, Writing, decode
+from tapsplit_assignment.repository import DefinitionStore, Reading, Writing, decode
 from tapsplit_protocol.disk import sync
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.reserve import fill_reserve

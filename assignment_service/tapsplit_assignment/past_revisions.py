@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from tapsplit_assignment import copies
 from tapsplit_assignment.evaluation.evaluator import Evaluator, Offers
-from tapsplit_assignment.history import utc
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.run_history import utc
 from tapsplit_assignment.targeting import Targeting
 from tapsplit_protocol.definitions import Definitions
 from tapsplit_protocol.experiments import Experiment

@@ -17,8 +17,8 @@ from msgspec import inspect as types
 from tapsplit_assignment.documents import NULL, SpelledFloat, Unquoted, too_deep
 from tapsplit_protocol import limits
 from tapsplit_protocol.errors import TapsplitError, UnknownName
-from tapsplit_protocol.mistakes import FieldError, FieldPath, InvalidDefinitions, Mistake, quoted
 from tapsplit_protocol.rules import as_text, parse_rule
+from tapsplit_protocol.validation_errors import FieldError, FieldPath, InvalidDefinitions, Mistake, quoted
 
 S = TypeVar("S", bound=Struct)
 

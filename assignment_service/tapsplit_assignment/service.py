@@ -14,9 +14,10 @@ from tapsplit_assignment.database import StoreUnavailable
 from tapsplit_assignment.evaluation.evaluator import Chosen, Memory
 from tapsplit_assignment.explain import Explanation, explain
 from tapsplit_assignment.keys import environment_grants
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_assignment.serving.access import Access, Caller
-from tapsplit_assignment.serving.chores import Chore
 from tapsplit_assignment.serving.indexes import IndexOutbox
+from tapsplit_assignment.serving.periodic_task import Chore
 from tapsplit_assignment.serving.snapshot import (
     NO_SNAPSHOT,
     DamagedSnapshot,
@@ -28,8 +29,7 @@ from tapsplit_assignment.serving.timeline import Live, Timeline
 from tapsplit_assignment.sticky import StickyAssignments
 from tapsplit_assignment.sticky.maintenance import StickyMaintenance
 from tapsplit_assignment.sticky.scopes import scopes_of
-from tapsplit_assignment.store import DefinitionStore
-from tapsplit_protocol.drafts import write_durably
+from tapsplit_protocol.atomic_write import write_durably
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import EventSink, FetchRecord
 from tapsplit_protocol.reserve import fill_reserve, with_reserve
@@ -37,7 +37,7 @@ from tapsplit_protocol.tables import Source
 from tapsplit_protocol.wire import AssignmentRequest, Id, Scalar
 
 if TYPE_CHECKING:
-    from tapsplit_assignment.serving.relay import Relay
+    from tapsplit_assignment.serving.redis_channel import Relay
 
 _STORE_POLL_SECONDS, _REDIS_POLL_SECONDS, _MAINTENANCE_SECONDS, _RESERVE_SECONDS = 0.05, 0.1, 0.25, 10
 _STOP_SECONDS = 3
@@ -66,7 +66,8 @@ class AssignmentService:
         shared = None
         if redis_url:
             # Importing redis takes longer than the rest of a start.
-            from tapsplit_assignment.serving import relay, replication
+            from tapsplit_assignment.serving import redis_channel as relay
+            from tapsplit_assignment.serving import replication
             from tapsplit_assignment.sticky import redis_records
 
             self._relay = relay.Relay(redis_url)
@@ -239,7 +240,7 @@ class AssignmentService:
     def _replicate(self) -> None:
         from redis import RedisError
 
-        from tapsplit_assignment.serving.relay import redis_problem
+        from tapsplit_assignment.serving.redis_channel import redis_problem
 
         assert self._relay
         mine, failure = self._snapshot, None

@@ -5,8 +5,8 @@ from itertools import islice
 from tapsplit_assignment.reading import read_rule
 from tapsplit_protocol import limits
 from tapsplit_protocol.definitions import Definitions
-from tapsplit_protocol.mistakes import FieldError
 from tapsplit_protocol.rules import Rule, leaves, parse_rule
+from tapsplit_protocol.validation_errors import FieldError
 
 
 class Targeting:

@@ -13,16 +13,16 @@ import numpy as np
 
 from benchmarks.validation.sampling import copies_drawn, moments_of, totals_of
 from benchmarks.validation.shoppers import DAYS, RECIPES, Arm
+from tapsplit_analysis.analyses.analyze.units import UnitRows
+from tapsplit_analysis.experiments.aggregates import Breakdown, Dimension
 from tapsplit_analysis.experiments.conclusions import conclude
 from tapsplit_analysis.experiments.design import CHECK_ALPHA, Design
-from tapsplit_analysis.experiments.evidence import Breakdown, Dimension
 from tapsplit_analysis.results import Check
 from tapsplit_analysis.stats.arrays import Flags, Floats, Ints
 from tapsplit_analysis.stats.contrast import contrast
 from tapsplit_analysis.stats.hypotheses import split_statistic
 from tapsplit_analysis.stats.inference import Inference
 from tapsplit_analysis.stats.moments import Moments
-from tapsplit_analysis.tabular.units import UnitRows
 from tapsplit_protocol.metrics import DEFAULT_PLANNED_UNITS
 
 ANY = "any check"

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from tapsplit_analysis.analyses.analyze.units import UnitRows
+from tapsplit_analysis.experiments.aggregates import Evidence
 from tapsplit_analysis.experiments.conclusions import conclude
 from tapsplit_analysis.experiments.design import Design, Measure
-from tapsplit_analysis.experiments.evidence import Evidence
 from tapsplit_analysis.results import Effect
 from tapsplit_analysis.stats.arrays import Floats
-from tapsplit_analysis.tabular.units import UnitRows
 
 _POPULATION = 400_000
 _MEASURES = (

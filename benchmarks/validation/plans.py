@@ -8,11 +8,11 @@ import numpy as np
 import tapsplit
 from benchmarks.validation.sampling import Runs, draw
 from benchmarks.validation.shoppers import DAYS, RECIPES, Arm, World
+from tapsplit_analysis.analyses.plan.backtest import Audience
+from tapsplit_analysis.analyses.plan.metric_baseline import History
+from tapsplit_analysis.analyses.plan.options import Question
+from tapsplit_analysis.analyses.plan.solving import Solver
 from tapsplit_analysis.experiments.design import Design, Measure
-from tapsplit_analysis.planning.history import History
-from tapsplit_analysis.planning.question import Question
-from tapsplit_analysis.planning.rehearsal import Audience
-from tapsplit_analysis.planning.solving import Solver
 from tapsplit_analysis.stats.inference import Inference
 from tapsplit_analysis.stats.moments import Moments
 from tapsplit_protocol.metrics import AnalysisPlan

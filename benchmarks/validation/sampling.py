@@ -7,16 +7,16 @@ from functools import lru_cache
 import numpy as np
 
 from benchmarks.validation.shoppers import RECIPES, Arm
+from tapsplit_analysis.analyses.analyze.units import UnitRows
+from tapsplit_analysis.experiments.aggregates import WHOLE, Breakdown, Dimension, Evidence, Population
 from tapsplit_analysis.experiments.conclusions import conclude
 from tapsplit_analysis.experiments.design import Design
 from tapsplit_analysis.experiments.effects import compare, estimate
-from tapsplit_analysis.experiments.evidence import WHOLE, Breakdown, Dimension, Evidence, Population
 from tapsplit_analysis.results import Effect
 from tapsplit_analysis.stats.arrays import Flags, Floats, divide
 from tapsplit_analysis.stats.hypotheses import units_needed
 from tapsplit_analysis.stats.inference import Inference
 from tapsplit_analysis.stats.moments import Moments
-from tapsplit_analysis.tabular.units import UnitRows
 
 _RUNS_AT_ONCE = 100
 

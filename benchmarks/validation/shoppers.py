@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tapsplit_analysis.engines.duck import DuckEngine
-from tapsplit_analysis.planning.rehearsal import Audience, Rehearsal
-from tapsplit_analysis.queries import sql
-from tapsplit_analysis.queries.recipes import Recipe
-from tapsplit_analysis.queries.scope import Scope
+from tapsplit_analysis.analyses.analyze.units import UnitRows
+from tapsplit_analysis.analyses.plan.backtest import Audience, Rehearsal
 from tapsplit_analysis.stats.arrays import Flags, Floats, Ints
-from tapsplit_analysis.tabular.units import UnitRows
+from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.engines.duck import DuckEngine
+from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+from tapsplit_analysis.warehouse.scope import Scope
 from tapsplit_protocol.metrics import DEFAULT_LOOKBACK_DAYS, Metric
 
 DAYS = 30

@@ -18,8 +18,8 @@ from tapsplit_pipeline.decoding import deliveries
 from tapsplit_pipeline.delivery import Delivery
 from tapsplit_pipeline.log.source import Checkpoint, CheckpointedSource, Entry, LogSource
 from tapsplit_pipeline.warehouse.files import STORAGE_ERRORS
+from tapsplit_pipeline.warehouse.maintenance import Upkeep
 from tapsplit_pipeline.warehouse.publisher import Clock, publishing
-from tapsplit_pipeline.warehouse.upkeep import Upkeep
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.migrations import NewerFormat

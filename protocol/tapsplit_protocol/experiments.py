@@ -10,8 +10,8 @@ from tapsplit_protocol import limits
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.keys import Key
 from tapsplit_protocol.metrics import AnalysisPlan, MetricRoles
-from tapsplit_protocol.mistakes import FieldError, FieldPath
 from tapsplit_protocol.rules import RuleSource
+from tapsplit_protocol.validation_errors import FieldError, FieldPath
 from tapsplit_protocol.wire import DEFAULT_UNIT, Name
 
 Status = Literal["draft", "running", "paused", "finished"]

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import msgspec
 
+from tapsplit_protocol.atomic_write import write_durably
 from tapsplit_protocol.disk import is_locked, locked, require_locks
-from tapsplit_protocol.drafts import write_durably
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.migrations import NewerFormat
 

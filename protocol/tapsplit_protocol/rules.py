@@ -14,7 +14,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from tapsplit_protocol.errors import UnknownName
-from tapsplit_protocol.mistakes import FieldError, FieldPath, quoted
+from tapsplit_protocol.validation_errors import FieldError, FieldPath, quoted
 from tapsplit_protocol.versions import version_key
 
 # A rule as it is written and stored. Its values are text, just as they were typed.

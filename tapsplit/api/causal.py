@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from tapsplit.files import InputTable, Kind
-    from tapsplit_analysis.queries.scope import Scope
+    from tapsplit_analysis.warehouse.scope import Scope
 
 # Each function imports its own parts, so that reading a file does not load the store.
 
@@ -52,9 +52,9 @@ def release(
     """
     from dataclasses import replace
 
-    from tapsplit_analysis.causal.release.panel import CONTEXT_COLUMNS, KEY_COLUMNS, PLATFORM
-    from tapsplit_analysis.causal.release.report import measure_release
-    from tapsplit_analysis.causal.release.request import Request, parse_launches, parse_rollout
+    from tapsplit_analysis.analyses.release.panel import CONTEXT_COLUMNS, KEY_COLUMNS, PLATFORM
+    from tapsplit_analysis.analyses.release.report import measure_release
+    from tapsplit_analysis.analyses.release.request import Request, parse_launches, parse_rollout
 
     progress = progress or _no_progress
     request = Request(
@@ -72,9 +72,13 @@ def release(
     progress("Reading unit-days", 0, 1)
     stored = None
     if table is None:
-        from tapsplit_analysis.causal.release.from_warehouse import ReleaseDays, daily_recipes, read_unit_days
-        from tapsplit_analysis.queries.trusted_sources import trusted_events
-        from tapsplit_assignment.store import DefinitionStore
+        from tapsplit_analysis.analyses.release.from_warehouse import (
+            ReleaseDays,
+            daily_recipes,
+            read_unit_days,
+        )
+        from tapsplit_analysis.warehouse.trusted_sources import trusted_events
+        from tapsplit_assignment.repository import DefinitionStore
 
         folder = DataFolder.open(data)
         defined = {each.key: each for each in DefinitionStore(folder.definitions, clock).current().metrics}
@@ -112,8 +116,8 @@ def release_history(
     data: PathLike | None = None, *, unit: str | None = None, clock: Clock = time.time
 ) -> Result:
     """The releases of the last year that the store's events show, in the table `launches`."""
-    from tapsplit_analysis.causal.release.from_warehouse import read_versions_by_day
-    from tapsplit_analysis.causal.release.report import list_launches
+    from tapsplit_analysis.analyses.release.from_warehouse import read_versions_by_day
+    from tapsplit_analysis.analyses.release.report import list_launches
 
     with _warehouse(DataFolder.open(data), unit, "duckdb", None, clock) as scope:
         return list_launches(read_versions_by_day(scope))
@@ -146,7 +150,7 @@ def compliance(
 
     The keywords are the options of `tapsplit compliance`.
     """
-    from tapsplit_analysis.causal.compliance.report import Trial, measure_compliance
+    from tapsplit_analysis.analyses.compliance.report import Trial, measure_compliance
 
     progress = progress or _no_progress
     metrics, covariates, early = _distinct(metric), _distinct(covariate), dict(early or {})
@@ -157,11 +161,11 @@ def compliance(
     progress("Reading units", 0, 1)
     if experiment is not None:
         from tapsplit.api.engines import open_engine, report_request
-        from tapsplit_analysis.causal.compliance.from_warehouse import Receipt, read_trial
-        from tapsplit_analysis.queries.populations import PRIOR_ACTIVITY
-        from tapsplit_analysis.queries.trusted_sources import trusted_events
-        from tapsplit_analysis.reports.study import Study
-        from tapsplit_assignment.store import DefinitionStore
+        from tapsplit_analysis.analyses.compliance.from_warehouse import Receipt, read_trial
+        from tapsplit_analysis.analyses.report.study import Study
+        from tapsplit_analysis.warehouse.populations import PRIOR_ACTIVITY
+        from tapsplit_analysis.warehouse.trusted_sources import trusted_events
+        from tapsplit_assignment.repository import DefinitionStore
 
         _only_for(
             "a file",
@@ -234,7 +238,7 @@ def observe(
 
     The keywords are the options of `tapsplit observe`.
     """
-    from tapsplit_analysis.causal.observe import Question, estimate_effects
+    from tapsplit_analysis.analyses.observe import Question, estimate_effects
 
     question = Question(
         treated=treated,
@@ -272,7 +276,7 @@ def _warehouse(
     folder: DataFolder, unit: str | None, engine: str, master: str | None, clock: Clock
 ) -> Iterator["Scope"]:
     from tapsplit.api.engines import open_engine
-    from tapsplit_analysis.queries.scope import Scope
+    from tapsplit_analysis.warehouse.scope import Scope
 
     with open_engine(folder, engine, master) as opened:
         if unit is None:

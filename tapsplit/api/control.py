@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 from tapsplit_assignment.admin import Admin, Options
 from tapsplit_assignment.changes import Outcome
 from tapsplit_assignment.keys import KeyStore
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_protocol.folder import DataFolder
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from tapsplit.api.warehouse import up_to_date
-from tapsplit_analysis.engines import Engine
-from tapsplit_analysis.reports.request import Request
+from tapsplit_analysis.analyses.report.request import Request
+from tapsplit_analysis.warehouse.engines import Engine
 from tapsplit_assignment.past_revisions import PastRevisions
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.warehouse import reading
 from tapsplit_pipeline.warehouse.compaction import cheap_slices
 from tapsplit_pipeline.warehouse.integrity.damage import losses
@@ -33,7 +33,7 @@ def open_engine(
         folder = up_to_date(folder.root)
     # Losses are read after the snapshot is taken, so that they cover all that it lacks.
     if engine == "spark":
-        from tapsplit_analysis.engines.spark import open_spark
+        from tapsplit_analysis.warehouse.engines.spark import open_spark
 
         snapshot = reading.snapshot(folder)
         lost = losses(folder, read_manifest(folder))
@@ -41,7 +41,7 @@ def open_engine(
             spark.losses = lost
             yield spark
     else:
-        from tapsplit_analysis.engines.duck import DuckEngine
+        from tapsplit_analysis.warehouse.engines.duck import DuckEngine
 
         with reading.connect_in_memory(folder) as connection:
             manifest = read_manifest(folder)

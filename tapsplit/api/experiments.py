@@ -49,10 +49,10 @@ def report(
     from tapsplit.api.engines import open_engine, report_request
     from tapsplit.api.final_results import saved_result
     from tapsplit.api.warehouse import up_to_date
-    from tapsplit_analysis.engines.recording import RecordingEngine
-    from tapsplit_analysis.queries.lost_rows import COMPLETE_DATA
-    from tapsplit_analysis.reports.report import report_run
-    from tapsplit_assignment.store import DefinitionStore
+    from tapsplit_analysis.analyses.report.report import report_run
+    from tapsplit_analysis.warehouse.engines.recording import RecordingEngine
+    from tapsplit_analysis.warehouse.lost_rows import COMPLETE_DATA
+    from tapsplit_assignment.repository import DefinitionStore
 
     folder = DataFolder.open(data)
     store = DefinitionStore(folder.definitions, clock)
@@ -97,10 +97,10 @@ def metric_history(
 ) -> Result:
     """A metric's value week by week, among the units active in each week."""
     from tapsplit.api.engines import open_engine
-    from tapsplit_analysis.queries.recipes import Recipe
-    from tapsplit_analysis.queries.scope import Scope
-    from tapsplit_analysis.reports.history import weekly_history
-    from tapsplit_assignment.store import DefinitionStore
+    from tapsplit_analysis.analyses.report.metric_history import weekly_history
+    from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+    from tapsplit_analysis.warehouse.scope import Scope
+    from tapsplit_assignment.repository import DefinitionStore
 
     folder = DataFolder.open(data)
     metrics = {each.key: each for each in DefinitionStore(folder.definitions, clock).current().metrics}
@@ -146,8 +146,8 @@ def analyze(
 ) -> Result:
     """Analyse a file, or a pandas, Polars or Arrow table. The keywords are the command's options."""
     from tapsplit.files import ReadOptions, open_table
-    from tapsplit_analysis.tabular.analysis import analyze_table
-    from tapsplit_analysis.tabular.request import Request
+    from tapsplit_analysis.analyses.analyze.analysis import analyze_table
+    from tapsplit_analysis.analyses.analyze.request import Request
 
     by_role: dict[Role, Names] = {
         "primary": metric,

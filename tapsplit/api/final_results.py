@@ -14,13 +14,13 @@ import duckdb
 import msgspec
 
 from tapsplit.api.engines import open_engine, report_request
-from tapsplit_analysis.queries import sql
-from tapsplit_analysis.reports.coverage import Beginning
+from tapsplit_analysis.analyses.report.coverage import Beginning
 from tapsplit_analysis.results import Result
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_analysis.warehouse import sql
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.warehouse.manifest import read_manifest
+from tapsplit_protocol.atomic_write import write_durably
 from tapsplit_protocol.disk import sync
-from tapsplit_protocol.drafts import write_durably
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.migrations import Format
@@ -172,8 +172,8 @@ def _first_imported_rows(folder: DataFolder) -> dict[tuple[str, int], int]:
 
 
 def _save(folder: DataFolder, run: Run, cutoff: datetime, clock: Callable[[], float]) -> None:
-    from tapsplit_analysis.reports.report import report_on
-    from tapsplit_analysis.reports.study import Study
+    from tapsplit_analysis.analyses.report.report import report_on
+    from tapsplit_analysis.analyses.report.study import Study
 
     # A report that fails with detail may still work without.
     for detail in (True, False):

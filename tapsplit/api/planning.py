@@ -13,9 +13,9 @@ from tapsplit_protocol.metrics import AnalysisPlan
 from tapsplit_protocol.rules import all_of, as_text
 
 if TYPE_CHECKING:
-    from tapsplit_analysis.planning.brief import Brief
-    from tapsplit_analysis.planning.rehearsal import Audience
-    from tapsplit_analysis.queries.scope import Scope
+    from tapsplit_analysis.analyses.plan.backtest import Audience
+    from tapsplit_analysis.analyses.plan.inputs import Brief
+    from tapsplit_analysis.warehouse.scope import Scope
 
 # Each function imports its own parts, so that a plan from figures loads neither DuckDB nor the store.
 
@@ -59,9 +59,9 @@ def plan(
     `rate`, `lift`, `variance_reduction`, `trigger_rate` and `traffic` are percentages. The figures found
     are in the result's `about`.
     """
-    from tapsplit_analysis.planning.answer import Answer
-    from tapsplit_analysis.planning.question import Question
-    from tapsplit_analysis.planning.solving import Solver
+    from tapsplit_analysis.analyses.plan.options import Question
+    from tapsplit_analysis.analyses.plan.report import Answer
+    from tapsplit_analysis.analyses.plan.solving import Solver
 
     question = Question(
         rate=rate,
@@ -129,15 +129,15 @@ def aa(
     clock: Callable[[], float] = time.time,
 ) -> Result:
     """Split the units of a table, or else of the store, at random many times, and analyse each split."""
+    from tapsplit_analysis.analyses.aa.report import Trial, run_aa
+    from tapsplit_analysis.analyses.plan.forecasts import LONGEST_DAYS
+    from tapsplit_analysis.analyses.plan.options import within
     from tapsplit_analysis.experiments.wording import counted
-    from tapsplit_analysis.planning.aa import Trial, run_aa
-    from tapsplit_analysis.planning.forecasts import LONGEST_DAYS
-    from tapsplit_analysis.planning.question import within
 
     trial, progress = Trial(split=split, runs=runs, alpha=alpha, seed=seed), progress or _quietly
     if table is None:
-        from tapsplit_analysis.planning.rehearsal import Rehearsal, logged_days
-        from tapsplit_analysis.queries.trusted_sources import trusted_events
+        from tapsplit_analysis.analyses.plan.backtest import Rehearsal, logged_days
+        from tapsplit_analysis.warehouse.trusted_sources import trusted_events
 
         _refuse_any("needs a FILE. Name one, or drop it.", covariate=covariate, cap_percentile=cap_percentile)
         within("days", days, 1, LONGEST_DAYS, whole=True)
@@ -156,9 +156,9 @@ def aa(
         return result
 
     from tapsplit.files import ReadOptions, open_table
+    from tapsplit_analysis.analyses.analyze.from_units import read_units
+    from tapsplit_analysis.analyses.analyze.request import Request
     from tapsplit_analysis.experiments.left_out import left_out_table
-    from tapsplit_analysis.tabular.from_units import read_units
-    from tapsplit_analysis.tabular.request import Request
 
     _refuse_any(
         "only works on the store. Drop it, or the FILE.",
@@ -198,12 +198,12 @@ def _history(
     adjust: bool,
 ) -> Iterator[tuple["Brief", "Scope", "Audience"]]:
     from tapsplit.api.engines import open_engine
-    from tapsplit_analysis.planning.brief import Brief
-    from tapsplit_analysis.queries.scope import Scope
-    from tapsplit_assignment.store import DefinitionStore
+    from tapsplit_analysis.analyses.plan.inputs import Brief
+    from tapsplit_analysis.warehouse.scope import Scope
+    from tapsplit_assignment.repository import DefinitionStore
     from tapsplit_assignment.targeting import rule_of
     from tapsplit_protocol.folder import DataFolder
-    from tapsplit_protocol.mistakes import FieldError
+    from tapsplit_protocol.validation_errors import FieldError
 
     folder = DataFolder.open(data)
     brief = Brief.of(DefinitionStore(folder.definitions, clock).current(), experiment)

@@ -13,8 +13,8 @@ from tapsplit_assignment.keys import ADMIN_TOKEN_VARIABLE, IssuedKey, Key, Role,
 from tapsplit_protocol.definitions import Definitions, Kind
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.experiments import Status
-from tapsplit_protocol.mistakes import InvalidDefinitions, Mistake
 from tapsplit_protocol.problems import PROBLEM_TYPE
+from tapsplit_protocol.validation_errors import InvalidDefinitions, Mistake
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from tapsplit.api.privacy.log_settings import erasure_log_problems, repair_erasu
 from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.evaluation.evaluator import Evaluator
 from tapsplit_assignment.maintenance import verify_definitions
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_assignment.serving.verification import verify_serving_files
-from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline import backup
 from tapsplit_pipeline.warehouse.integrity.damage import damaged_files, listed_files, losses
 from tapsplit_pipeline.warehouse.integrity.repair import Repairs, accept_losses, repair_warehouse

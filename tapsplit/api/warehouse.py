@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from tapsplit.api.privacy.upkeep import exchange_erasures, replay_erasures
+from tapsplit.api.privacy.maintenance import exchange_erasures, replay_erasures
 from tapsplit_pipeline.log.file_source import FileSource, backlog_bytes
 from tapsplit_pipeline.log.source import LogSource
 from tapsplit_pipeline.warehouse.manifest import read_manifest
@@ -99,7 +99,7 @@ def publish_definitions(folder: DataFolder, clock: Callable[[], float] = time.ti
     """Brings the `experiments` table up to date. It costs little when nothing changed."""
     if not folder.definitions.exists():
         return
-    from tapsplit_assignment.store import DefinitionStore
+    from tapsplit_assignment.repository import DefinitionStore
 
     store = DefinitionStore(folder.definitions, clock)
     # Checked again afterwards, in case this overwrote a later revision that another process published.

@@ -23,11 +23,11 @@ def show(result: "Result", *, as_json: bool = False, html: Path | None = None, f
         _standard_output(encoding="utf-8")
         print(result.to_json())
     else:
-        from tapsplit_analysis.views.terminal import print_result
+        from tapsplit_analysis.render.terminal import print_result
 
         print_result(_console(_PIPED_RESULT_WIDTH), result, full=full)
     if html is not None:
-        from tapsplit_analysis.views.html import page
+        from tapsplit_analysis.render.html import page
         from tapsplit_protocol.text import printable
 
         html.write_text(page(result), encoding="utf-8")
@@ -43,8 +43,8 @@ def print_outcome(outcome: object, lines: list[str], as_json: bool) -> None:
 
 
 def print_rows(rows: "list[Row]", title: str = "", percent: tuple[str, ...] = ()) -> None:
-    from tapsplit_analysis.views.outline import grid
-    from tapsplit_analysis.views.terminal import print_grid
+    from tapsplit_analysis.render.outline import grid
+    from tapsplit_analysis.render.terminal import print_grid
 
     if rows:
         print_grid(_console(_PIPED_ROWS_WIDTH), grid(rows, title=title, percent=percent))

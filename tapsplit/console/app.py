@@ -24,12 +24,12 @@ from tapsplit.console.pages import (
     releases,
     start,
 )
-from tapsplit_analysis.views import html
+from tapsplit_analysis.render import html
 from tapsplit_assignment.changes import Conflict
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 
 if TYPE_CHECKING:
-    from tapsplit.server.parts import Services
+    from tapsplit.server.app_services import Services
 
 _AREAS = (
     access,

@@ -9,13 +9,13 @@ from tapsplit.console.background.desk import Desk, Reply
 from tapsplit.console.background.shelf import Lane, Question
 from tapsplit.console.forms.fields import number
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_protocol.definitions import KINDS, Kind
 from tapsplit_protocol.errors import TapsplitError
-from tapsplit_protocol.mistakes import quoted
+from tapsplit_protocol.validation_errors import quoted
 
 if TYPE_CHECKING:
-    from tapsplit.server.parts import Services
+    from tapsplit.server.app_services import Services
 
 Default = TypeVar("Default")
 

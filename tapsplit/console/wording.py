@@ -13,7 +13,7 @@ from tapsplit.console.context import home_of, now
 from tapsplit.console.flags import as_fields
 from tapsplit.console.forms.rules import OPERATORS, rule_rows
 from tapsplit.console.forms.variants import as_json
-from tapsplit_analysis.views.outline import grid
+from tapsplit_analysis.render.outline import grid
 from tapsplit_protocol.definitions import singular
 
 _SPANS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))

@@ -6,14 +6,14 @@ from importlib.resources import files
 import tapsplit
 from tapsplit.api.warehouse import catch_up
 from tapsplit.demo import truth
-from tapsplit.demo.history import past_events
+from tapsplit.demo.earlier_weeks import past_events
 from tapsplit.demo.phones import Clock, Fleet
 from tapsplit.demo.world import LIVE_DAYS, NEW_VERSION, World, make_world
 from tapsplit.server import create_app, services
 from tapsplit_analysis.results import Progress, Result, Table
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.keys import first_start
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.folder import DataFolder

@@ -4,7 +4,7 @@ import shutil
 from itertools import count
 from pathlib import Path
 
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.log.file_source import backlog_bytes
 from tapsplit_pipeline.warehouse.statistics import data_version
 from tapsplit_protocol.errors import TapsplitError

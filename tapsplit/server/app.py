@@ -6,6 +6,7 @@ from collections.abc import Callable
 from flask import Flask, abort, current_app, request
 
 from tapsplit.console.app import register_console
+from tapsplit.server.app_services import Services
 from tapsplit.server.http.errors import register_error_handlers
 from tapsplit.server.http.events import EventRoute
 from tapsplit.server.http.fetches import AllFlagsRoute, FetchRoute, OneFlagRoute
@@ -14,9 +15,8 @@ from tapsplit.server.http.rate_limits import RateLimits
 from tapsplit.server.http.sticky_lookups import StickyLookups
 from tapsplit.server.http.whole_bodies import WholeRequest
 from tapsplit.server.monitoring.monitor import Monitor
-from tapsplit.server.monitoring.roster import Roster
 from tapsplit.server.monitoring.routes import monitoring_blueprint
-from tapsplit.server.parts import Services
+from tapsplit.server.monitoring.worker_registry import Roster
 from tapsplit_assignment.ofrep.evaluations import Evaluations
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_assignment.web.admin_api import admin_blueprint

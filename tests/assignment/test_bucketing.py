@@ -8,7 +8,7 @@ from scipy import stats
 
 from tapsplit_assignment.evaluation.bucketing import BUCKETS, variant_spans
 from tapsplit_assignment.evaluation.evaluator import Evaluator
-from tapsplit_assignment.evaluation.lottery import Lottery, Ticket
+from tapsplit_assignment.evaluation.vector_bucketing import Lottery, Ticket
 from tapsplit_assignment.reading import read
 from tapsplit_protocol.definitions import Definitions
 from tapsplit_protocol.rules import AllOf

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from scripts.write_specs import specs
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_protocol.errors import TapsplitError
 from tests.support.assignment import Lab
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.maintenance import verify_definitions
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_protocol.folder import DataFolder
 
 FROZEN = Path(__file__).with_name("format-1")

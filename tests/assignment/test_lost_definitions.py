@@ -13,7 +13,7 @@ from tapsplit_assignment.database import StoreUnavailable
 from tapsplit_assignment.keys import KeyStore
 from tapsplit_assignment.maintenance import prepare_definitions, verify_definitions
 from tapsplit_assignment.markers import markers
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_protocol.folder import DataFolder
 from tests.support import cli
 from tests.support.assignment import experiment

@@ -18,7 +18,7 @@ from tapsplit_assignment.safety.diff import is_same
 from tapsplit_assignment.schema import definitions_schema
 from tapsplit_protocol.definitions import Definitions
 from tapsplit_protocol.errors import TapsplitError
-from tapsplit_protocol.mistakes import InvalidDefinitions
+from tapsplit_protocol.validation_errors import InvalidDefinitions
 from tests.support.assignment import Lab, experiment
 from tests.support.needs import ROOT
 

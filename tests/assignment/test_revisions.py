@@ -5,7 +5,7 @@ import pytest
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.changes import Conflict, NeedsForce
 from tapsplit_protocol.errors import UnknownName
-from tapsplit_protocol.mistakes import InvalidDefinitions
+from tapsplit_protocol.validation_errors import InvalidDefinitions
 from tests.support.assignment import START, experiment
 
 METRICS = [{"key": "views", "type": "count", "event": "view"}]

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from tapsplit_assignment.changes import NeedsForce
-from tapsplit_protocol.mistakes import InvalidDefinitions
+from tapsplit_protocol.validation_errors import InvalidDefinitions
 from tests.support.assignment import START, experiment
 
 LAYERS = [{"key": "checkout"}]

@@ -7,7 +7,7 @@ from tapsplit.console.background import child, shelf
 from tapsplit.console.background.desk import Desk
 from tapsplit.console.background.shelf import Question, Shelf, Step
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tests.support.console import fill
 from tests.support.waiting import wait_until
 

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import tapsplit
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tests.console.browser import follow, press, sign_in
 from tests.support.console import HOSTILE, add_releases, fill
 from tests.support.results import report

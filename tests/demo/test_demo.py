@@ -3,7 +3,7 @@ import pytest
 import tapsplit
 from tapsplit.demo.store import fresh_store, mark_finished
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tests.support import cli
 
 

@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import suppress
 
-from tapsplit.server.monitoring.roster import Roster
+from tapsplit.server.monitoring.worker_registry import Roster
 from tapsplit_pipeline.log.kafka.topic import PARTITIONS
 from tapsplit_protocol.records import KAFKA_TOPIC
 from tests.support.waiting import wait_until

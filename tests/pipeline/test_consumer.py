@@ -9,7 +9,7 @@ import pytest
 from tapsplit_pipeline import consumer as consumer_module
 from tapsplit_pipeline.consumer import Consumer
 from tapsplit_pipeline.log.file_source import FileSource, segments
-from tapsplit_pipeline.log.notes import encode_record
+from tapsplit_pipeline.log.record_buffer import encode_record
 from tapsplit_pipeline.warehouse.statistics import data_version, statistics
 from tapsplit_protocol.records import BatchRecord, FetchRecord, LogUnavailable, RecordGroup
 from tests.support.pipeline import at, batch, exposure, index, metric, rows, seconds

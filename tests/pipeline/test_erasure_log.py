@@ -6,7 +6,7 @@ import pytest
 
 from tapsplit.api.verifying import verify
 from tapsplit_assignment.maintenance import prepare_definitions
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.erasure_log import LOG_VARIABLE, LogPaths
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.errors import TapsplitError

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from tapsplit_pipeline.warehouse.loading import load
-from tapsplit_pipeline.warehouse.upkeep import Upkeep
+from tapsplit_pipeline.warehouse.maintenance import Upkeep
 from tests.faults.disk import Disk
 from tests.support import cli
 from tests.support.pipeline import Pipeline, metric, rows

@@ -1,6 +1,6 @@
 import pytest
 
-from tapsplit_protocol.drafts import replacing, write_durably
+from tapsplit_protocol.atomic_write import replacing, write_durably
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):

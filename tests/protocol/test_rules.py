@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tapsplit_protocol.mistakes import FieldError
 from tapsplit_protocol.rules import leaves, parse_rule
+from tapsplit_protocol.validation_errors import FieldError
 from tests.support.rules import requests, rule_sources
 
 

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from tapsplit.server.http.refusals import too_fast
+from tapsplit.server.http.http_errors import too_fast
 from tapsplit_protocol.wire import EVENTS_DROPPED
 from tapsplit_sdk import Backend, MemoryStorage, Reason
 from tests.support.sdk import EVENTS, FEED, FETCH, KEY, URL

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tapsplit.server.monitoring.roster import Roster
+from tapsplit.server.monitoring.worker_registry import Roster
 from tapsplit.server.processes.stalls import cut_stalled
 from tapsplit_protocol import limits
 from tapsplit_protocol.folder import DataFolder

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from tapsplit.server.http import threads
+from tapsplit.server.http.batch_worker import Rounds
 from tapsplit.server.http.events import MOST_WAITING_BYTES
-from tapsplit.server.http.refusals import Refusal
-from tapsplit.server.http.rounds import Rounds
+from tapsplit.server.http.http_errors import Refusal
 from tapsplit.server.processes import scheduling
 from tapsplit_protocol.limits import MAX_BATCH_BYTES
 from tests.support.pipeline import batch, metric

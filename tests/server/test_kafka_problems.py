@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
 from tapsplit_pipeline.warehouse.manifest import read_manifest

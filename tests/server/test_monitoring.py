@@ -9,7 +9,7 @@ from tapsplit.api.warehouse import catch_up
 from tapsplit.server import services
 from tapsplit.server.monitoring.counts import RouteCounter
 from tapsplit.server.monitoring.logs import Formatter
-from tapsplit.server.monitoring.roster import Roster
+from tapsplit.server.monitoring.worker_registry import Roster
 from tapsplit_protocol.folder import DataFolder
 from tests.support.pipeline import batch, metric
 from tests.support.redis import redis_server  # noqa: F401

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.consumer import Consumer
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.log.file_source import FileSource

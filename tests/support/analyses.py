@@ -2,7 +2,7 @@
 
 import tapsplit
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tests.support.experiments import VIEWS, Store, aware, event, seen
 from tests.support.live import definition
 

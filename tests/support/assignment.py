@@ -11,7 +11,7 @@ import pytest
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_protocol.folder import DataFolder
-from tapsplit_protocol.mistakes import InvalidDefinitions
+from tapsplit_protocol.validation_errors import InvalidDefinitions
 from tapsplit_protocol.wire import AssignmentRequest
 from tests.support.clock import Clock
 from tests.support.waiting import wait_until

@@ -13,7 +13,7 @@ from werkzeug.datastructures import MultiDict
 from tapsplit.console.context import console
 from tapsplit.simulation.releases import Planted, Population, Release, simulate
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.folder import DataFolder
 from tests.support.server import ADMIN_TOKEN, in_process

@@ -8,9 +8,9 @@ import pyarrow as pa
 import tapsplit
 from tapsplit.api.privacy import forgetting
 from tapsplit_assignment.admin import Admin
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_assignment.sticky import stored_variants
-from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.wire import AssignmentRequest

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pyarrow as pa
 
-from tapsplit_analysis.engines.duck import DuckEngine
-from tapsplit_analysis.reports.report import report_run
-from tapsplit_analysis.reports.request import Request
+from tapsplit_analysis.analyses.report.report import report_run
+from tapsplit_analysis.analyses.report.request import Request
+from tapsplit_analysis.warehouse.engines.duck import DuckEngine
 from tapsplit_pipeline.warehouse import reading
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.experiments import Experiment

@@ -17,7 +17,7 @@ from tapsplit_pipeline.log.kafka.settings import KafkaSettings
 from tapsplit_pipeline.log.kafka.sink import KafkaSink
 from tapsplit_pipeline.log.kafka.source import KafkaSource
 from tapsplit_pipeline.log.kafka.topic import Topic
-from tapsplit_pipeline.log.notes import encode_record
+from tapsplit_pipeline.log.record_buffer import encode_record
 from tapsplit_protocol.records import BatchRecord, LogRecord, LogUnavailable, RecordGroup
 from tests.support.needs import ROOT, program
 from tests.support.pipeline import NOW, batch, metric, seconds

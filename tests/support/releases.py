@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tapsplit.simulation.releases import Planted, Population, Release, simulate
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.folder import DataFolder
 from tests.support.experiments import effects

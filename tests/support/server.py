@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tapsplit.server import create_app, services
 from tapsplit.server.monitoring.status import store_status
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_protocol.folder import DataFolder
 from tests.support.cli import COMMAND

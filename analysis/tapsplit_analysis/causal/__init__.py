@@ -1,1 +1,1 @@
-"""Estimates for what was not randomised: releases, offers that only some take, and plain observation."""
+"""Estimators for treatments that were not randomised."""

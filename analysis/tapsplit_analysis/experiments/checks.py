@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tapsplit_analysis.experiments.aggregates import Breakdown, Evidence
 from tapsplit_analysis.experiments.design import CHECK_ALPHA, Design
 from tapsplit_analysis.experiments.effects import Comparison, estimate, units_so_far
-from tapsplit_analysis.experiments.evidence import Breakdown, Evidence
 from tapsplit_analysis.experiments.wording import listed, named
 from tapsplit_analysis.results import Check
 from tapsplit_analysis.stats.arrays import Floats, divide

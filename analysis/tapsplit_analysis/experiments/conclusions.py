@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from tapsplit_analysis.experiments import checks, effects, segments
+from tapsplit_analysis.experiments.aggregates import Evidence, Population
 from tapsplit_analysis.experiments.design import Design
 from tapsplit_analysis.experiments.effects import Comparison
-from tapsplit_analysis.experiments.evidence import Evidence, Population
 from tapsplit_analysis.experiments.verdicts import Judge
 from tapsplit_analysis.experiments.wording import change, listed
 from tapsplit_analysis.results import Effect, Result, Row, Table

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tapsplit_analysis.experiments.aggregates import Breakdown, Evidence
 from tapsplit_analysis.experiments.design import Design, Measure
-from tapsplit_analysis.experiments.evidence import Breakdown, Evidence
 from tapsplit_analysis.results import Effect, Window
 from tapsplit_analysis.stats.arrays import Flags, Floats, defined, divide
 from tapsplit_analysis.stats.contrast import Contrast, contrast

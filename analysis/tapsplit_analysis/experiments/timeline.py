@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from tapsplit_analysis.experiments import effects
+from tapsplit_analysis.experiments.aggregates import Breakdown
 from tapsplit_analysis.experiments.design import CHECK_ALPHA, Design
-from tapsplit_analysis.experiments.evidence import Breakdown
 from tapsplit_analysis.experiments.wording import listed
 from tapsplit_analysis.results import Check, Result, Row, Table, Window
 from tapsplit_analysis.stats.hypotheses import sign_test

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tapsplit_analysis.experiments.evidence import Label
+from tapsplit_analysis.experiments.aggregates import Label
 from tapsplit_analysis.results import Effect
 
 _MOST_LISTED = 5

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tapsplit_assignment.evaluation.allocation import allocations
 from tapsplit_assignment.evaluation.bucketing import BUCKETS, variant_spans
-from tapsplit_assignment.evaluation.lottery import Lottery, Ticket, id_text
+from tapsplit_assignment.evaluation.vector_bucketing import Lottery, Ticket, id_text
 from tapsplit_protocol.definitions import Definitions
 from tapsplit_protocol.experiments import HELD_OUT, Experiment
 from tapsplit_protocol.records import IndexEntry

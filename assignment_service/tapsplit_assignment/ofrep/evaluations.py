@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from tapsplit_assignment.evaluation.evaluator import Memory, Placement
-from tapsplit_assignment.history import utc
 from tapsplit_assignment.ofrep.flags import Flags
+from tapsplit_assignment.run_history import utc
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_assignment.serving.timeline import Live
 from tapsplit_protocol import limits

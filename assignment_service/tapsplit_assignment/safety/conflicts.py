@@ -9,8 +9,8 @@ from tapsplit_assignment.evaluation.allocation import Allocation
 from tapsplit_assignment.safety.faults import Fault
 from tapsplit_assignment.safety.overlap import conditions_of, could_both_match
 from tapsplit_protocol.experiments import Experiment
-from tapsplit_protocol.mistakes import FieldPath
 from tapsplit_protocol.rules import AllOf, OneOf, Rule, any_of
+from tapsplit_protocol.validation_errors import FieldPath
 
 _LONGEST_INDEXED = 300
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tapsplit_protocol.definitions import Kind
-from tapsplit_protocol.mistakes import FieldPath
+from tapsplit_protocol.validation_errors import FieldPath
 
 
 class Fault(NamedTuple):

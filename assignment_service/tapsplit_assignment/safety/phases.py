@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tapsplit_assignment.changes import Impact
 from tapsplit_assignment.evaluation.allocation import Allocation
-from tapsplit_assignment.history import History, utc
+from tapsplit_assignment.run_history import History, utc
 from tapsplit_assignment.safety.diff import is_same
 from tapsplit_assignment.safety.movement import Movement, movement, switch_share
 from tapsplit_protocol.experiments import Experiment

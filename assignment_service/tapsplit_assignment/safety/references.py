@@ -10,8 +10,8 @@ from tapsplit_protocol import limits
 from tapsplit_protocol.definitions import KINDS, Definitions, Kind, singular
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.experiments import Experiment, Holdout
-from tapsplit_protocol.mistakes import FieldError, FieldPath
 from tapsplit_protocol.rules import leaves
+from tapsplit_protocol.validation_errors import FieldError, FieldPath
 
 _Finding = tuple[FieldPath, str]
 

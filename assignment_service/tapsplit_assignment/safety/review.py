@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from tapsplit_assignment.changes import Change, Impact
 from tapsplit_assignment.evaluation.allocation import Allocation, allocations
-from tapsplit_assignment.history import History
+from tapsplit_assignment.repository import Reading
+from tapsplit_assignment.run_history import History
 from tapsplit_assignment.safety.conflicts import conflict_faults
 from tapsplit_assignment.safety.diff import describe, is_same
 from tapsplit_assignment.safety.faults import Fault
 from tapsplit_assignment.safety.layers import fit_slots
 from tapsplit_assignment.safety.phases import Transition
 from tapsplit_assignment.safety.references import reference_faults
-from tapsplit_assignment.store import Reading
 from tapsplit_assignment.targeting import Targeting
 from tapsplit_protocol.definitions import KINDS, Definitions, Kind
 

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from tapsplit_assignment.changes import Impact
+from tapsplit_assignment.repository import Reading
 from tapsplit_assignment.safety.diff import is_same
 from tapsplit_assignment.safety.review import Edits
-from tapsplit_assignment.store import Reading
 from tapsplit_protocol.definitions import KINDS, Definitions, Kind
 from tapsplit_protocol.experiments import Experiment, Holdout
 

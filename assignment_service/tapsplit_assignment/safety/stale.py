@@ -6,8 +6,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from tapsplit_assignment.changes import Conflict, Impact
+from tapsplit_assignment.repository import Reading, Version
 from tapsplit_assignment.safety.diff import is_same
-from tapsplit_assignment.store import Reading, Version
 from tapsplit_protocol.definitions import Kind, singular
 from tapsplit_protocol.experiments import Experiment, Holdout
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import msgspec
 
 from tapsplit_assignment.evaluation.evaluator import Evaluator
-from tapsplit_assignment.store import DefinitionStore
-from tapsplit_protocol.drafts import write_durably
+from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_protocol.atomic_write import write_durably
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.records import EventSink, IndexRecord
 

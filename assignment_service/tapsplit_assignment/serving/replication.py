@@ -7,9 +7,9 @@ is ahead of whatever was published before, even if its store was restored or rep
 
 import time
 
-from tapsplit_assignment.serving.relay import Posted, Relay
+from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.serving.redis_channel import Posted, Relay
 from tapsplit_assignment.serving.snapshot import Snapshot
-from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.errors import TapsplitError
 
 

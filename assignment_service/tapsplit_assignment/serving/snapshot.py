@@ -8,8 +8,8 @@ import msgspec
 from msgspec.structs import fields, replace
 
 from tapsplit_assignment.keys import Grant, stored_grants
+from tapsplit_assignment.repository import DefinitionStore, Reading
 from tapsplit_assignment.safety.diff import is_same
-from tapsplit_assignment.store import DefinitionStore, Reading
 from tapsplit_protocol.definitions import Definitions
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.experiments import Experiment, Holdout

@@ -1,9 +1,9 @@
 """Checks the files that a server keeps beside its definitions: sticky.sqlite and replica.json."""
 
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_assignment.serving.snapshot import DamagedSnapshot, stored_snapshot
 from tapsplit_assignment.sticky.database import STICKY_FILE, check_integrity
 from tapsplit_assignment.sticky.markers import StickyMarkers
-from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 

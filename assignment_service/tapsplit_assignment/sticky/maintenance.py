@@ -5,10 +5,10 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_assignment.serving.snapshot import Snapshot, stored_snapshot
 from tapsplit_assignment.sticky.assignments import StickyAssignments
 from tapsplit_assignment.sticky.database import STICKY_FILE, StickyUnavailable
-from tapsplit_assignment.store import DefinitionStore
 
 if TYPE_CHECKING:
     from tapsplit_assignment.sticky.redis_refill import StickyRefill

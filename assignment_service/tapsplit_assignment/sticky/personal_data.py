@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
 
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.sticky.database import STICKY_FILE
 from tapsplit_assignment.sticky.file import StickyFile
 from tapsplit_assignment.sticky.lookup import unit_key
 from tapsplit_assignment.sticky.scopes import Scope, scopes_of
-from tapsplit_assignment.store import DefinitionStore
 from tapsplit_protocol.folder import DataFolder
 
 

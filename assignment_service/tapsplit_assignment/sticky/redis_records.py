@@ -16,7 +16,7 @@ from contextlib import contextmanager
 import msgspec
 import redis
 
-from tapsplit_assignment.serving.relay import REFILL_GRACE_SECONDS, Relay, redis_problem
+from tapsplit_assignment.serving.redis_channel import REFILL_GRACE_SECONDS, Relay, redis_problem
 from tapsplit_assignment.sticky.file import CHUNK, StickyFile
 from tapsplit_assignment.sticky.redis_messages import ScopeReply, ScopeRequest
 

@@ -20,8 +20,8 @@ from tapsplit_assignment.web.errors import http_error, json_reply, refusal
 from tapsplit_protocol import limits
 from tapsplit_protocol.definitions import KINDS, Kind
 from tapsplit_protocol.errors import TapsplitError
-from tapsplit_protocol.mistakes import quoted
 from tapsplit_protocol.undecodable import UNDECODABLE, explain_request
+from tapsplit_protocol.validation_errors import quoted
 from tapsplit_protocol.wire import AssignmentRequest
 
 B = TypeVar("B", bound=msgspec.Struct)

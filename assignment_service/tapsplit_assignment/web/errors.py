@@ -7,8 +7,8 @@ from werkzeug.exceptions import HTTPException, NotFound, RequestEntityTooLarge
 from tapsplit_assignment.changes import Conflict, NeedsForce
 from tapsplit_assignment.database import StoreUnavailable
 from tapsplit_protocol.errors import TapsplitError, UnknownName
-from tapsplit_protocol.mistakes import InvalidDefinitions
 from tapsplit_protocol.problems import PROBLEM_TYPE, body_too_large, problem_body
+from tapsplit_protocol.validation_errors import InvalidDefinitions
 
 _STATUSES = ((UnknownName, 404), (Conflict, 409), (StoreUnavailable, 503), (TapsplitError, 400))
 

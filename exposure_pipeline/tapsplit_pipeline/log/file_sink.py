@@ -10,7 +10,7 @@ from threading import Event, Lock, Thread
 from typing import Self
 
 from tapsplit_pipeline.log.frames import frame, new_name
-from tapsplit_pipeline.log.notes import EMPTY_GROUP, NoteBuffer, encode_record
+from tapsplit_pipeline.log.record_buffer import EMPTY_GROUP, NoteBuffer, encode_record
 from tapsplit_protocol.disk import lock, sync
 from tapsplit_protocol.records import LogRecord, LogUnavailable
 

@@ -18,8 +18,8 @@ from typing import IO
 from msgspec import msgpack
 
 from tapsplit_pipeline.log.frames import LOG_FORMAT, SEGMENT_SUFFIX, frame, new_name
+from tapsplit_protocol.atomic_write import write_durably
 from tapsplit_protocol.disk import lock, sync, try_lock
-from tapsplit_protocol.drafts import write_durably
 from tapsplit_protocol.records import DroppedRecord
 from tapsplit_protocol.undecodable import UNDECODABLE
 

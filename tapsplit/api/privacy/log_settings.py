@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from tapsplit.api.privacy.upkeep import replay_erasures
+from tapsplit.api.privacy.maintenance import replay_erasures
 from tapsplit_pipeline.erasure_log import ErasureLog, set_erasure_log, verify_erasure_log
 from tapsplit_pipeline.warehouse.manifest import ManifestUnreadable, read_manifest
 from tapsplit_pipeline.warehouse.publisher import Clock, upkeep_lock

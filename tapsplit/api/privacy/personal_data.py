@@ -11,16 +11,16 @@ import msgspec
 from tapsplit.api.privacy.people import People, find_people, named_ids
 from tapsplit.api.privacy.replay import scrub_definitions
 from tapsplit.api.warehouse import up_to_date
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.sticky import stored_variants
 from tapsplit_assignment.sticky.scopes import scopes_of
-from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.integrity.damage import usable_manifest
 from tapsplit_pipeline.warehouse.privacy.identity import Unfollowed
 from tapsplit_pipeline.warehouse.privacy.personal_rows import personal_rows
 from tapsplit_pipeline.warehouse.publisher import Clock, upkeep_lock
-from tapsplit_protocol.drafts import write_durably
+from tapsplit_protocol.atomic_write import write_durably
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 

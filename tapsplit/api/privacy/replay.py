@@ -20,9 +20,9 @@ from duckdb import DuckDBPyConnection
 
 from tapsplit.api.privacy import replay_position as positions
 from tapsplit_assignment.erasure import Scrubbed, erase_ids, named_in
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.sticky import forget_units
-from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.erasure_log import ErasureLog, ReplayPosition, digest_of
 from tapsplit_pipeline.log.file_source import segments
 from tapsplit_pipeline.log.spool_erasure import erase_fetches, remove_drafts
@@ -30,6 +30,7 @@ from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.experiments import publish_runs
 from tapsplit_pipeline.warehouse.files import table_of
 from tapsplit_pipeline.warehouse.integrity.damage import usable_manifest
+from tapsplit_pipeline.warehouse.maintenance import Upkeep
 from tapsplit_pipeline.warehouse.manifest import Manifest, read_manifest
 from tapsplit_pipeline.warehouse.privacy import erasure
 from tapsplit_pipeline.warehouse.privacy.erasure import ACTIVITY, Progress, on_sound_files
@@ -39,7 +40,6 @@ from tapsplit_pipeline.warehouse.privacy.set_aside_erasure import erase_set_asid
 from tapsplit_pipeline.warehouse.privacy.tombstones import claims_fetch, from_records, to_records, unshared
 from tapsplit_pipeline.warehouse.publisher import Clock, publishing
 from tapsplit_pipeline.warehouse.sweeping import GRACE_SECONDS
-from tapsplit_pipeline.warehouse.upkeep import Upkeep
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.id_kinds import id_key

@@ -53,7 +53,7 @@ def file_state(folder: DataFolder, name: str) -> tuple[int, int] | None:
 
 def definitions_stamp(folder: DataFolder) -> tuple[str, int] | None:
     if folder.definitions.exists():
-        from tapsplit_assignment.store import DefinitionStore
+        from tapsplit_assignment.repository import DefinitionStore
 
         with suppress(TapsplitError), DefinitionStore(folder.definitions).reading() as store:
             return store.stamp()

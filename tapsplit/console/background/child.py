@@ -13,7 +13,7 @@ from tapsplit.api.warehouse import up_to_date
 from tapsplit.console.background.shelf import Answer, Asked, Lane, Shelf, Step
 from tapsplit.console.background.topics import Job, work
 from tapsplit.server.monitoring.logs import log_config
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.warehouse.statistics import data_version
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder

@@ -10,7 +10,7 @@ from typing import Any
 from markupsafe import Markup
 
 from tapsplit.console.background.shelf import Answer, Lane, Question, Shelf, Step
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.warehouse.statistics import data_version
 from tapsplit_protocol.disk import try_lock
 

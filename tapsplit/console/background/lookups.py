@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from tapsplit_analysis.results import Chart, Result, Row, Table
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_assignment.targeting import rule_of
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.rules import leaves

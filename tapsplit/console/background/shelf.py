@@ -18,7 +18,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 import msgspec
 from msgspec import Struct
 
-from tapsplit_protocol.drafts import replacing
+from tapsplit_protocol.atomic_write import replacing
 from tapsplit_protocol.folder import DataFolder
 
 # Each lane has one child process, so a quick look-up never waits behind an analysis.

@@ -9,8 +9,8 @@ from tapsplit.api.causal import release_history
 from tapsplit.api.experiments import metric_history
 from tapsplit.console.background import lookups
 from tapsplit.console.background.shelf import Answer, Question
+from tapsplit_analysis.render.html import Rendering
 from tapsplit_analysis.results import Progress, Result
-from tapsplit_analysis.views.html import Rendering
 from tapsplit_protocol.folder import DataFolder
 
 

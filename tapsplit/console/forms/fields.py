@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from tapsplit_protocol.mistakes import FieldPath
+from tapsplit_protocol.validation_errors import FieldPath
 
 State = dict[str, Any]
 # Messages by the name of the input that they belong beside.

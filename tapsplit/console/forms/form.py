@@ -8,7 +8,7 @@ from typing import Any
 
 from tapsplit.console.forms.fields import Errors, Field, Rows, State
 from tapsplit.console.forms.variants import Variants
-from tapsplit_protocol.mistakes import Mistake
+from tapsplit_protocol.validation_errors import Mistake
 
 # The place of errors that belong to no input.
 WHOLE_FORM = ""

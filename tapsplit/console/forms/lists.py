@@ -5,7 +5,7 @@ from typing import Any
 
 from tapsplit.console.forms.fields import Errors, Rows, State, number, one_line
 from tapsplit_protocol.experiments import OTHER_PLATFORMS
-from tapsplit_protocol.mistakes import FieldPath
+from tapsplit_protocol.validation_errors import FieldPath
 
 
 @dataclass(frozen=True)

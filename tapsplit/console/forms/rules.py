@@ -11,8 +11,8 @@ import yaml
 from tapsplit.console.forms.fields import Errors, Input, Rows, State, split_list
 from tapsplit_assignment.documents import read_yaml
 from tapsplit_assignment.reading import read_rule
-from tapsplit_protocol.mistakes import FieldError, InvalidDefinitions
 from tapsplit_protocol.rules import parse_rule
+from tapsplit_protocol.validation_errors import FieldError, InvalidDefinitions
 
 OPERATORS = {
     "in": "is one of",

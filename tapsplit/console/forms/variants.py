@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tapsplit.console.forms.fields import Errors, Field, Input, State, number, one_line, sent_rows
-from tapsplit_protocol.mistakes import FieldPath
+from tapsplit_protocol.validation_errors import FieldPath
 
 # What each type accepts, and what to say when a value is something else.
 TYPES: dict[str, tuple[Any, str]] = {

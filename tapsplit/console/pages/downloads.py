@@ -7,8 +7,8 @@ import msgspec
 from flask import Blueprint, Response, abort
 
 from tapsplit.console.context import console
+from tapsplit_analysis.render.spreadsheet import as_csv
 from tapsplit_analysis.results import Result, Row
-from tapsplit_analysis.views.spreadsheet import as_csv
 
 _KEY = re.compile("[0-9a-f]{32}")
 _TYPES = {"html": "text/html", "json": "application/json", "csv": "text/csv", "yaml": "application/yaml"}

@@ -17,7 +17,7 @@ from tapsplit_assignment.admin import stored_definition
 from tapsplit_assignment.changes import Conflict
 from tapsplit_assignment.export import to_data
 from tapsplit_protocol.definitions import Kind, singular
-from tapsplit_protocol.mistakes import InvalidDefinitions
+from tapsplit_protocol.validation_errors import InvalidDefinitions
 from tapsplit_protocol.wire import DEFAULT_UNIT
 
 pages = Blueprint("editing", __name__)

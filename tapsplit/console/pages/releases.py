@@ -5,7 +5,7 @@ from operator import itemgetter
 from flask import Blueprint, render_template, request
 
 from tapsplit.console.context import ask, given, store, whole_number
-from tapsplit_analysis.views.comparisons import grouped
+from tapsplit_analysis.render.comparisons import grouped
 
 pages = Blueprint("releases", __name__)
 

@@ -2,7 +2,7 @@
 
 import zlib
 
-from tapsplit.server.http.refusals import Refusal
+from tapsplit.server.http.http_errors import Refusal
 from tapsplit_protocol.problems import body_too_large
 
 _GZIP = 16 + zlib.MAX_WBITS

@@ -10,7 +10,7 @@ from wsgiref.types import WSGIApplication, WSGIEnvironment
 from granian.rsgi import HTTPProtocol, Scope
 from werkzeug.test import run_wsgi_app
 
-from tapsplit.server.http.refusals import server_fault
+from tapsplit.server.http.http_errors import server_fault
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from isal import isal_zlib
 from werkzeug.http import parse_accept_header
 
 from tapsplit.server.http.calls import Header
-from tapsplit.server.http.refusals import JSON, Reply
+from tapsplit.server.http.http_errors import JSON, Reply
 from tapsplit_protocol.wire import GZIP_FROM_BYTES
 
 _VARY = ("Vary", "Accept-Encoding")

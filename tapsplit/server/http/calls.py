@@ -7,7 +7,7 @@ from time import perf_counter
 
 from tapsplit.server.http import cors
 from tapsplit.server.http.bodies import too_large
-from tapsplit.server.http.refusals import Headers, Refusal, Reply, server_fault
+from tapsplit.server.http.http_errors import Headers, Refusal, Reply, server_fault
 from tapsplit.server.monitoring.counts import route_of
 from tapsplit.server.monitoring.monitor import Monitor
 from tapsplit_protocol.tables import Source

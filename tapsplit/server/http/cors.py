@@ -3,7 +3,7 @@
 Any origin may: the key is public and travels in a header, and no cookie counts on these routes.
 """
 
-from tapsplit.server.http.refusals import Headers, Reply
+from tapsplit.server.http.http_errors import Headers, Reply
 
 HEADERS: Headers = [
     ("Access-Control-Allow-Origin", "*"),

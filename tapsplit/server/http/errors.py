@@ -5,7 +5,7 @@ import logging
 from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException, InternalServerError
 
-from tapsplit.server.http.refusals import log_unavailable
+from tapsplit.server.http.http_errors import log_unavailable
 from tapsplit_assignment.web.errors import http_error, refusal
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.records import LogUnavailable

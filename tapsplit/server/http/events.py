@@ -5,12 +5,12 @@ from threading import Lock
 
 import msgspec
 
+from tapsplit.server.app_services import Services
+from tapsplit.server.http.batch_worker import Rounds
 from tapsplit.server.http.bodies import unpacked
 from tapsplit.server.http.calls import Call, Route
+from tapsplit.server.http.http_errors import JSON, Refusal, log_unavailable, no_key, too_fast
 from tapsplit.server.http.rate_limits import WaitFor
-from tapsplit.server.http.refusals import JSON, Refusal, log_unavailable, no_key, too_fast
-from tapsplit.server.http.rounds import Rounds
-from tapsplit.server.parts import Services
 from tapsplit_pipeline.batches import InvalidBatch
 from tapsplit_pipeline.collector import Accepted
 from tapsplit_protocol.limits import MAX_BATCH_BYTES

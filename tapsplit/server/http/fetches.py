@@ -4,12 +4,12 @@ from functools import partial
 
 import msgspec
 
+from tapsplit.server.app_services import Services
 from tapsplit.server.http.bodies import unpacked
 from tapsplit.server.http.caching import cacheable
 from tapsplit.server.http.calls import Call, Route
+from tapsplit.server.http.http_errors import JSON, Refusal, Reply, no_key, too_fast
 from tapsplit.server.http.rate_limits import WaitFor
-from tapsplit.server.http.refusals import JSON, Refusal, Reply, no_key, too_fast
-from tapsplit.server.parts import Services
 from tapsplit_assignment.ofrep.evaluations import Evaluations, Failure
 from tapsplit_assignment.service import etag
 from tapsplit_assignment.sticky.lookup import Settled, Unsettled

@@ -8,8 +8,8 @@ from granian.rsgi import HTTPProtocol, Scope
 
 from tapsplit.server.http.bridge import run_wsgi
 from tapsplit.server.http.calls import Call
+from tapsplit.server.http.http_errors import Refusal
 from tapsplit.server.http.middleware import Middleware
-from tapsplit.server.http.refusals import Refusal
 from tapsplit.server.http.threads import Threads
 
 

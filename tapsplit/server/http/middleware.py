@@ -12,7 +12,7 @@ from werkzeug.wrappers import Response
 from werkzeug.wsgi import LimitedStream, get_input_stream, get_path_info
 
 from tapsplit.server.http.calls import Call, Route
-from tapsplit.server.http.refusals import Headers, Reply
+from tapsplit.server.http.http_errors import Headers, Reply
 from tapsplit.server.monitoring.counts import route_of
 from tapsplit.server.monitoring.monitor import Monitor
 

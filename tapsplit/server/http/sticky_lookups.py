@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from tapsplit.server.http.batch_worker import Rounds
 from tapsplit.server.http.calls import Call
-from tapsplit.server.http.refusals import too_busy
-from tapsplit.server.http.rounds import Rounds
+from tapsplit.server.http.http_errors import too_busy
 from tapsplit_assignment.sticky import StickyAssignments
 from tapsplit_assignment.sticky.lookup import Lookup
 

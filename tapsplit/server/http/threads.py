@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from threading import Semaphore
 
-from tapsplit.server.http.refusals import too_busy
+from tapsplit.server.http.http_errors import too_busy
 
 THREADS = 256
 WAITING_REQUESTS = 4096

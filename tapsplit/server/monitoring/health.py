@@ -10,7 +10,7 @@ from datetime import timedelta
 from rich.filesize import decimal
 
 from tapsplit.server.monitoring.problems import Problems
-from tapsplit.server.monitoring.roster import (
+from tapsplit.server.monitoring.worker_registry import (
     STALE_SECONDS,
     ConsumerNote,
     KafkaNote,
@@ -18,7 +18,7 @@ from tapsplit.server.monitoring.roster import (
     ServerNote,
     WorkerNote,
 )
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.erasure_log import missing_log
 from tapsplit_pipeline.log.file_source import backlog_bytes, segments
 from tapsplit_pipeline.warehouse.integrity.damage import REMEDY, damaged_files

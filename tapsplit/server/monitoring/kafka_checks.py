@@ -7,7 +7,7 @@ from datetime import timedelta
 from threading import Thread
 
 from tapsplit.server.monitoring.problems import Problems
-from tapsplit.server.monitoring.roster import KafkaNote
+from tapsplit.server.monitoring.worker_registry import KafkaNote
 from tapsplit_pipeline.log.kafka.offsets import Holdings, lag
 from tapsplit_pipeline.log.kafka.progress import Progress, unread
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings

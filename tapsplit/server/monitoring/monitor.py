@@ -9,7 +9,7 @@ from msgspec import structs
 from tapsplit.server.monitoring.counts import ROUTES, RouteCounter
 from tapsplit.server.monitoring.health import Health, server_problems
 from tapsplit.server.monitoring.problems import ProblemLog, Problems
-from tapsplit.server.monitoring.roster import NOTE_SECONDS, Readiness, Roster, ServerNote, WorkerNote
+from tapsplit.server.monitoring.worker_registry import NOTE_SECONDS, Readiness, Roster, ServerNote, WorkerNote
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import EventSink

@@ -9,8 +9,8 @@ from prometheus_client.registry import Collector
 
 from tapsplit.server.monitoring.counts import BUCKET_SECONDS
 from tapsplit.server.monitoring.monitor import Monitor
-from tapsplit.server.monitoring.roster import Readiness, WorkerNote, route_totals
 from tapsplit.server.monitoring.status import readable_statistics
+from tapsplit.server.monitoring.worker_registry import Readiness, WorkerNote, route_totals
 from tapsplit_pipeline.log.file_source import backlog_bytes
 from tapsplit_pipeline.warehouse.statistics import Statistics
 from tapsplit_protocol.folder import DataFolder

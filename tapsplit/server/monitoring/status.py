@@ -14,7 +14,7 @@ from tapsplit.server.monitoring.health import (
     server_problems,
 )
 from tapsplit.server.monitoring.problems import Problems
-from tapsplit.server.monitoring.roster import (
+from tapsplit.server.monitoring.worker_registry import (
     ConsumerNote,
     KafkaNote,
     Roster,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from tapsplit.server.monitoring.health import Health
 from tapsplit.server.monitoring.problems import ProblemLog
-from tapsplit.server.monitoring.roster import NOTE_SECONDS, ConsumerNote, KafkaNote, Roster
+from tapsplit.server.monitoring.worker_registry import NOTE_SECONDS, ConsumerNote, KafkaNote, Roster
 from tapsplit_protocol.folder import DataFolder
 
 if TYPE_CHECKING:

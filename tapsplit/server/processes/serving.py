@@ -18,12 +18,12 @@ from granian.server.mp import MPServer
 
 from tapsplit.server.http.threads import WAITING_REQUESTS
 from tapsplit.server.monitoring.logs import log_config
-from tapsplit.server.monitoring.roster import Roster, ServerNote
+from tapsplit.server.monitoring.worker_registry import Roster, ServerNote
 from tapsplit.server.processes.address import claimable, url_of
+from tapsplit.server.processes.banner import welcome
 from tapsplit.server.processes.options import ServeOptions
 from tapsplit.server.processes.startup import prepare_store
 from tapsplit.server.processes.supervisor import Supervisor
-from tapsplit.server.processes.welcome import welcome
 from tapsplit.server.processes.worker import Worker
 from tapsplit_assignment.keys import FirstStart, first_start
 from tapsplit_protocol.errors import TapsplitError
@@ -62,7 +62,7 @@ def serve(options: ServeOptions) -> None:
 
 
 def _check_redis_url(url: str) -> None:
-    from tapsplit_assignment.serving.relay import Relay
+    from tapsplit_assignment.serving.redis_channel import Relay
 
     Relay(url).close()
 

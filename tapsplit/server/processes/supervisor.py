@@ -14,8 +14,8 @@ from msgspec import structs
 
 from tapsplit.server.monitoring.health import Health, is_replica, readable_revision, server_problems
 from tapsplit.server.monitoring.problems import ProblemLog
-from tapsplit.server.monitoring.roster import Roster, ServerNote
 from tapsplit.server.monitoring.watch import repeating, watching_kafka
+from tapsplit.server.monitoring.worker_registry import Roster, ServerNote
 from tapsplit.server.processes.consuming import consume_for_server
 from tapsplit.server.processes.options import ServeOptions
 

@@ -13,7 +13,7 @@ from granian._granian import WorkerSignal
 from granian.rsgi import HTTPProtocol, Scope
 from granian.rsgi.impl import AsyncIORSGIApp
 
-from tapsplit.server.monitoring.roster import Roster
+from tapsplit.server.monitoring.worker_registry import Roster
 from tapsplit.server.processes.garbage import collect_garbage_seldom
 from tapsplit.server.processes.options import ServeOptions
 from tapsplit.server.processes.orphans import end_with_parent

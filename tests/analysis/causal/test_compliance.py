@@ -7,9 +7,9 @@ from scipy.special import expit
 
 import tapsplit
 from tapsplit import TapsplitError
-from tapsplit_analysis.causal.compliance.offer import Offer
-from tapsplit_analysis.causal.compliance.report import Trial, measure_compliance
-from tapsplit_analysis.causal.compliance.strata import VS_CONTROL, WITHIN_ARM, Strata
+from tapsplit_analysis.analyses.compliance.offer import Offer
+from tapsplit_analysis.analyses.compliance.report import Trial, measure_compliance
+from tapsplit_analysis.analyses.compliance.strata import VS_CONTROL, WITHIN_ARM, Strata
 from tapsplit_analysis.causal.design import build_design
 from tests.support import cli
 from tests.support.experiments import check, effect, failed

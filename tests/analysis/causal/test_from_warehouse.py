@@ -12,9 +12,9 @@ from scipy.special import expit
 import tapsplit
 from tapsplit import TapsplitError
 from tapsplit.api.causal import release_history
-from tapsplit_analysis.queries import slices
+from tapsplit_analysis.warehouse import slices
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.folder import DataFolder, Settings
 from tests.support import cli

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 from tapsplit.api.engines import open_engine
-from tapsplit_analysis.queries import sql
-from tapsplit_analysis.queries.calendar import Calendar
+from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.calendar import Calendar
 from tapsplit_protocol.records import IndexEntry, IndexRecord
 from tests.support.experiments import VIEWS, aware, make_run
 from tests.support.live import OTHER, Live, bucketed, invalid, users

@@ -14,7 +14,7 @@ SCRIPT = """
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pyspark import SparkConf, SparkContext
-from tapsplit_analysis.engines.spark import open_spark
+from tapsplit_analysis.warehouse.engines.spark import open_spark
 from tests.support.waiting import listening
 
 def use():

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from tapsplit_analysis.analyses.analyze.units import UnitRows
+from tapsplit_analysis.experiments.aggregates import Dimension
 from tapsplit_analysis.experiments.design import Design, Measure
 from tapsplit_analysis.experiments.effects import estimate
-from tapsplit_analysis.experiments.evidence import Dimension
-from tapsplit_analysis.tabular.units import UnitRows
 
 RUNS, UNITS = 1000, 600
 

@@ -10,8 +10,8 @@ from itertools import count
 
 import pytest
 
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_assignment.sticky import stored_variants
-from tapsplit_assignment.store import DefinitionStore
 from tapsplit_pipeline.log import file_sink
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.log.file_source import FileSource

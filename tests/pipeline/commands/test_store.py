@@ -6,7 +6,7 @@ import pytest
 import tapsplit
 from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tests.support import cli

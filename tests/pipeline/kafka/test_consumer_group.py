@@ -10,7 +10,7 @@ from tapsplit_pipeline.delivery import Delivery
 from tapsplit_pipeline.log.kafka.group import consumer_group
 from tapsplit_pipeline.log.kafka.source import KafkaSource
 from tapsplit_pipeline.log.kafka.topic import PARTITIONS, Topic
-from tapsplit_pipeline.log.notes import encode_record
+from tapsplit_pipeline.log.record_buffer import encode_record
 from tapsplit_pipeline.warehouse.statistics import statistics
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import BatchRecord, LogUnavailable

@@ -3,9 +3,9 @@
 import shutil
 import time
 
-from tapsplit_assignment.store import DefinitionStore
+from tapsplit_assignment.repository import DefinitionStore
 from tapsplit_pipeline.erasure_log import LogPaths
-from tapsplit_pipeline.log.notes import encode_record
+from tapsplit_pipeline.log.record_buffer import encode_record
 from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import BatchRecord

@@ -17,7 +17,7 @@ from tapsplit_pipeline.log.kafka.group import consumer_group
 from tapsplit_pipeline.log.kafka.offsets import Span, advance
 from tapsplit_pipeline.log.kafka.source import KafkaSource
 from tapsplit_pipeline.log.kafka.topic import PARTITIONS, Topic
-from tapsplit_pipeline.log.notes import encode_record
+from tapsplit_pipeline.log.record_buffer import encode_record
 from tapsplit_pipeline.warehouse import publisher
 from tapsplit_pipeline.warehouse.manifest import Manifest, read_manifest
 from tapsplit_pipeline.warehouse.publisher import publishing

@@ -11,7 +11,7 @@ from tapsplit_pipeline.log import file_sink
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.log.file_source import FileSource, backlog_bytes, segments
 from tapsplit_pipeline.log.frames import frame
-from tapsplit_pipeline.log.notes import EMPTY_GROUP
+from tapsplit_pipeline.log.record_buffer import EMPTY_GROUP
 from tapsplit_protocol.records import LogUnavailable
 from tests.support.waiting import wait_until
 

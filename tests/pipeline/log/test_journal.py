@@ -8,7 +8,7 @@ import pytest
 
 from tapsplit_pipeline.log import journal
 from tapsplit_pipeline.log.file_source import FileSource, backlog_bytes
-from tapsplit_pipeline.log.notes import NoteBuffer, encode_record
+from tapsplit_pipeline.log.record_buffer import NoteBuffer, encode_record
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.records import FetchRecord, LogUnavailable
 from tests.support.pipeline import index

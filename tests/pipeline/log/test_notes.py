@@ -1,7 +1,7 @@
 import pytest
 from msgspec import msgpack
 
-from tapsplit_pipeline.log.notes import NoteBuffer, encode_record
+from tapsplit_pipeline.log.record_buffer import NoteBuffer, encode_record
 from tapsplit_protocol.records import FetchRecord, LogRecord, LogUnavailable, RecordGroup
 from tests.support.pipeline import index
 

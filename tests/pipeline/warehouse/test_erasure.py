@@ -9,7 +9,7 @@ import pytest
 
 from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.sticky import unit_key
-from tapsplit_pipeline.log.notes import encode_record
+from tapsplit_pipeline.log.record_buffer import encode_record
 from tapsplit_pipeline.warehouse.change import Tally
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.manifest import read_manifest

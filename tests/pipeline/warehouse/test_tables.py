@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from msgspec.structs import replace
 
-from tapsplit_analysis.engines.spark import open_spark
+from tapsplit_analysis.warehouse.engines.spark import open_spark
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.reading import connect, snapshot
 from tapsplit_pipeline.warehouse.statistics import data_version

@@ -11,7 +11,7 @@ from kafka.errors import KafkaError, KafkaTimeoutError
 from tapsplit_pipeline.erasure_log import LogFile, Records, digest_of, is_record
 from tapsplit_pipeline.log.kafka.settings import WAIT_SECONDS, KafkaSettings
 from tapsplit_pipeline.log.kafka.topic import Topic
-from tapsplit_protocol.drafts import write_durably
+from tapsplit_protocol.atomic_write import write_durably
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import LogUnavailable
 

@@ -12,7 +12,7 @@ from kafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLarg
 from tapsplit_pipeline.log.kafka.messages import HEADERS
 from tapsplit_pipeline.log.kafka.settings import WAIT_SECONDS, KafkaSettings, close_client
 from tapsplit_pipeline.log.kafka.topic import Topic
-from tapsplit_pipeline.log.notes import EMPTY_GROUP
+from tapsplit_pipeline.log.record_buffer import EMPTY_GROUP
 from tapsplit_protocol.records import LogUnavailable
 
 _TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)

@@ -17,7 +17,7 @@ from tapsplit_pipeline.log.journal import recover_journals
 from tapsplit_pipeline.log.kafka.producer import Producer
 from tapsplit_pipeline.log.kafka.safety import MESSAGE_BYTES
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
-from tapsplit_pipeline.log.notes import NoteBuffer, encode_record
+from tapsplit_pipeline.log.record_buffer import NoteBuffer, encode_record
 from tapsplit_pipeline.log.source import Entry
 from tapsplit_protocol.records import LogRecord, LogUnavailable
 

@@ -14,13 +14,13 @@ from pyarrow import parquet
 from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.files import SPILL_PREFIX, workspace
 from tapsplit_pipeline.warehouse.integrity.damage import usable_manifest
+from tapsplit_pipeline.warehouse.maintenance import Upkeep
 from tapsplit_pipeline.warehouse.manifest import Manifest
 from tapsplit_pipeline.warehouse.privacy.row_ids import RowIds, unit_kind
 from tapsplit_pipeline.warehouse.privacy.tombstones import SCHEMA, is_claimed, kinds_of, without_unsound
 from tapsplit_pipeline.warehouse.publisher import Clock, DamageFound, naming_damage, publishing
 from tapsplit_pipeline.warehouse.sql import literal, read_parquet
 from tapsplit_pipeline.warehouse.stored import STORED, read_files
-from tapsplit_pipeline.warehouse.upkeep import Upkeep
 from tapsplit_protocol.folder import DataFolder
 
 Progress = Callable[[int, int], None]

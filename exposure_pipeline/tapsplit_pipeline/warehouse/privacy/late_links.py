@@ -11,7 +11,7 @@ from tapsplit_pipeline.warehouse.files import unique_name
 from tapsplit_pipeline.warehouse.privacy.identity import id_rows
 from tapsplit_pipeline.warehouse.privacy.row_ids import RowIds
 from tapsplit_pipeline.warehouse.privacy.tombstones import sticky_keys
-from tapsplit_protocol.drafts import write_durably
+from tapsplit_protocol.atomic_write import write_durably
 from tapsplit_protocol.folder import DataFolder
 
 _log = logging.getLogger(__name__)

@@ -7,16 +7,16 @@ import pytest
 import tapsplit
 from benchmarks.validation.other_users import Crowd, simulate_crowd
 from tapsplit.simulation.releases import Planted, Release
+from tapsplit_analysis.analyses.release.calibration import Bias, Corrected, Reading
+from tapsplit_analysis.analyses.release.launches import Launch
+from tapsplit_analysis.analyses.release.methods import Variant
+from tapsplit_analysis.analyses.release.panel import build_panels
+from tapsplit_analysis.analyses.release.pre_launch import Habits, PastAdoption
+from tapsplit_analysis.analyses.release.sequential import follow_cohorts
+from tapsplit_analysis.analyses.release.validation import Validation
+from tapsplit_analysis.analyses.release.window import audience
 from tapsplit_analysis.causal.design import build_design
 from tapsplit_analysis.causal.estimate import Estimate
-from tapsplit_analysis.causal.release.calibration import Bias, Corrected, Reading
-from tapsplit_analysis.causal.release.history import Habits, PastAdoption
-from tapsplit_analysis.causal.release.launches import Launch
-from tapsplit_analysis.causal.release.methods import Variant
-from tapsplit_analysis.causal.release.panel import build_panels
-from tapsplit_analysis.causal.release.sequential import follow_cohorts
-from tapsplit_analysis.causal.release.validation import Validation
-from tapsplit_analysis.causal.release.window import audience
 from tests.support.releases import LAUNCH, bare, by_day, covers, history
 
 

@@ -4,9 +4,9 @@ import pytest
 
 from tapsplit import TapsplitError
 from tapsplit.simulation.releases import Planted, Release
-from tapsplit_analysis.causal.release.panel import build_panels
-from tapsplit_analysis.causal.release.plan import make_plan
-from tapsplit_analysis.causal.release.request import Request, parse_launches, parse_rollout
+from tapsplit_analysis.analyses.release.panel import build_panels
+from tapsplit_analysis.analyses.release.plan import make_plan
+from tapsplit_analysis.analyses.release.request import Request, parse_launches, parse_rollout
 from tests.support.releases import LAUNCH, PAST, bare, history
 
 

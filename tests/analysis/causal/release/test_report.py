@@ -8,7 +8,7 @@ import pytest
 import tapsplit
 from tapsplit import TapsplitError
 from tapsplit.simulation.releases import Planted, Release
-from tapsplit_analysis.causal.release.methods import METHODS
+from tapsplit_analysis.analyses.release.methods import METHODS
 from tests.support import cli
 from tests.support.experiments import check, failed
 from tests.support.releases import LAUNCH, PAST, bare, by_day, covers, history

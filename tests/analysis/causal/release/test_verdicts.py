@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from tapsplit_analysis.causal.release.verdicts import give_verdicts
+from tapsplit_analysis.analyses.release.verdicts import give_verdicts
 from tapsplit_analysis.results import Effect
 
 

@@ -1,0 +1,1 @@
+"""One package for each analysis. Each goes from its options to a `Result`."""

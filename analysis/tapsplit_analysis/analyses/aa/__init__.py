@@ -1,0 +1,1 @@
+"""A/A tests: whether the analysis finds nothing where nothing was done."""

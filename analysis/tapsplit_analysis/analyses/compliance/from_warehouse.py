@@ -1,0 +1,154 @@
+"""Builds the table of units for an experiment in the warehouse."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tapsplit_analysis.analyses.compliance.report import Trial
+from tapsplit_analysis.analyses.release.versions import version_parts
+from tapsplit_analysis.analyses.report.study import Study
+from tapsplit_analysis.experiments.aggregates import Dimension, cell_shape
+from tapsplit_analysis.experiments.design import Measure
+from tapsplit_analysis.stats.arrays import Floats
+from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.measurement_windows import Spans
+from tapsplit_protocol.errors import TapsplitError, UnknownName
+from tapsplit_protocol.rules import parse_rule
+
+# Parentheses keep these apart from every metric's key.
+_OFFERED, _RECEIVED, _RECEIVED_DAY, _PHASE = "(offered)", "(received)", "(day received)", "(phase)"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What shows that a unit has the feature: an event, or any event from an app version on."""
+
+    event: str | None
+    version: str | None
+
+    def __post_init__(self) -> None:
+        if (self.event is None) == (self.version is None):
+            raise TapsplitError(
+                "Say what receiving it means, with either --received-event or --received-version."
+            )
+        if self.version is not None:
+            version_parts(self.version)
+
+
+def read_trial(
+    study: Study, receipt: Receipt, variant: str | None, early_day: int | None
+) -> tuple[pa.Table, Trial]:
+    """Every assigned unit is measured from its first fetch, as in a report's diluted rows."""
+    key, variants = study.request.run.experiment.key, study.design.variants
+    if study.assigned is None:
+        raise TapsplitError(f"No unit has been assigned in {key} yet. {study.coverage.lost}".strip())
+    variant = _offered_variant(variants, variant)
+    measures, spans = _measures(study), study.assigned.spans
+
+    found, variables = _values(study, spans, measures)
+    phase, arm = np.unravel_index(found["cell"].to_numpy(), cell_shape([], study.design))
+    offered, when = arm == variants.index(variant), _received_day(study, spans, receipt, found["unit"])
+    columns = {
+        _OFFERED: offered,
+        _RECEIVED: np.isfinite(when),
+        _RECEIVED_DAY: when,
+        _PHASE: phase.astype(str),
+    }
+    covariates = {dimension.name: _levels(study, spans, dimension) for dimension in study.assigned.segments}
+    covariates["day of entry"] = _entry_day(study, spans)
+    for measure in measures:
+        columns[measure.key], *before = (found[name] for name in variables[measure.key])
+        covariates |= dict(zip(measure.covariates, before, strict=True))
+    # Nobody asked for these by name, so one that says nothing is not worth a warning.
+    covariates = {name: values for name, values in covariates.items() if len(pc.unique(values)) > 1}
+
+    early: dict[str, str] = {}
+    if (taken := when[offered & np.isfinite(when)]).size:
+        early_day = early_day or math.ceil(np.median(taken))
+        closes = f"least({spans.closes}, {spans.anchor} + {early_day * sql.DAY})"
+        then, variables = _values(study, replace(spans, closes=closes), measures)
+        early = {measure.key: f"{measure.key} (early)" for measure in measures}
+        columns |= {name: then[variables[key][0]] for key, name in early.items()}
+
+    trial = Trial(
+        title=f"{key}: {receipt.event or f'reaching {receipt.version}'}",
+        variant=variant,
+        assigned=_OFFERED,
+        received=_RECEIVED,
+        metrics=[measure.key for measure in measures],
+        covariates=list(covariates),
+        allocation=_PHASE if len(np.unique(phase)) > 1 else None,
+        received_day=_RECEIVED_DAY,
+        early_day=early_day,
+        early=early,
+    )
+    return pa.table(covariates | columns).filter(offered | (arm == 0)), trial
+
+
+def _offered_variant(variants: Sequence[str], named: str | None) -> str:
+    if named is None and len(variants) != 2:
+        raise TapsplitError(f"Say which variant makes the offer, with --variant: {', '.join(variants[1:])}.")
+    if named is not None and named not in variants[1:]:
+        raise UnknownName("variant", named, variants[1:], "the experiment, other than its control")
+    return named or variants[1]
+
+
+def _measures(study: Study) -> list[Measure]:
+    named = study.request.metrics
+    wanted = [measure for measure in study.design.measures if not named or measure.key in named]
+    measures = [measure for measure in wanted if measure.form == "mean"]
+    if not measures or (named and measures != wanted):
+        unfit = ", ".join(measure.key for measure in wanted if measure not in measures) or "nothing defined"
+        raise TapsplitError(
+            f"Compliance needs metrics with one value for each unit, unlike {unfit}. "
+            "Name a count, sum or conversion with --metric."
+        )
+    return measures
+
+
+def _values(
+    study: Study, spans: Spans, measures: Sequence[Measure], dimensions: Sequence[Dimension] = ()
+) -> tuple[pa.Table, dict[str, list[str]]]:
+    queries, variables = study.units(spans).values(measures, dimensions)
+    return pa.concat_tables(map(study.scope.engine.fetch, queries)).sort_by("unit"), variables
+
+
+def _levels(study: Study, spans: Spans, dimension: Dimension) -> pa.Array:
+    cells = _values(study, spans, [], [dimension])[0]["cell"].to_numpy()
+    texts = [", ".join(filter(None, label.values())) or None for label in dimension.labels]
+    return pa.array(texts, pa.string()).take(
+        np.unravel_index(cells, cell_shape([dimension], study.design))[0]
+    )
+
+
+def _entry_day(study: Study, spans: Spans) -> pa.ChunkedArray:
+    """Units that entered early have had longer both to take the offer and to add to every metric."""
+    day = f"CAST(anchor - {study.scope.first} AS DOUBLE) / {sql.DAY}"
+    found = study.scope.engine.fetch(f"SELECT unit, {day} AS entry_day FROM ({spans.query()}) AS spans")
+    return found.sort_by("unit")["entry_day"]
+
+
+def _received_day(study: Study, spans: Spans, receipt: Receipt, units: pa.ChunkedArray) -> Floats:
+    """1 within a day of entry, and NaN for a unit that has not received it."""
+    scope = study.scope
+    events = scope.events(names=[receipt.event] if receipt.event else None)
+    if receipt.version:
+        rule = parse_rule({"app_version": f">={receipt.version}"})
+        events += f" AND {scope.filters.condition(rule, sql.attribute, events)}"
+    found = scope.engine.fetch(
+        f"SELECT unit, CAST(floor(min(t - anchor) / {sql.DAY}) + 1 AS DOUBLE) AS received FROM "
+        f"(SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t FROM {events}) AS happenings\n"
+        f"JOIN ({spans.query()}) AS spans\nON unit = owner AND t >= opens AND t < closes GROUP BY unit"
+    )
+    if not found.num_rows:
+        what = (
+            f"the event {receipt.event!r}" if receipt.event else f"an event from {receipt.version} or later"
+        )
+        raise TapsplitError(
+            f"No unit of the experiment has sent {what}. Check the spelling, or wait for uptake."
+        )
+    return np.asarray(found["received"].take(pc.index_in(units, found["unit"].combine_chunks())).to_numpy())

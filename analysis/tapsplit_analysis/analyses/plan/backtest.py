@@ -1,0 +1,184 @@
+"""Measures an audience over past days, just as a report would have if an experiment had run then."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tapsplit_analysis.analyses.analyze.units import UnitRows
+from tapsplit_analysis.experiments.design import Design
+from tapsplit_analysis.results import Result, Row
+from tapsplit_analysis.stats.arrays import Floats, Ints
+from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.aggregates import floats, with_caps
+from tapsplit_analysis.warehouse.audience import active_units, unit_values
+from tapsplit_analysis.warehouse.lost_rows import LostRows, retained_from
+from tapsplit_analysis.warehouse.measurement_windows import Spans
+from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.slices import key_ranges
+from tapsplit_analysis.warehouse.values import ValueQuery
+from tapsplit_protocol.errors import TapsplitError, UnknownName
+from tapsplit_protocol.metrics import Exclusion
+from tapsplit_protocol.rules import AllOf, Rule, parse_rule
+
+_LONGEST_SEARCH_DAYS = 1000
+# A day with less than this share of a usual recent day's events holds only strays.
+_QUIET = 0.05
+_USUAL_DAYS = 14
+_ENOUGH_UNITS, _USUAL_PARTS, _MOST_UNITS = 260_000, 4, 1_300_000
+_EVERYONE = AllOf(())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audience:
+    rule: Rule = _EVERYONE
+    # The event that stands for reaching the change.
+    trigger: str | None = None
+    exclusions: Sequence[Exclusion] = ()
+
+
+def logged_days(scope: Scope) -> range:
+    """The whole days that have events, numbered from 1970."""
+    if scope.last_event is None:
+        raise TapsplitError(
+            "The warehouse has no events yet. Send some from the app, or use `tapsplit import`."
+        )
+    end = min(scope.calendar.day(scope.last_event) + 1, scope.calendar.day(scope.until))
+    first = max(scope.calendar.start(end - _LONGEST_SEARCH_DAYS), retained_from(scope))
+    recent = replace(scope, first=first, until=scope.calendar.start(end))
+    day = recent.day(sql.TIME)
+    rows = scope.engine.fetch(
+        f"SELECT {day} AS logged, count(*) AS size, {sql.has_several(scope.unit)} AS is_shared "
+        f"FROM {recent.events()} GROUP BY {day}"
+    )
+    if not len(rows):
+        raise TapsplitError("The warehouse has no whole day of events yet. Try again tomorrow.")
+    days, sizes = floats(rows, "logged"), floats(rows, "size")
+    # One phone with a wrong clock can fill a day by itself.
+    if (is_shared := floats(rows, "is_shared") > 0).any():
+        days, sizes = days[is_shared], sizes[is_shared]
+    busy = days[sizes >= _QUIET * np.median(sizes[np.argsort(days)[-_USUAL_DAYS:]])]
+    return range(int(busy.min()), int(busy.max()) + 1)
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    scope: Scope
+    days: range
+    spans: Spans
+    # Units so far, at the end of each day.
+    assigned: Floats
+    exposed: Floats
+
+    @classmethod
+    def of(cls, scope: Scope, audience: Audience, days: range) -> "Rehearsal":
+        start, end = scope.calendar.start(days.start), scope.calendar.start(days.stop)
+        scope = replace(scope, first=start, until=end)
+        spans = active_units(scope, start, end, audience.rule)
+        spans = replace(spans, condition=_not_excluded(scope, audience.exclusions))
+        assigned = exposed = _growth(scope, spans, days)
+        if not assigned[-1]:
+            raise TapsplitError(
+                f"No {scope.unit} in this audience had an event from {scope.calendar.date(days.start)} to "
+                f"{scope.calendar.date(days[-1])}. Check the names and values of its attributes, and --unit."
+            )
+        if audience.trigger:
+            spans = _triggered(scope, spans, audience.trigger)
+            exposed = _growth(scope, spans, days)
+            if not exposed[-1]:
+                _refuse_trigger(scope, audience.trigger)
+        # A part of a large audience is as good as all of it, and bounds the memory.
+        parts = max(
+            min(math.ceil(spans.size / _ENOUGH_UNITS), _USUAL_PARTS), math.ceil(spans.size / _MOST_UNITS)
+        )
+        sample = key_ranges(scope, parts)[0].units
+        return cls(
+            scope, days, replace(spans, condition=f"{spans.condition} AND {sample}"), assigned, exposed
+        )
+
+    def units(self, recipes: Sequence[Recipe], day: int) -> UnitRows:
+        """The exposed units, as of the end of a day, counted from 1. Later days add rows at the end."""
+        end = self.scope.calendar.start(self.days.start + day)
+        scope = replace(self.scope, until=end, known_until=min(end, self.scope.known_until))
+        spans = replace(self.spans, condition=f"{self.spans.condition} AND entered < {end}", closes=str(end))
+        found = scope.engine.fetch(f"SELECT unit, anchor FROM ({spans.query()}) AS spans ORDER BY unit")
+        order = np.argsort(found["anchor"].to_numpy(), kind="stable")
+        recipes = [with_caps(scope, recipe, spans) for recipe in recipes]
+        means = [recipe for recipe in recipes if recipe.form != "quantile"]
+        values = unit_values(scope, means, spans) if means else {}
+        observations: dict[str, tuple[Floats, Ints]] = {}
+        for recipe in (recipe for recipe in recipes if recipe.form == "quantile"):
+            rows = scope.engine.fetch(ValueQuery(scope, [recipe]).observations(recipe, spans.query()))
+            owners = pc.index_in(rows["unit"], found["unit"].take(order).combine_chunks())
+            observations[recipe.key] = (floats(rows, "observed"), owners.to_numpy().astype(np.int64))
+        measures = tuple(recipe.measure("primary", scope.lookback_days > 0) for recipe in recipes)
+        return UnitRows(
+            design=Design(variants=("everyone",), weights=np.ones((1, 1)), measures=measures),
+            arms=np.zeros(len(order), dtype=np.int64),
+            values={key: [column[order] for column in columns] for key, columns in values.items()},
+            observations=observations,
+        )
+
+    def check_losses(self, result: Result) -> None:
+        scope = self.scope
+        LostRows.between(scope, scope.first, scope.until).withhold(result)
+        # History ends at retention's cut-off as it does at the store's first day, which is no fault.
+        start = max(scope.first - scope.lookback_days * sql.DAY, retained_from(scope))
+        LostRows.between(scope, start, scope.first).note(result, "Adjustment had only part of its history.")
+
+    def describe(self) -> Row:
+        calendar = self.scope.calendar
+        return {
+            "unit": self.scope.unit,
+            "history_from": calendar.date(self.days.start).isoformat(),
+            "history_to": calendar.date(self.days[-1]).isoformat(),
+        }
+
+
+def _growth(scope: Scope, spans: Spans, days: range) -> Floats:
+    day = scope.day("anchor")
+    rows = scope.engine.fetch(
+        f"SELECT {day} AS began, count(*) AS units FROM ({spans.query()}) AS spans GROUP BY {day}"
+    )
+    places = floats(rows, "began").astype(np.int64) - days.start
+    return np.bincount(places, floats(rows, "units"), len(days)).cumsum().astype(float)
+
+
+def _not_excluded(scope: Scope, exclusions: Sequence[Exclusion]) -> str:
+    owner, events, filters = sql.event_key(scope.unit), scope.events(), scope.filters
+    owners = f"SELECT {owner} FROM {events} AND {owner} IS NOT NULL"
+    excluded = []
+    for each in exclusions:
+        if each.ids:
+            excluded.append(f"{owners} AND {filters.listed(sql.event_unit(scope.unit), each.ids)}")
+        if each.where:
+            excluded.append(
+                f"{owners} AND {filters.condition(parse_rule(each.where), sql.attribute, events)}"
+            )
+        if each.max_daily_events:
+            excluded.append(
+                f"{owners} GROUP BY {owner}, {scope.day(sql.TIME)} HAVING count(*) > {each.max_daily_events}"
+            )
+    return " AND ".join(f"unit NOT IN ({query})" for query in excluded) or "TRUE"
+
+
+def _triggered(scope: Scope, spans: Spans, event: str) -> Spans:
+    scope.engine.keep(
+        "reached",
+        f"""SELECT unit, unit_key, min(t) AS entered FROM (
+            SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t FROM {scope.events(names=[event])}
+        ) AS happenings JOIN {spans.source} ON unit = owner
+        WHERE t >= {spans.anchor} AND {spans.condition} GROUP BY unit, unit_key""",
+    )
+    size = scope.engine.fetch("SELECT count(*) AS units FROM reached")["units"][0].as_py()
+    return replace(spans, source="reached", condition="TRUE", size=size)
+
+
+def _refuse_trigger(scope: Scope, event: str) -> None:
+    names = scope.engine.fetch(f"SELECT DISTINCT name FROM {scope.events()} ORDER BY name LIMIT 1000")
+    if event not in (known := names["name"].to_pylist()):
+        raise UnknownName("event", event, known, "the recent history")
+    raise TapsplitError(f"No unit of this audience had the event {event!r}. Widen it, or change --trigger.")

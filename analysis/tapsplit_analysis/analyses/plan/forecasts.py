@@ -1,0 +1,82 @@
+"""What an experiment of any size would hold, from given figures or from a metric's history."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from typing import Protocol
+
+import numpy as np
+
+from tapsplit_analysis.analyses.plan.power import Looks
+from tapsplit_analysis.stats.moments import Moments
+
+LONGEST_DAYS = 182
+MOST_UNITS = 10**12
+# Where the pace is not known, the plan allows for this many evenly spaced looks.
+_USUAL_LOOKS = 30
+
+
+class Forecast(Protocol):
+    """A size is a number of units or of days, whichever the forecast counts in."""
+
+    @property
+    def largest(self) -> int: ...
+
+    def looks(self, size: int) -> Looks: ...
+
+    def days(self, size: int) -> int | None: ...
+
+    def size_of(self, *, units: int | None = None, days: int | None = None) -> int: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class FromFigures:
+    """Units arrive at a steady pace, and each has one value."""
+
+    baseline: float
+    variance: float
+    is_share: bool
+    trigger_rate: float
+    daily_units: float | None
+    largest: int = MOST_UNITS
+
+    def looks(self, size: int) -> Looks:
+        count = min(self.days(size) or _USUAL_LOOKS, LONGEST_DAYS)
+        assigned = np.linspace(0, size, count + 1)[1:]
+        rate, ones = self.baseline, np.ones(count)
+        skewness = (1 - 2 * rate) / math.sqrt(rate * (1 - rate)) if self.is_share else 0.0
+        return Looks(
+            assigned=assigned,
+            exposed=assigned * self.trigger_rate,
+            measured=assigned * self.trigger_rate,
+            baseline=np.full(count, self.baseline),
+            variance=np.full(count, self.variance),
+            shape=Moments.of_summaries(ones, 0 * ones, ones, skewness * ones),
+            response=ones,
+            information=assigned,
+            spread="share" if self.is_share else "constant",
+        )
+
+    def days(self, size: int) -> int | None:
+        return None if self.daily_units is None else math.ceil(size / self.daily_units)
+
+    def size_of(self, *, units: int | None = None, days: int | None = None) -> int:
+        return units or max(math.floor((days or 0) * (self.daily_units or 0)), 1)
+
+
+@dataclass(frozen=True)
+class FromHistory:
+    """A look at the end of each day."""
+
+    daily: Looks
+    largest: int = LONGEST_DAYS
+
+    def looks(self, size: int) -> Looks:
+        series = [each.name for each in fields(Looks) if each.name not in ("spread", "is_ratio")]
+        return replace(self.daily, **{name: getattr(self.daily, name)[:size] for name in series})
+
+    def days(self, size: int) -> int:
+        return size
+
+    def size_of(self, *, units: int | None = None, days: int | None = None) -> int:
+        """More than `largest`, if the audience never gives that many units."""
+        return days or int(np.searchsorted(self.daily.assigned.round(), units or 0)) + 1

@@ -1,0 +1,106 @@
+"""Looks up, among the definitions, what a plan or an A/A test is about."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tapsplit_analysis.analyses.plan.backtest import Audience
+from tapsplit_analysis.analyses.plan.metric_baseline import History
+from tapsplit_analysis.analyses.plan.options import Question, refuse
+from tapsplit_analysis.analyses.plan.report import Answer
+from tapsplit_analysis.analyses.plan.solving import Solver
+from tapsplit_analysis.results import Progress, Result
+from tapsplit_analysis.warehouse.audience import active_units
+from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.trusted_sources import trusted_events
+from tapsplit_protocol.definitions import Definitions
+from tapsplit_protocol.errors import TapsplitError, UnknownName
+from tapsplit_protocol.experiments import OTHER_PLATFORMS, Experiment, Variant
+from tapsplit_protocol.rules import Rule, all_of, any_of, negation, parse_rule
+
+_USUAL_DAYS = 14
+_ALL_DEFAULTS = Experiment(key="unnamed", variants=(Variant(key="control"), Variant(key="variant 1")))
+
+
+@dataclass(frozen=True)
+class Brief:
+    definitions: Definitions
+    experiment: Experiment
+
+    @classmethod
+    def of(cls, definitions: Definitions, key: str | None) -> "Brief":
+        """With no key, an experiment that has every default."""
+        known = definitions.by_key("experiments") | {
+            each.key: each.as_experiment() for each in definitions.holdouts
+        }
+        if key is not None and key not in known:
+            raise UnknownName("experiment", key, known)
+        return cls(definitions, _ALL_DEFAULTS if key is None else known[key])
+
+    def recipe(self, key: str) -> Recipe:
+        metrics = self.definitions.by_key("metrics")
+        if key not in metrics:
+            raise UnknownName("metric", key, metrics)
+        return Recipe.of(metrics[key], metrics)
+
+    def audience(self, rule: Rule, trigger: str | None, exclude: Sequence[str]) -> Audience:
+        exclusions = self.definitions.by_key("exclusions")
+        keys = dict.fromkeys([*self.experiment.analysis.exclusions, *exclude])
+        for key in keys:
+            if key not in exclusions:
+                raise UnknownName("exclusion", key, exclusions)
+        return Audience(rule=rule, trigger=trigger, exclusions=[exclusions[key] for key in keys])
+
+    def plan(
+        self, question: Question, metric: str | None, scope: Scope, audience: Audience, progress: Progress
+    ) -> Result:
+        experiment = self.experiment
+        primary = experiment.metrics.primary
+        if not (metric := metric or next(iter(primary), None)):
+            raise TapsplitError(f"{experiment.key} has no primary metric. Name one with --metric.")
+        weights = {key: weight for key, weight in experiment.weights().items() if weight}
+        is_resplit = bool(question.split or question.variants)
+        refuse(
+            (audience.trigger and question.trigger_rate, "Give --trigger or --trigger-rate, not both."),
+            (
+                len(weights) < 2 and not is_resplit,
+                f"{experiment.key} gives units to one variant alone. Give the planned --split.",
+            ),
+        )
+        recipe = self.recipe(metric)
+        sign = recipe.measure("primary", adjusted=False).good_sign
+        if not (question.has_change or question.has_size):
+            lift, horizon = recipe.metric.min_effect, experiment.analysis.horizon_days
+            days = horizon or (None if lift else _USUAL_DAYS)
+            question = replace(question, lift=lift and sign * lift, days=days)
+        rules = question.rules(experiment.analysis, list(weights.values()), len(primary) or 1)
+        history = History.read(scope, recipe, audience, progress)
+        traffic = question.traffic or _traffic(experiment.traffic_by_platform(), history, audience)
+        refuse(
+            (not traffic, f"{experiment.key} enrols nobody from this audience. Give the planned --traffic.")
+        )
+        forecast = history.forecast(traffic / 100, (question.trigger_rate or 100) / 100)
+        solver = Solver(question, forecast, rules, sign)
+        result = Answer(solver, metric, () if is_resplit else list(weights)).result()
+        result.checks += history.cautions(result.about["days"])
+        result.checks += trusted_events(history.rehearsal.scope, [recipe])
+        history.rehearsal.check_losses(result)
+        result.about |= {"traffic": traffic / 100, **history.describe(result.about["days"])}
+        return result
+
+
+def _traffic(percents: Mapping[str, float], history: History, audience: Audience) -> float:
+    """The percent enrolled over all platforms, each weighted by its units."""
+    named = {
+        parse_rule({"platform": name}): percent
+        for name, percent in percents.items()
+        if name != OTHER_PLATFORMS
+    }
+    if not named:
+        return percents[OTHER_PLATFORMS]
+    unnamed = any_of(negation(any_of(*named)), parse_rule({"platform": {"exists": False}}))
+    scope, groups = history.rehearsal.scope, named | {unnamed: percents[OTHER_PLATFORMS]}
+    sizes = [
+        active_units(scope, scope.first, scope.until, all_of(audience.rule, rule)).size for rule in groups
+    ]
+    return sum(size * percent for size, percent in zip(sizes, groups.values(), strict=True)) / sum(sizes)

@@ -1,0 +1,197 @@
+"""Writes a plan as a result."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tapsplit_analysis.analyses.plan.solving import Solution, Solver
+from tapsplit_analysis.analyses.plan.trends import WEEK
+from tapsplit_analysis.experiments.wording import counted
+from tapsplit_analysis.results import Chart, Check, Result, Row, Table
+from tapsplit_analysis.stats.arrays import defined
+from tapsplit_analysis.stats.inference import Inference
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.metrics import DEFAULT_PLANNED_UNITS
+
+_DAYS_SHOWN = (7, 14, 21, 28, 42, 56)
+_MULTIPLES_SHOWN = (0.25, 0.5, 2, 4)
+# Within this factor of its planned units, a confidence sequence is nearly at its tightest.
+_WELL_TUNED = 3
+
+
+@dataclass(frozen=True)
+class Answer:
+    solver: Solver
+    metric: str = ""
+    variants: Sequence[str] = ()
+
+    def result(self) -> Result:
+        solution, question = self.solver.solve(), self.solver.question
+        if not solution.is_possible:
+            raise TapsplitError(
+                f"That change would take a rate of {solution.baseline:.1%} to {solution.moved:.1%}. Give a "
+                "smaller one. --lift is a percentage of the rate, and --effect a share: 0.01 is one point."
+            )
+        rules, looks = self.solver.rules, solution.prospect.looks
+        sizes = self._sizes(solution)
+        return Result(
+            kind="plan",
+            title=self._sentence(solution),
+            checks=list(self._cautions(solution)),
+            tables={"options": self._options(solution), "arms": self._arms(solution), "sizes": sizes},
+            charts=[
+                Chart(
+                    title="The smallest change that each size can detect",
+                    kind="lines",
+                    table="sizes",
+                    x=next(iter(sizes.rows[0])),
+                    y="detectable_lift" if "detectable_lift" in sizes.rows[0] else "detectable_effect",
+                )
+            ],
+            about={
+                "solved_for": "effect"
+                if not question.has_change
+                else "power"
+                if question.has_size
+                else "size",
+                **self._figures(solution),
+                "baseline": defined(solution.baseline),
+                "sd": math.sqrt(looks.variance[-1]),
+                "se": solution.prospect.standard_error() or None,
+                "trigger_rate": float(looks.exposed[-1] / looks.assigned[-1]) if solution.units else None,
+                "intervals": "always_valid" if rules.inference.is_sequential else "fixed_horizon",
+                "planned_units": rules.inference.planned_units,
+                "looks": len(looks.assigned) if rules.inference.is_sequential else 1,
+                "alpha": rules.inference.alpha,
+                "comparisons": rules.comparisons,
+            },
+        )
+
+    def _falls_short(self, solution: Solution) -> bool:
+        question = self.solver.question
+        return not question.has_size and (solution.power or 0) < question.power
+
+    def _figures(self, solution: Solution) -> Row:
+        return {
+            "units": solution.units,
+            "days": self.solver.forecast.days(solution.size),
+            "lift": solution.lift,
+            "effect": solution.effect,
+            "power": solution.power,
+        }
+
+    def _sentence(self, solution: Solution) -> str:
+        size = counted(solution.units, "unit")
+        if days := self.solver.forecast.days(solution.size):
+            size += f" in {counted(days, 'day')}"
+        where = f" in {self.metric}" if self.metric else ""
+        if solution.effect is None or solution.power is None:
+            return f"With {size}, no change{where} can be detected."
+        change = f"{solution.effect:+.3g}" if solution.lift is None else f"{solution.lift * 100:+.3g}%"
+        if solution.prospect.looks.spread == "share":
+            change += f" ({solution.baseline * 100:.4g}% to {solution.moved * 100:.4g}%)"
+        if solution.prospect.looks.exposed[-1] < solution.prospect.looks.assigned[-1]:
+            where += " among exposed units"
+        how = "looking daily" if self.solver.rules.inference.is_sequential else "looking once at the end"
+        chance = "over 99%" if solution.power > 0.99 else f"{solution.power:.0%}"
+        lead = "Even with" if self._falls_short(solution) else "With"
+        return f"{lead} {size}, the chance to detect {change}{where} is {chance}, {how}."
+
+    def _cautions(self, solution: Solution) -> Iterator[Check]:
+        has, needs = solution.prospect.arms[-1].min(), solution.prospect.needed[-1]
+        days, question = self.solver.forecast.days(solution.size), self.solver.question
+        if self._falls_short(solution):
+            yield Check(
+                name="reachable",
+                passed=False,
+                message=f"No size reaches a power of {question.power:.0%}. Aim at a larger change, widen the "
+                "audience, or choose a steadier metric, such as a capped one or a conversion.",
+            )
+        if has < needs:
+            yield Check(
+                name="enough_data",
+                passed=False,
+                message=f"The smaller arm would have {counted(has, 'unit')} with a value, and a verdict "
+                f"needs about {needs:,.0f}. Run for longer, split more evenly, or cap the metric.",
+            )
+        if days and days < WEEK:
+            yield Check(
+                name="whole_weeks",
+                passed=False,
+                message="Under a week leaves out some weekdays, and leans towards heavy users, who come "
+                "first. Run for 7 days, on less traffic if you like.",
+            )
+
+    def _options(self, asked: Solution) -> Table:
+        """The same question under each way of reading the report."""
+        rules = self.solver.rules
+        tuned = min(max(int(float(f"{asked.units * rules.pair.sum():.1g}")), 10), 10**10)
+        usual = rules.inference.planned_units or DEFAULT_PLANNED_UNITS
+        is_mistuned = not 1 / _WELL_TUNED < tuned / usual < _WELL_TUNED
+        rows = []
+        for planned in dict.fromkeys([rules.inference.planned_units, usual, *[tuned] * is_mistuned, None]):
+            inference = Inference(rules.inference.alpha, planned)
+            solver = replace(self.solver, rules=replace(rules, inference=inference))
+            found = asked if inference == rules.inference else solver.solve()
+            name = f"daily looks, planned_units: {planned}" if planned else "one look, at horizon_days"
+            if found.is_possible:
+                rows.append({"analysis": name, **self._figures(found)})
+        return Table(
+            title="Ways to read the report",
+            rows=_without_empty_columns(rows),
+            note="The first row is the one asked for. To have another, set its field under the experiment's "
+            "`analysis` before it starts.",
+            percent=("lift", "power"),
+            headline=True,
+        )
+
+    def _arms(self, solution: Solution) -> Table:
+        weights, looks = self.solver.rules.weights, solution.prospect.looks
+        names = self.variants or ["control", *(f"variant {arm}" for arm in range(1, len(weights)))]
+        is_triggered = looks.exposed[-1] < looks.assigned[-1]
+        rows: list[Row] = [
+            {
+                "variant": name,
+                "share": share,
+                "units": round(looks.assigned[-1] * share),
+                "exposed": round(looks.exposed[-1] * share) if is_triggered else None,
+            }
+            for name, share in zip(names, weights, strict=True)
+        ]
+        return Table(title="Arms", rows=_without_empty_columns(rows), percent=("share",), headline=True)
+
+    def _sizes(self, solution: Solution) -> Table:
+        solver, forecast = self.solver, self.solver.forecast
+        days = forecast.days(solution.size)
+        if days and WEEK // 2 < days <= 2 * _DAYS_SHOWN[-1]:
+            sizes = [forecast.size_of(days=each) for each in _DAYS_SHOWN if each != days]
+        else:
+            sizes = [math.ceil(solution.size * multiple) for multiple in _MULTIPLES_SHOWN]
+        rows: list[Row] = []
+        for size in sorted({size for size in (*sizes, solution.size) if size <= forecast.largest}):
+            found = solver.detectable(size)
+            asked = solver.given(size) if solver.question.has_change else None
+            rows.append(
+                {
+                    "days": forecast.days(size),
+                    "units": found.units,
+                    "baseline": defined(found.baseline),
+                    "detectable_lift": found.lift,
+                    "detectable_effect": found.effect,
+                    "power": asked.power if asked and asked.is_possible else None,
+                }
+            )
+        is_share = solution.prospect.looks.spread == "share"
+        return Table(
+            title="Other sizes",
+            rows=_without_empty_columns(rows, "detectable_effect"),
+            note=f"Detectable is with a power of {solver.question.power:.0%}."
+            + " Power is for the change asked about." * solver.question.has_change,
+            percent=("detectable_lift", "power", *["baseline"] * is_share),
+            headline=True,
+        )
+
+
+def _without_empty_columns(rows: list[Row], kept: str = "") -> list[Row]:
+    names = [name for name in rows[0] if name == kept or any(row[name] is not None for row in rows)]
+    return [{name: row[name] for name in names} for row in rows]

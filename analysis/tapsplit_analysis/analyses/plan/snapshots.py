@@ -1,0 +1,111 @@
+"""A metric as a report would have found it at the end of some days of a rehearsal."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tapsplit_analysis.analyses.aa.rerandomisation import in_arms
+from tapsplit_analysis.analyses.analyze.units import UnitRows
+from tapsplit_analysis.analyses.plan.backtest import Rehearsal
+from tapsplit_analysis.analyses.plan.trends import so_far
+from tapsplit_analysis.experiments.aggregates import WHOLE, summarise
+from tapsplit_analysis.experiments.design import Measure
+from tapsplit_analysis.experiments.effects import estimate, sample_saved
+from tapsplit_analysis.results import Progress
+from tapsplit_analysis.stats.arrays import Floats, divide
+from tapsplit_analysis.stats.moments import Moments
+from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+
+_LEAST_CORRELATION = 0.01
+_TAIL_VALUES_IN_A_GROUP = 50
+_MOST_GROUPS = 64
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    day: int
+    # Of the units whose window has closed.
+    share_measured: float
+    baseline: float
+    # What every unit has merely by entering, such as its first active day.
+    floor: float
+    variance: float
+    variance_removed: float | None
+    moments: Moments
+    # With the estimate of the snapshot before.
+    correlation: float = 1.0
+
+
+def delay(recipe: Recipe) -> float:
+    """The days that pass between a unit's entry and the first look at which it has a value."""
+    return max(
+        each.day + (each.window_days or 1) - 1 if each.day else each.window_days or 0
+        for each in recipe.metrics()
+    )
+
+
+def take_snapshots(
+    rehearsal: Rehearsal, recipe: Recipe, days: Sequence[int], progress: Progress
+) -> Iterator[Snapshot]:
+    """Days on which the metric has no variance give none."""
+    earlier: Floats | None = None
+    for done, day in enumerate(days):
+        progress(f"Measuring day {day} of the history", done, len(days))
+        if not rehearsal.exposed[day - 1]:
+            continue
+        units = rehearsal.units([recipe], day)
+        (measure,) = units.design.measures
+        # The audience against itself: two arms, each of them everyone.
+        arms = summarise(units, units.design).whole.pair(measure, 0)
+        found, everyone = estimate(measure, arms), arms[:, 0, 0]
+        if not found.variance[0] > 0:
+            continue
+        sampled = len(units.arms) / rehearsal.exposed[day - 1]
+        variance = float(found.variance[0] * found.n[0] / 2)
+        unadjusted = estimate(measure, arms.of_variables(range(measure.width)))
+        snapshot = Snapshot(
+            day=day,
+            share_measured=float(
+                divide(found.n[0], sampled * so_far(rehearsal.exposed, day - delay(recipe)), 1.0)
+            ),
+            baseline=float(found.baseline[0]),
+            floor=max(float(everyone.low[0, 0]), 0) if measure.form == "mean" else 0,
+            variance=_steadier_variance(units, measure) or variance,
+            variance_removed=sample_saved(unadjusted, found) if found.adjusted[0] else None,
+            moments=everyone,
+        )
+        errors = _errors(units, measure, snapshot.baseline)
+        if earlier is not None:
+            overlap = divide(
+                earlier @ errors[: len(earlier)], np.linalg.norm(earlier) * np.linalg.norm(errors), 0.0
+            )
+            snapshot = replace(snapshot, correlation=float(overlap.clip(_LEAST_CORRELATION, 1)))
+        earlier = errors
+        yield snapshot
+
+
+def _steadier_variance(units: UnitRows, measure: Measure) -> float | None:
+    """A quantile's standard error rests on the few values beside it. Smaller groups draw on many more."""
+    if measure.form != "quantile":
+        return None
+    tail = len(units.observations[measure.key][0]) * min(measure.quantile, 1 - measure.quantile)
+    count = min(max(int(tail // _TAIL_VALUES_IN_A_GROUP), 1), _MOST_GROUPS)
+    groups = in_arms(units, np.arange(len(units.arms)) % count, count).quantiles(measure, [WHOLE])[0]
+    moments = groups.moments[measure.key]
+    variances = moments.covariance_of_mean[:, 0, 0] * moments.n
+    return float(variances.mean()) if np.isfinite(variances).all() else None
+
+
+def _errors(units: UnitRows, measure: Measure, baseline: float) -> Floats:
+    """What each unit adds to the estimate's error, up to a factor."""
+    if measure.form == "quantile":
+        values, owners = units.observations[measure.key]
+        below = values <= baseline
+        return np.bincount(owners, below - below.mean(), len(units.arms)).astype(float)
+    columns = np.column_stack(units.values[measure.key])
+    has_value = ~np.isnan(columns[:, 0])
+    centred = np.where(has_value[:, None], columns - columns[has_value].mean(axis=0), 0.0)
+    errors = centred[:, : measure.width] @ np.array([1, -baseline])[: measure.width]
+    covariates = centred[:, measure.width :]
+    return np.asarray(errors - covariates @ np.linalg.lstsq(covariates, errors)[0])

@@ -1,0 +1,108 @@
+"""Finds whichever of size, effect and power was not given."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tapsplit_analysis.analyses.plan.forecasts import Forecast
+from tapsplit_analysis.analyses.plan.options import Question
+from tapsplit_analysis.analyses.plan.power import Looks, Prospect, Rules
+from tapsplit_protocol.errors import TapsplitError
+
+_STEPS_IN_A_STANDARD_ERROR = 4096
+_MOST_STANDARD_ERRORS = 1024
+
+
+@dataclass(frozen=True)
+class Solution:
+    size: int
+    prospect: Prospect
+    # None where no effect can be detected.
+    effect: float | None
+    power: float | None
+
+    @property
+    def units(self) -> int:
+        return round(float(self.prospect.looks.assigned[-1]))
+
+    @property
+    def baseline(self) -> float:
+        return float(self.prospect.looks.baseline[-1])
+
+    @property
+    def moved(self) -> float:
+        return self.baseline + (self.effect or 0)
+
+    @property
+    def is_possible(self) -> bool:
+        return self.prospect.looks.spread != "share" or 0 <= self.moved <= 1
+
+    @property
+    def lift(self) -> float | None:
+        has_baseline = self.baseline and math.isfinite(self.baseline)
+        return self.effect / abs(self.baseline) if self.effect and has_baseline else None
+
+
+@dataclass(frozen=True)
+class Solver:
+    question: Question
+    forecast: Forecast
+    rules: Rules
+    # The direction in which to look for a detectable effect.
+    good_sign: int = 1
+
+    def solve(self) -> Solution:
+        """A size that cannot be reached gives the largest, with the power that it has."""
+        question, largest = self.question, self.forecast.largest
+        if question.has_size:
+            size = int(self.forecast.size_of(units=question.units, days=question.days))
+            if size > largest:
+                raise TapsplitError(
+                    f"This audience gives about {self.forecast.looks(largest).assigned[-1]:,.0f} units in "
+                    f"{largest} days. Ask for fewer --units, or widen the audience."
+                )
+        else:
+            size = _least(self._is_enough, largest) or largest
+        return self.given(size) if question.has_change else self.detectable(size)
+
+    def given(self, size: int) -> Solution:
+        prospect = Prospect(self.forecast.looks(size), self.rules)
+        effect = self._effect(prospect.looks)
+        return Solution(size, prospect, effect, prospect.power(effect))
+
+    def detectable(self, size: int) -> Solution:
+        prospect = Prospect(self.forecast.looks(size), self.rules)
+        sign = math.copysign(1, self.question.lift or self.question.effect or self.good_sign)
+        step = sign * prospect.standard_error() / _STEPS_IN_A_STANDARD_ERROR
+        most = _MOST_STANDARD_ERRORS * _STEPS_IN_A_STANDARD_ERROR
+        if step and prospect.looks.spread == "share":
+            most = min(most, math.floor(((sign > 0) - prospect.looks.baseline[-1]) / step))
+        steps = _least(lambda steps: prospect.reaches(steps * step, self.question.power), most)
+        if steps is None:
+            return Solution(size, prospect, None, None)
+        return Solution(size, prospect, steps * step, prospect.power(steps * step))
+
+    def _is_enough(self, size: int) -> bool:
+        prospect = Prospect(self.forecast.looks(size), self.rules)
+        return prospect.reaches(self._effect(prospect.looks), self.question.power)
+
+    def _effect(self, looks: Looks) -> float:
+        if self.question.effect:
+            return self.question.effect
+        if not abs(baseline := float(looks.baseline[-1])) > 0:
+            raise TapsplitError(
+                "--lift is a percentage of the mean, which is zero or not given. "
+                "Give --mean, or the absolute change as --effect."
+            )
+        return abs(baseline) * (self.question.lift or 0) / 100
+
+
+def _least(is_enough: Callable[[int], bool], most: int) -> int | None:
+    """Doubles first, so that a small answer never pays for trying large sizes."""
+    low, high = 1, 1
+    while not is_enough(high):
+        if high >= most:
+            return None
+        low, high = high + 1, min(2 * high, most)
+    return low + bisect_left(range(low, high), True, key=is_enough)

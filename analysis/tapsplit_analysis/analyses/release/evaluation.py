@@ -1,0 +1,150 @@
+"""Measures one metric on one platform: runs the methods, validates them, and corrects their estimates."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from tapsplit_analysis.analyses.release.calibration import Bias, Corrected
+from tapsplit_analysis.analyses.release.methods import (
+    EARLY_DAYS,
+    METHODS,
+    RAW,
+    SEQUENTIAL,
+    Comparison,
+    Trial,
+    Variant,
+)
+from tapsplit_analysis.analyses.release.plan import FIRST_WEEK, Plan
+from tapsplit_analysis.analyses.release.request import Request
+from tapsplit_analysis.analyses.release.validation import Validation
+from tapsplit_analysis.analyses.release.window import Measure, Window
+from tapsplit_analysis.causal.estimate import Estimate, Undefined
+
+# The rival methods are tried on the first week and on this many units of each group. One that wins
+# is run again on everything.
+SAMPLE_FOR_RIVALS = 8000
+# Each holds the arrays of one launch.
+_MOST_THREADS = 3
+
+Series = list[Corrected | Undefined]
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Each method's corrected estimates by day."""
+
+    by_method: dict[str, Series]
+    recommended: str
+
+    @property
+    def best(self) -> Series:
+        return self.by_method[self.recommended]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    plan: Plan
+    cumulative: Curves
+    # From the first day after the early adopters' cohort closes.
+    novelty: Curves
+    validation: Validation
+    settings: dict[str, list[Variant]]
+    # A placebo that disagrees with the rest. It is set aside unless the user named it.
+    odd_placebo: str | None
+
+
+def judge(
+    plan: Plan, measure: Measure, request: Request, rivals: Sequence[str], step: Callable[[Window], None]
+) -> Judgement:
+    days = plan.release.days
+    novelty_days = min(days, max((placebo.window.days for placebo in plan.placebos), default=days))
+
+    def tried(window: Window, redrawn: Sequence[Window]) -> tuple[Trial, Trial]:
+        comparison = Comparison(plan, window, measure)
+        trial = comparison.cumulative([RAW, SEQUENTIAL], days)
+        trial[Variant(SEQUENTIAL)] = comparison.steadied(trial[Variant(SEQUENTIAL)], redrawn)
+        trial |= comparison.cumulative(rivals, FIRST_WEEK, SAMPLE_FOR_RIVALS)
+        has_novelty = rivals and window.days >= novelty_days > EARLY_DAYS
+        return trial, comparison.daily(novelty_days) if has_novelty else {}
+
+    trials, daily_trials = [], []
+    with _threads() as pool:
+        results = pool.map(tried, plan.windows, [[], *(each.redrawn for each in plan.placebos)])
+        for window in plan.windows:
+            step(window)
+            trial, daily_trial = next(results)
+            trials.append(trial)
+            daily_trials.append(daily_trial)
+
+    odd = Validation.of(plan.placebos, trials[1:]).odd_one_out()
+
+    def validate(trials: list[Trial]) -> Validation:
+        return Validation.of(plan.placebos, trials[1:]).without(None if request.placebos else odd)
+
+    method = (request.method if rivals else None) or _choose(trials[0], validate(trials))
+    if method in rivals:
+        with _threads() as pool:
+            again = pool.map(
+                lambda each: Comparison(plan, each, measure).cumulative([method], days), plan.windows
+            )
+            trials = [trial | in_full for trial, in_full in zip(trials, again, strict=True)]
+
+    validation, daily_validation = validate(trials), validate(daily_trials)
+    adopters = np.cumsum(np.bincount(plan.release.adoption, minlength=days)[:days]).tolist()
+    early_adopters = adopters[:EARLY_DAYS][-1:] * days
+    return Judgement(
+        plan=plan,
+        cumulative=_curves(trials[0], validation, adopters, method),
+        novelty=_curves(
+            daily_trials[0], daily_validation, early_adopters, _choose(daily_trials[0], daily_validation)
+        ),
+        validation=validation,
+        settings=_settings(trials[0]),
+        odd_placebo=odd,
+    )
+
+
+@contextmanager
+def _threads() -> Iterator[ThreadPoolExecutor]:
+    """An interruption waits only for the launches that are under way."""
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def all_rivals() -> list[str]:
+    return [method for method in METHODS if method not in (RAW, SEQUENTIAL)]
+
+
+def _settings(trial: Trial) -> dict[str, list[Variant]]:
+    grouped = {method: [variant for variant in trial if variant.method == method] for method in METHODS}
+    return {method: variants for method, variants in grouped.items() if variants}
+
+
+def _choose(trial: Trial, validation: Validation) -> str:
+    """Among the methods that answer on as many of the release's own days as the default does."""
+
+    def answered(variant: Variant) -> int:
+        return sum(isinstance(answer, Estimate) for answer in trial.get(variant, [])[:FIRST_WEEK])
+
+    tuned = map(validation.best_setting, _settings(trial).values())
+    return validation.choose(
+        [variant for variant in tuned if answered(variant) >= answered(Variant(SEQUENTIAL))]
+    ).method
+
+
+def _curves(trial: Trial, validation: Validation, adopters: list[int], recommended: str) -> Curves:
+    by_method = {}
+    for method, variants in _settings(trial).items():
+        variant = validation.best_setting(variants)
+        by_method[method] = [
+            Corrected.of(answer, Bias() if method == RAW else validation.bias(variant, day), adopters[day])
+            for day, answer in enumerate(trial[variant])
+        ]
+    return Curves(by_method, recommended)

@@ -1,0 +1,143 @@
+"""Tables of how the methods did on the placebos, and of what lies behind the lift."""
+
+from collections.abc import Mapping, Sequence
+from math import hypot
+
+import numpy as np
+
+from tapsplit_analysis.analyses.release.adoption import platform_name
+from tapsplit_analysis.analyses.release.calibration import Corrected
+from tapsplit_analysis.analyses.release.effects import combine
+from tapsplit_analysis.analyses.release.evaluation import Judgement
+from tapsplit_analysis.analyses.release.methods import RAW
+from tapsplit_analysis.results import Effect, Row, Table
+
+# Each metric's judgement on each platform.
+Judgements = Mapping[str, Sequence[Judgement]]
+
+_BIASES = ("placebo_bias", "leave_one_out_bias")
+
+
+def placebo_bias(judgements: Judgements) -> Table:
+    rows = []
+    for metric, platforms in judgements.items():
+        for one in platforms:
+            for method, variants in one.settings.items():
+                variant = one.validation.best_setting(variants)
+                for day, errors in enumerate(one.validation.left_out_errors(variants)):
+                    if (bias := one.validation.bias(variant, day)).placebos:
+                        rows.append(
+                            {
+                                "metric": metric,
+                                "platform": platform_name(one.plan.panel),
+                                "method": method,
+                                "setting": variant.setting or None,
+                                "day": day + 1,
+                                "placebos": bias.placebos,
+                                "placebo_bias": bias.mean,
+                                "leave_one_out_bias": float(np.abs(errors).mean()) if errors else None,
+                            }
+                        )
+    return Table(title="Each method on the placebos, by day", rows=rows, percent=_BIASES)
+
+
+def methods(judgements: Judgements, by_day: Table) -> Table:
+    def mean(metric: str, method: str, column: str) -> float | None:
+        found = [row[column] for row in by_day.rows if (row["metric"], row["method"]) == (metric, method)]
+        known = [value for value in found if value is not None]
+        return float(np.mean(known)) if known else None
+
+    def recommended(platforms: Sequence[Judgement], method: str) -> str | None:
+        names = [platform_name(one.plan.panel) for one in platforms if one.cumulative.recommended == method]
+        return "yes" if len(names) == len(platforms) else ", ".join(names) or None
+
+    rows = [
+        {"metric": metric, "method": method}
+        | {column: mean(metric, method, column) for column in _BIASES}
+        | {"recommended": recommended(platforms, method)}
+        for metric, platforms in judgements.items()
+        for method in platforms[0].settings
+    ]
+    note = (
+        "Means over the first week. Placebo bias is the lift that a method finds in releases that "
+        "changed nothing. Leave-one-out bias is the size of what remains in each, once the others have "
+        "corrected it."
+    )
+    return Table(title="Methods", rows=rows if by_day.rows else [], note=note, percent=_BIASES, headline=True)
+
+
+def placebos(judgements: Judgements) -> Table:
+    rows = [
+        {
+            "metric": metric,
+            "platform": platform_name(one.plan.panel),
+            "placebo": version,
+            "day": day,
+            "lift": reading.lift,
+        }
+        for metric, platforms in judgements.items()
+        for one in platforms
+        for variant in [one.validation.best_setting(one.settings[one.cumulative.recommended])]
+        for version, readings in one.validation.readings.items()
+        for day, reading in enumerate(readings[variant], 1)
+        if reading
+    ]
+    return Table(
+        title="The recommended method on each placebo, before correction", rows=rows, percent=("lift",)
+    )
+
+
+def engagement(judgements: Judgements, active_days: Sequence[Judgement]) -> Table:
+    rows: list[Row] = []
+    visits = combine([one.cumulative for one in active_days])
+    for metric, platforms in judgements.items():
+        whole = combine([one.cumulative for one in platforms])
+        pairs = {"raw": (whole.by_method[RAW], visits.by_method[RAW]), "corrected": (whole.best, visits.best)}
+        for name, pair in pairs.items():
+            for day, (total, active) in enumerate(zip(*pair, strict=True), 1):
+                if isinstance(total, Corrected) and isinstance(active, Corrected):
+                    lift, more_days = total.estimate().lift or 0, active.estimate().lift or 0
+                    rows.append(
+                        {
+                            "metric": metric,
+                            "estimate": name,
+                            "day": day,
+                            "lift": lift,
+                            "active_days": more_days,
+                            "per_active_day": (1 + lift) / (1 + more_days) - 1,
+                        }
+                    )
+    title = "The lift, split into active days and the metric on an active day"
+    return Table(title=title, rows=rows, percent=("lift", "active_days", "per_active_day"))
+
+
+def novelty(effects: Sequence[Effect]) -> Table:
+    by_metric: dict[str, list[Effect]] = {}
+    for row in effects:
+        if row.window == "daily" and row.recommended and not row.segment and not row.reason:
+            by_metric.setdefault(row.metric, []).append(row)
+    rows = [
+        {
+            "metric": metric,
+            "from_day": days[0].day,
+            "lift_then": days[0].lift,
+            "to_day": days[-1].day,
+            "lift_now": days[-1].lift,
+            "finding": _trend(days[0], days[-1]),
+        }
+        for metric, days in by_metric.items()
+        if len(days) > 1
+    ]
+    return Table(
+        title="Novelty: early adopters' daily lift",
+        rows=rows,
+        percent=("lift_then", "lift_now"),
+        headline=True,
+    )
+
+
+def _trend(first: Effect, last: Effect) -> str:
+    then, now = first.lift or 0, last.lift or 0
+    if abs(now - then) <= hypot((first.lift_high or 0) - then, (last.lift_high or 0) - now):
+        return "no clear trend"
+    return "fading" if abs(now) < abs(then) else "growing"

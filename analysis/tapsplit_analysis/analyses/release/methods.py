@@ -1,0 +1,211 @@
+"""Runs every method on one launch, in the same way for the release and for each placebo."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from tapsplit_analysis.analyses.release.plan import Plan
+from tapsplit_analysis.analyses.release.pre_launch import Habits, PastAdoption, context
+from tapsplit_analysis.analyses.release.sequential import PENALTY, Cohorts, follow_cohorts
+from tapsplit_analysis.analyses.release.window import Measure, Window
+from tapsplit_analysis.causal.arrays import Covariate, Integers, count
+from tapsplit_analysis.causal.design import Design, build_design
+from tapsplit_analysis.causal.estimate import Answer, Estimate, Undefined, attempt
+from tapsplit_analysis.causal.estimators.matching import ExactMatch, matched_regression
+from tapsplit_analysis.causal.estimators.outcome_models import plain_difference, switching
+from tapsplit_analysis.causal.estimators.registry import ESTIMATORS
+from tapsplit_analysis.causal.study import Study
+from tapsplit_analysis.stats.arrays import Flags
+
+RAW = "raw"
+SEQUENTIAL = "sequential"
+MATCHED = "matched_regression"
+METHODS = (*ESTIMATORS, "drop_imminent", "geometric", SEQUENTIAL)
+# Those who adopt in this many days are followed for novelty.
+EARLY_DAYS = 2
+
+_FEWEST_UNITS = 30
+_MOST_LEVELS = 8
+_HABITS_MATCHED = 4
+_GEOMETRIC_THRESHOLDS = (0.5, 0.7, 0.9, 0.99)
+_IMMINENT_THRESHOLDS = (0.5, 0.9)
+
+
+class Variant(NamedTuple):
+    """A method with one choice of its settings. The placebos choose among them."""
+
+    method: str
+    setting: str = ""
+
+
+# Each variant's answers, for day 1, 2 and so on.
+Trial = dict[Variant, list[Answer]]
+
+
+class Comparison:
+    """One launch and one metric."""
+
+    def __init__(self, plan: Plan, window: Window, measure: Measure) -> None:
+        self._plan, self._window = plan, window
+        self._values = window.daily(measure)
+        self._habits = Habits.of(window, measure, plan.lookback)
+        self._context = context(window)
+        self._followed: Cohorts | None = None
+
+    def cumulative(self, methods: Sequence[str], days: int, sample: int | None = None) -> Trial:
+        """With `sample`, the methods that fit models use at most that many units of each group."""
+        trial: Trial = {}
+        for day in range(min(days, self._window.days)):
+            adopted = self._window.adoption <= day
+            others = (self._window.first_active <= day) & ~adopted
+            too_few = _too_few(count(adopted), count(others))
+            for variant, work in self._work(methods, day, sample):
+                trial.setdefault(variant, []).append(too_few or attempt(work))
+        return trial
+
+    def steadied(self, answers: list[Answer], redrawn: Sequence[Window]) -> list[Answer]:
+        """The sequential method's answers, averaged with those from other relabellings of the first days."""
+        draws = [
+            follow_cohorts(window, self._values[: window.days], self._habits, self._design)
+            for window in redrawn
+        ]
+        steadied = list(answers)
+        for day in range(redrawn[0].days if redrawn else 0):
+            found = [answers[day], *(attempt(cohorts.cumulative, day) for cohorts in draws)]
+            if len(estimates := [each for each in found if isinstance(each, Estimate)]) == len(found):
+                steadied[day] = _average(estimates)
+        return steadied
+
+    def daily(self, days: int) -> Trial:
+        """For early adopters on each later day, active or not, up to `days`."""
+        window = self._window
+        early = window.adoption < EARLY_DAYS
+        never = (window.adoption >= days) & (window.first_active < EARLY_DAYS)
+        later = range(EARLY_DAYS, days)
+        if too_few := _too_few(count(early), count(never)):
+            return {Variant(method): [too_few for _ in later] for method in (MATCHED, SEQUENTIAL)}
+        units = np.flatnonzero(early | never)
+        match = ExactMatch(self._study(units, early[units]))
+        return {
+            Variant(MATCHED): [attempt(match.estimate, self._values[day, units]) for day in later],
+            Variant(SEQUENTIAL): [attempt(self._cohorts.daily, EARLY_DAYS - 1, day) for day in later],
+        }
+
+    def _work(
+        self, methods: Sequence[str], day: int, sample: int | None
+    ) -> Iterator[tuple[Variant, Callable[[], Estimate]]]:
+        window = self._window
+        total, visits = self._values[: day + 1].sum(axis=0), window.active[: day + 1].sum(axis=0)
+        adopted = window.adoption <= day
+        others = (visits > 0) & ~adopted
+        if RAW in methods:
+            seen = np.flatnonzero(visits)
+            yield Variant(RAW), lambda: plain_difference(total[seen], adopted[seen], others[seen])
+        if SEQUENTIAL in methods:
+            yield Variant(SEQUENTIAL), lambda: self._cohorts.cumulative(day)
+        if set(methods) <= {RAW, SEQUENTIAL}:
+            return
+
+        units = np.sort(
+            np.concatenate([self._shuffled[group[self._shuffled]][:sample] for group in (adopted, others)])
+        )
+        study, outcome = self._study(units, adopted[units]), total[units]
+
+        chance_by_now = cache(lambda: self._past.chance_by(visits))
+
+        def geometric(threshold: float) -> Estimate:
+            kept = np.flatnonzero((visits > 0) & (chance_by_now() > threshold))
+            if too_few := _too_few(count(adopted[kept]), count(others[kept])):
+                raise too_few
+            return plain_difference(total[kept], adopted[kept], others[kept])
+
+        def drop_imminent(threshold: float) -> Estimate:
+            kept = study.treated | (self._past.chance_by(1)[units] <= threshold)
+            if too_few := _too_few(count(study.treated), count(kept & ~study.treated)):
+                raise too_few
+            return switching(study.take(kept), outcome[kept])
+
+        for method in methods:
+            if method == MATCHED:
+                for setting, variables in self._matched_variables.items():
+                    match_on = {name: values[units] for name, values in variables.items()}
+                    yield (
+                        Variant(method, setting),
+                        partial(matched_regression, replace(study, match_on=match_on), outcome),
+                    )
+            elif method == "geometric":
+                for threshold in _GEOMETRIC_THRESHOLDS:
+                    yield Variant(method, f"above {threshold}"), partial(geometric, threshold)
+            elif method == "drop_imminent":
+                for threshold in _IMMINENT_THRESHOLDS:
+                    yield Variant(method, f"above {threshold}"), partial(drop_imminent, threshold)
+            elif method not in (RAW, SEQUENTIAL):
+                yield Variant(method), partial(ESTIMATORS[method], study, outcome)
+
+    def _study(self, units: Integers, adopted: Flags) -> Study:
+        match_on = {name: values[units] for name, values in self._matched_variables["habits"].items()}
+        return Study(self._design_with_past.take(units), adopted, "att", match_on, penalty=PENALTY)
+
+    @property
+    def _cohorts(self) -> Cohorts:
+        # Before Python 3.12, cached_property would let only one thread work on this at a time.
+        self._followed = self._followed or follow_cohorts(
+            self._window, self._values, self._habits, self._design
+        )
+        return self._followed
+
+    @cached_property
+    def _design(self) -> Design:
+        return build_design(self._habits.covariates() | self._context, len(self._window.units), _MOST_LEVELS)
+
+    @cached_property
+    def _design_with_past(self) -> Design:
+        if not self._plan.past_adoptions:
+            return self._design
+        covariates = self._habits.covariates() | self._context | self._past.covariates()
+        return build_design(covariates, len(self._window.units), _MOST_LEVELS)
+
+    @cached_property
+    def _matched_variables(self) -> dict[str, dict[str, Covariate]]:
+        habits = dict(list(self._habits.covariates().items())[:_HABITS_MATCHED])
+        choices = {"habits": habits}
+        if self._context:
+            choices["habits, context"] = habits | self._context
+        if self._plan.past_adoptions:
+            choices["last update, habits, context"] = self._past.covariates() | habits | self._context
+        return choices
+
+    @cached_property
+    def _past(self) -> PastAdoption:
+        if not (earlier := self._plan.earlier(self._window)):
+            raise Undefined("No earlier release shows how quickly each unit adopts.")
+        return PastAdoption.of(self._window, earlier[-max(self._plan.past_adoptions, 1) :])
+
+    @cached_property
+    def _shuffled(self) -> Integers:
+        return np.random.default_rng(0).permutation(len(self._window.units))
+
+
+def _average(estimates: Sequence[Estimate]) -> Estimate:
+    """Of estimates whose errors are independent."""
+    variances = [each.lift_variance for each in estimates if each.lift_variance is not None]
+    return replace(
+        estimates[0],
+        treated_mean=fmean(each.treated_mean for each in estimates),
+        control_mean=fmean(each.control_mean for each in estimates),
+        effect_variance=fmean(each.effect_variance for each in estimates) / len(estimates),
+        lift_variance=fmean(variances) / len(estimates) if len(variances) == len(estimates) else None,
+    )
+
+
+def _too_few(adopters: int, others: int) -> Undefined | None:
+    if min(adopters, others) >= _FEWEST_UNITS:
+        return None
+    return Undefined(
+        f"There are {adopters:,} adopters and {others:,} other active units, and each group needs "
+        f"{_FEWEST_UNITS}."
+    )

@@ -1,0 +1,174 @@
+"""Settles, for one platform, when the release came out and which past releases it is checked against."""
+
+from dataclasses import dataclass
+
+from tapsplit_analysis.analyses.release.launches import LAUNCHED_SHARE, Launch, Uptake
+from tapsplit_analysis.analyses.release.panel import Panel
+from tapsplit_analysis.analyses.release.request import Request
+from tapsplit_analysis.analyses.release.staging import adoption_gap, stage_like
+from tapsplit_analysis.analyses.release.versions import same_series
+from tapsplit_analysis.analyses.release.window import Audience, Window, audience
+from tapsplit_analysis.causal.estimate import Undefined
+from tapsplit_analysis.stats.arrays import Floats
+
+FIRST_WEEK = 7
+USUAL_DAYS = 14
+LONGEST_LOOKBACK = 28
+MOST_PLACEBOS = 5
+ENOUGH_PLACEBOS = 3
+_SHORTEST_LOOKBACK = 3
+_MOST_PAST_ADOPTIONS = 3
+
+
+@dataclass(frozen=True)
+class Placebo:
+    window: Window
+    # Its first days again, with other adopters kept each time, if it was relabelled.
+    redrawn: list[Window]
+    new_installs: Window
+    # Its adoption against the release's, before and after it was made to look as staged.
+    gap_before: float
+    gap: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    panel: Panel
+    launches: list[Launch]
+    audience: Audience
+    placebos: list[Placebo]
+    # The same for the release and every placebo, or their biases would differ.
+    lookback: int
+    offered: Floats | None
+    # A later release that came out within the days measured.
+    overtaken_by: Launch | None
+
+    @property
+    def release(self) -> Window:
+        return self.audience.known
+
+    @property
+    def windows(self) -> list[Window]:
+        return [self.release, *(placebo.window for placebo in self.placebos)]
+
+    @property
+    def past_adoptions(self) -> int:
+        """How many earlier releases there are for every one of the windows."""
+        return min(_MOST_PAST_ADOPTIONS, *(len(self.earlier(window)) for window in self.windows))
+
+    def earlier(self, window: Window) -> list[Launch]:
+        return [
+            launch for launch in self.launches if _precedes(launch, window.launch) and launch.kind != "hotfix"
+        ]
+
+
+def make_plan(panel: Panel, request: Request) -> Plan:
+    """Raises `Undefined` where this platform cannot be judged."""
+    uptake, rank = Uptake(panel), panel.versions.rank(request.version)
+    launches = uptake.launches({rank: _launch_day(panel, request, uptake, rank)})
+    launch = next(launch for launch in launches if launch.rank == rank)
+    chosen = _choose_placebos(panel, request, launches, launch)
+    history = min(each.day for each in (launch, *chosen))
+
+    def days_free(start: Launch) -> int:
+        """Until a release that may have changed something."""
+        return (
+            min(
+                (later.day for later in _successors(launches, start) if later not in chosen),
+                default=panel.days,
+            )
+            - start.day
+        )
+
+    days = request.days or min(USUAL_DAYS, days_free(launch), max(map(days_free, chosen), default=USUAL_DAYS))
+    days = min(request.days or max(days, FIRST_WEEK), panel.days - launch.day)
+    everyone = audience(panel, launch, days, history)
+    if not len(everyone.known.units):
+        raise Undefined(f"no unit that was active after {launch.version} came out had been seen before")
+    offered = request.offered(panel.platform, panel.date_of(launch.day), days)
+
+    def placebo(past: Launch) -> Placebo:
+        until_release = launch.day - past.day if past.day < launch.day else days
+        its = audience(panel, past, min(days, days_free(past), until_release), history)
+        staged, *others = stage_like(its.known, everyone.known, offered)
+        gaps = (adoption_gap(window, everyone.known) for window in (its.known, staged))
+        return Placebo(staged, others, its.new, *gaps)
+
+    overtaken_by = next(
+        (later for later in _successors(launches, launch) if later.day < launch.day + days), None
+    )
+    placebos = [each for each in map(placebo, chosen) if len(each.window.units)]
+    return Plan(
+        panel,
+        launches,
+        everyone,
+        placebos,
+        min(history, LONGEST_LOOKBACK),
+        offered,
+        overtaken_by,
+    )
+
+
+def _launch_day(panel: Panel, request: Request, uptake: Uptake, rank: int) -> int:
+    if not (panel.version == rank).any():
+        raise Undefined(f"no unit was seen on {request.version}")
+    if stated := request.launch_date(panel.platform):
+        day: int | None = (stated - panel.first_date).days
+        if stated >= panel.date_of(panel.days):
+            raise Undefined(
+                f"the data ends on {panel.date_of(panel.days - 1)}, before the launch on {stated}"
+            )
+    else:
+        offered = request.offered(panel.platform, panel.first_date, 1)
+        least = LAUNCHED_SHARE if offered is None else min(LAUNCHED_SHARE, offered[0] / 10)
+        if uptake.peak_share(rank) < least:
+            raise Undefined(
+                f"too few units have updated to {request.version} to tell its launch from a beta. "
+                "If it is out, give the date with --launch or the percentage with --rollout"
+            )
+        day = uptake.launch_day(rank, least)
+    if day is None or day < _SHORTEST_LOOKBACK:
+        raise Undefined(
+            f"the data begins on {panel.first_date}, with too little history before {request.version} "
+            f"came out. It needs at least {_SHORTEST_LOOKBACK} days, and does best with "
+            f"{LONGEST_LOOKBACK} before each placebo"
+        )
+    return day
+
+
+def _choose_placebos(panel: Panel, request: Request, launches: list[Launch], release: Launch) -> list[Launch]:
+    usable = [launch for launch in launches if launch.day >= _SHORTEST_LOOKBACK and launch != release]
+    if not request.placebos:
+        return _propose([launch for launch in usable if _precedes(launch, release)], release)
+    ranks = set(map(panel.versions.rank, request.placebos))
+    return [launch for launch in usable if launch.rank in ranks]
+
+
+def _propose(past: list[Launch], release: Launch) -> list[Launch]:
+    chosen = [launch for launch in past if launch.kind == "minor"]
+    if len(chosen) < ENOUGH_PLACEBOS or release.kind == "patch":
+        chosen = [launch for launch in past if launch.kind in ("minor", "patch")]
+    # An app that numbers its releases 71, 72, 73 has no other kind.
+    if not chosen and len(past) > 1:
+        chosen = [launch for launch in past if launch.kind == "major"]
+    chosen = sorted(chosen, key=lambda launch: launch.day)[-MOST_PLACEBOS:]
+    # The oldest is not worth having if it shortens everyone's history by much.
+    for fewest, history in ((ENOUGH_PLACEBOS, LONGEST_LOOKBACK * 3 // 4), (2, FIRST_WEEK)):
+        while len(chosen) > fewest and chosen[0].day < history:
+            del chosen[0]
+    return chosen
+
+
+def _precedes(one: Launch, other: Launch) -> bool:
+    return one.day < other.day and one.rank < other.rank
+
+
+def _successors(launches: list[Launch], start: Launch) -> list[Launch]:
+    """Later releases. The patches of a minor or major release count as that release."""
+    return [
+        later
+        for later in launches
+        if _precedes(start, later)
+        and later.kind != "hotfix"
+        and (start.kind == "patch" or not same_series(start.version, later.version))
+    ]

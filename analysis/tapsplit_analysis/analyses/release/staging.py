@@ -1,0 +1,63 @@
+"""Makes a past release look as staged as the one being judged, by relabelling some of its adopters."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tapsplit_analysis.analyses.release.window import NEVER, Window
+from tapsplit_analysis.causal.arrays import count
+from tapsplit_analysis.stats.arrays import Floats
+
+# Adoption curves are alike if they differ by less than this, in logarithms, over the first week.
+ALIKE_WITHIN = 0.3
+_DAYS_COMPARED = 7
+# Relabelling leaves few adopters in the first days, so those days are drawn several times over.
+_DAYS_REDRAWN = 3
+_MOST_DRAWS = 5
+
+
+def stage_like(placebo: Window, release: Window, rollout: Floats | None) -> list[Window]:
+    """`rollout` is the share of users to whom the release was offered, by day, if that is known.
+
+    It applies to a placebo that went to everyone. One that was itself staged is left alone. Where
+    neither gives the release's adoption curve, as many adopters are kept each day as do give it.
+    Any windows after the first are further draws of the first days, with other adopters kept.
+    """
+
+    def distance(window: Window) -> float:
+        return abs(adoption_gap(window, release))
+
+    offered, curve = rollout, None
+    staged = placebo if offered is None else _relabel(placebo, offered, None)
+    if distance(placebo) <= min(distance(staged), ALIKE_WITHIN) or adoption_gap(placebo, release) < 0:
+        return [placebo]
+    if offered is None or distance(staged) > ALIKE_WITHIN:
+        offered, curve = np.ones(placebo.days), release.adoption_curve()
+        staged = _relabel(placebo, offered, curve)
+
+    first_days = replace(placebo, active=placebo.active[:_DAYS_REDRAWN])
+    before, after = (count(each.adoption < first_days.days) for each in (placebo, staged))
+    draws = min(round(before / max(after, 1)), _MOST_DRAWS)
+    return [staged, *(_relabel(first_days, offered, curve, turn / draws) for turn in range(1, draws))]
+
+
+def adoption_gap(placebo: Window, release: Window) -> float:
+    """How much more widely the placebo was adopted, as a mean logarithm of the ratio."""
+    days = min(placebo.days, release.days, _DAYS_COMPARED)
+    ours, theirs = (np.maximum(window.adoption_curve()[:days], 1e-4) for window in (placebo, release))
+    return float(np.log(ours / theirs).mean())
+
+
+def _relabel(placebo: Window, offered: Floats, curve: Floats | None, shift: float = 0) -> Window:
+    """Each unit gets a place in the store's queue, and shows as updated only once its turn has come."""
+    place = (np.random.default_rng(placebo.launch.day).random(len(placebo.units)) + shift) % 1
+    adoption = np.full_like(placebo.adoption, NEVER)
+    for day in range(placebo.days):
+        ready = placebo.active[day] & (placebo.adoption <= day) & (adoption == NEVER)
+        chosen = np.flatnonzero(ready & (place < offered[day]))
+        if curve is not None:
+            wanted = curve[day] * count(placebo.first_active <= day)
+            room = max(round(wanted) - count(adoption < day), 0)
+            chosen = chosen[np.argsort(place[chosen])[:room]]
+        adoption[chosen] = day
+    return replace(placebo, adoption=adoption)

@@ -1,0 +1,165 @@
+"""Checks that the events a report needs are there, fresh and usable."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+import numpy as np
+
+from tapsplit_analysis.analyses.report.study import Study
+from tapsplit_analysis.experiments.aggregates import Breakdown
+from tapsplit_analysis.experiments.wording import counted, listed
+from tapsplit_analysis.results import Check
+from tapsplit_analysis.warehouse import sql
+
+_STALE_AFTER = 24 * sql.HOUR
+# Some events come from people who are not signed in.
+_TOLERATED_WITHOUT_ID = 0.1
+_TOLERATED_WITHOUT_VALUE = 0.01
+_MOST_NAMES_COMPARED = 1000
+# The first few units may have fetched and not yet uploaded.
+_FEWEST_UNITS_EXPECTING_EVENTS = 100
+
+
+def data_checks(study: Study, whole: Breakdown) -> Iterator[Check]:
+    yield _freshness(study)
+    if names := list(
+        dict.fromkeys(name for recipe in study.recipes.values() for name in recipe.event_names())
+    ):
+        yield _event_names(study, whole)
+        yield _unmatched_ids(study, whole) or _unit_ids(study, names)
+    yield from _event_values(study)
+
+
+def future_events(study: Study) -> Iterator[Check]:
+    """Only an import can store them, and a report that stops at the present would pass them over unseen."""
+    scope = study.scope
+    if scope.until < study.request.now * 10**6 or (scope.newest_event or 0) < scope.until:
+        return
+    found = scope.engine.fetch(
+        f"SELECT count(*) AS n FROM events WHERE NOT ({sql.during(None, scope.until)}) "
+        f"AND {sql.micros('received_at')} < {scope.until}"
+    )
+    if events := found["n"][0].as_py():
+        yield Check(
+            name="future_events",
+            passed=False,
+            message=f"Left out {counted(events, 'event')} dated in the future. Nothing counts before its "
+            "time comes. Check the time zone and the order of day and month in what was imported.",
+        )
+
+
+def _freshness(study: Study) -> Check:
+    scope = study.scope
+    if scope.last_event is None:
+        message = "The warehouse has no events for this time. Check that the app calls track, or import them."
+        return Check(name="fresh_data", passed=False, message=message)
+    passed = scope.until - scope.last_event <= _STALE_AFTER
+    message = f"The latest event is from {sql.from_micros(scope.last_event):%Y-%m-%d %H:%M} UTC"
+    if not passed:
+        message += (
+            f", {(scope.until - scope.last_event) / sql.DAY:,.1f} days before the end of this report. Look "
+            "at `tapsplit status`. If the data really stop there, give the experiment an `end`"
+        )
+    return Check(name="fresh_data", passed=passed, message=f"{message}.")
+
+
+def _event_names(study: Study, whole: Breakdown) -> Check:
+    """The events are searched only for metrics that might have found none."""
+    suspects = {
+        name
+        for key, recipe in study.recipes.items()
+        if recipe.parts or not whole.moments[key].mean[..., 0].any()
+        for name in recipe.event_names()
+    }
+    engine = study.scope.engine
+    if suspects:
+        seen = engine.fetch(f"SELECT DISTINCT name FROM events WHERE {sql.one_of('name', sorted(suspects))}")
+        suspects -= set(seen["name"].to_pylist())
+    if not suspects:
+        return Check(
+            name="event_names", passed=True, message="Every event that a metric names has been seen."
+        )
+    known = engine.fetch(
+        f"SELECT name FROM events GROUP BY name ORDER BY count(*) DESC, name LIMIT {_MOST_NAMES_COMPARED}"
+    )["name"].to_pylist()
+    unseen = listed(
+        f"{name!r}" + "".join(f" (did you mean {close!r}?)" for close in get_close_matches(name, known, n=1))
+        for name in sorted(suspects)
+    )
+    message = f"No event has ever been named {unseen}. Correct the metric, or check that the app sends it."
+    return Check(name="event_names", passed=False, message=message)
+
+
+def _unmatched_ids(study: Study, whole: Breakdown) -> Check | None:
+    """Two exports that spell an id differently, as 7 and 7.0, would leave every metric at zero."""
+    scope, cohort = study.scope, study.census.cohort
+    if study.census.sizes[0] < _FEWEST_UNITS_EXPECTING_EVENTS or any(
+        np.nan_to_num(moments.mean[..., 0]).any() for moments in whole.moments.values()
+    ):
+        return None
+    is_a_units = f"{sql.event_key(scope.unit)} IN (SELECT unit FROM {cohort.name})"
+    if len(scope.engine.fetch(f"SELECT 1 AS found FROM {scope.events()} AND {is_a_units} LIMIT 1")):
+        return None
+    sent, assigned = (
+        scope.engine.fetch(f"SELECT min({column}) AS example FROM {rows}")["example"][0].as_py()
+        for column, rows in ((sql.event_unit(scope.unit), scope.events()), ("unit_id", cohort.sightings))
+    )
+    if sent is None:
+        return None
+    examples = f" Units have ids such as {assigned!r}, and events have a {scope.unit} such as {sent!r}."
+    message = (
+        f"No event belongs to any unit.{'' if study.request.is_kept else examples} "
+        "Give both the same kind of id, spelled the same way."
+    )
+    return Check(name="unit_ids", passed=False, message=message)
+
+
+def _unit_ids(study: Study, names: list[str]) -> Check:
+    unit = study.scope.unit
+    shares = _shares(study, names, f"{sql.event_key(unit)} IS NULL")
+    passed = all(share <= _TOLERATED_WITHOUT_ID for share in shares.values())
+    message = f"Every event has a {unit}."
+    if shares:
+        message = f"There is no {unit} on {_shown(shares)}, so those count for no unit."
+    if not passed:
+        message += f" Send the {unit} with them, or randomise by an id that they have."
+    return Check(name="unit_ids", passed=passed, message=message)
+
+
+def _event_values(study: Study) -> Iterator[Check]:
+    read: dict[str | None, list[str]] = {}
+    for recipe in study.recipes.values():
+        for metric in recipe.metrics():
+            if metric.event and metric.type in ("sum", "mean", "quantile"):
+                read.setdefault(metric.value, []).append(metric.event)
+    shares = {
+        f"{name} ({value})" if value else name: share
+        for value, names in read.items()
+        for name, share in _shares(study, names, f"{sql.event_value(value)} IS NULL").items()
+    }
+    if shares:
+        yield Check(
+            name="event_values",
+            passed=all(share <= _TOLERATED_WITHOUT_VALUE for share in shares.values()),
+            message=f"The value is missing, not a number or absurdly large on {_shown(shares)}, so it is not "
+            "counted. Check what the app sends.",
+        )
+
+
+def _shares(study: Study, names: list[str], fault: str) -> dict[str, float]:
+    """The share of each event that has a fault. Where none has, file statistics make this nearly free."""
+
+    def counts(events: list[str], condition: str) -> dict[str, int]:
+        source = study.scope.events(names=list(dict.fromkeys(events)))
+        found = study.scope.engine.fetch(
+            f"SELECT name, count(*) AS n FROM {source} AND {condition} GROUP BY name"
+        )
+        return {row["name"]: row["n"] for row in found.to_pylist()}
+
+    faulty = counts(names, fault)
+    totals = counts([name for name in names if name in faulty], "TRUE") if faulty else {}
+    return {name: faulty[name] / totals[name] for name in sorted(faulty)}
+
+
+def _shown(shares: dict[str, float]) -> str:
+    return listed(f"{100 * share:.3g}% of {name} events" for name, share in shares.items())

@@ -1,0 +1,119 @@
+"""Writes the rows behind a report, and the `analyze` commands that give its figures again."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tapsplit_analysis.analyses.report.study import Study
+from tapsplit_analysis.experiments.aggregates import TRIGGER, cell_shape
+from tapsplit_analysis.experiments.design import Measure
+from tapsplit_analysis.warehouse.populations import Group
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.text import spreadsheet_text
+
+_TRIGGERED = "_triggered"
+
+
+def check_units_file(path: Path) -> None:
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise TapsplitError(f"--units writes .csv or .parquet, but got {path}.")
+
+
+def export_units(study: Study, path: Path) -> list[str]:
+    """A quantile has no value for each unit, so it is not there."""
+    measures = [each for each in study.design.measures if each.form != "quantile"]
+    names = Counter(["unit_id", "variant", "phase", "triggered", *study.request.segment_names()])
+    names.update(name for each in measures for end in ("", _TRIGGERED) for name in _column_names(each, end))
+    if repeated := [name for name, times in names.items() if times > 1]:
+        raise TapsplitError(f"Two columns of {path} would be named {repeated[0]!r}. Rename that metric.")
+    diluted = study.group("diluted")
+    ids = study.scope.engine.fetch(
+        f"SELECT unit, unit_id FROM {diluted.spans.source} WHERE {diluted.spans.condition} ORDER BY unit_id"
+    )
+    columns = {"unit_id": ids["unit_id"], **_columns(study, diluted, ids["unit"], measures, "")}
+    if study.exposed:
+        columns |= _columns(study, study.exposed, ids["unit"], measures, _TRIGGERED)
+    rows = pa.table(columns)
+    if path.suffix.lower() == ".parquet":
+        from pyarrow.parquet import write_table
+
+        write_table(rows, path)
+    else:
+        from pyarrow.csv import write_csv
+
+        write_csv(pa.table([_safe(column) for column in rows.columns], rows.column_names), path)
+    return [
+        shlex.join(_command(study, measures, path, end))
+        for end in ("", _TRIGGERED)[: 2 if study.exposed else 1]
+    ]
+
+
+def _column_names(measure: Measure, ending: str) -> list[str]:
+    halves = ["_numerator", "_denominator"] if measure.form == "ratio" else [""]
+    times = ["", "_before"] if measure.covariates else [""]
+    return [f"{measure.key}{half}{time}{ending}" for time in times for half in halves]
+
+
+def _columns(
+    study: Study, group: Group, units: pa.ChunkedArray, measures: list[Measure], ending: str
+) -> dict[str, pa.ChunkedArray]:
+    """In the order of `units`, with nulls for those that are not in the group."""
+    columns: dict[str, pa.ChunkedArray] = {}
+    # A segment at a time, since crossing many could overflow a cell's number.
+    for index, dimension in enumerate([TRIGGER, *group.segments]):
+        wanted = [] if index else measures
+        queries, variables = study.units(group.spans).values(wanted, [dimension])
+        found = pa.concat_tables(map(study.scope.engine.fetch, queries))
+        level, phase, arm = np.unravel_index(found["cell"].to_numpy(), cell_shape([dimension], study.design))
+        own: dict[str, pa.Array] = {}
+        if index:
+            texts = [", ".join(filter(None, label.values())) or None for label in dimension.labels]
+            own[f"{dimension.name}{ending}"] = pa.array(texts, pa.string()).take(level)
+        elif not ending:
+            own["variant"] = pa.array(study.design.variants).take(arm)
+            own["phase"] = pa.array([each.number for each in study.request.run.phases]).take(phase)
+            own["triggered"] = pa.array(level == 1)
+        for measure in wanted:
+            for name, stored in zip(_column_names(measure, ending), variables[measure.key], strict=True):
+                own[name] = found[stored]
+        rows = pc.index_in(units, found["unit"].combine_chunks())
+        columns |= {name: pc.take(column, rows) for name, column in own.items()}
+    return columns
+
+
+def _safe(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    if not pa.types.is_string(column.type):
+        return column
+    distinct = pc.unique(column).drop_null()
+    return pa.array(map(spreadsheet_text, distinct.to_pylist()), pa.string()).take(
+        pc.index_in(column, distinct)
+    )
+
+
+def _command(study: Study, measures: list[Measure], path: Path, ending: str) -> Iterator[str]:
+    design, phases = study.design, study.request.run.phases
+    yield from ("tapsplit", "analyze", str(path), "--variant", "variant", "--control", design.variants[0])
+    for measure in measures:
+        names = _column_names(measure, ending)
+        formula = "/".join(names[: measure.width])
+        yield from ("--metric" if measure.role == "primary" else f"--{measure.role}", formula)
+        for covariate in names[measure.width :]:
+            yield from ("--covariate", f"{formula}={covariate}")
+        if measure.direction == "decrease":
+            yield from ("--lower-is-better", formula)
+    if len(phases) > 1:
+        yield from ("--stratum", "phase")
+    units = study.census.by_day().counts.sum(axis=0)
+    for stratum, arm in np.argwhere(
+        (design.weights > 0) & (units.sum(axis=0) > 0) & units.any(axis=1)[:, None]
+    ):
+        prefix = f"{phases[stratum].number}:" if len(phases) > 1 else ""
+        yield from ("--split", f"{prefix}{design.variants[arm]}={design.weights[stratum, arm]:.12g}")
+    yield from ("--alpha", f"{design.inference.alpha:g}")
+    if design.inference.is_sequential:
+        yield from ("--sequential", "--planned-units", str(design.inference.planned_units))

@@ -1,0 +1,93 @@
+"""A metric's value week by week, over everyone who was active."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tapsplit_analysis.experiments.aggregates import summarise
+from tapsplit_analysis.experiments.design import Design
+from tapsplit_analysis.experiments.effects import estimate
+from tapsplit_analysis.results import Chart, Result, Row, Table
+from tapsplit_analysis.stats.arrays import defined, divide
+from tapsplit_analysis.warehouse.aggregates import with_caps
+from tapsplit_analysis.warehouse.audience import active_units
+from tapsplit_analysis.warehouse.lost_rows import LostRows, retained_from
+from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.stored_units import StoredUnits
+from tapsplit_analysis.warehouse.trusted_sources import trusted_events
+from tapsplit_protocol.errors import TapsplitError
+
+_MOST_WEEKS = 104
+
+
+def weekly_history(scope: Scope, recipe: Recipe, weeks: int) -> Result:
+    """The last week ends with the latest whole day that has events."""
+    if not 1 <= weeks <= _MOST_WEEKS:
+        raise TapsplitError(f"--weeks must be from 1 to {_MOST_WEEKS}.")
+    if scope.last_event is None:
+        raise TapsplitError(
+            "The warehouse has no events yet. Send some from the app, or use `tapsplit import`."
+        )
+    calendar = scope.calendar
+    end_day = min(calendar.day(scope.last_event) + 1, calendar.day(scope.until))
+    measure = recipe.measure("primary", adjusted=False)
+    design = Design(variants=("everyone",), weights=np.ones((1, 1)), measures=(measure,))
+    rows: list[Row] = []
+    weeks = min(weeks, (end_day - calendar.day(retained_from(scope))) // 7)
+    if weeks < 1:
+        raise TapsplitError(
+            "Retention has left less than a week of events, so there is no whole week to show."
+        )
+    for first_day in range(end_day - 7 * weeks, end_day, 7):
+        start, end = calendar.start(first_day), calendar.start(first_day + 7)
+        # A window may run on past the week in which it opened.
+        week = replace(scope, first=start, until=scope.until if recipe.has_window else end)
+        spans = replace(active_units(week, start, end), closes=str(week.until))
+        if not (spans.size or rows):
+            continue
+        units = StoredUnits(week, design, {recipe.key: with_caps(week, recipe, spans)}, spans)
+        found = estimate(measure, summarise(units, design).whole.pair(measure, 0))
+        value, margin = found.baseline[0], design.inference.critical(0) * np.sqrt(found.baseline_variance[0])
+        previous = rows[-1]["value"] if rows else None
+        rows.append(
+            {
+                "week_from": calendar.date(first_day).isoformat(),
+                "units": round(found.n[0]),
+                "value": defined(value),
+                "ci_low": defined(value - margin) if margin > 0 else None,
+                "ci_high": defined(value + margin) if margin > 0 else None,
+                "change": None if previous is None else defined(divide(value - previous, abs(previous))),
+            }
+        )
+    if not rows:
+        raise TapsplitError(
+            f"No whole day has events with a {scope.unit} yet. Try again tomorrow, or use --unit."
+        )
+    title = f"{recipe.key}, week by week"
+    percent = ("change", *(("value", "ci_low", "ci_high") if measure.is_share else ()))
+    result = Result(
+        kind="history",
+        title=title,
+        tables={
+            "history": Table(
+                title="Among units active in each week", rows=rows, percent=percent, headline=True
+            )
+        },
+        charts=[
+            Chart(
+                title=title,
+                kind="lines",
+                table="history",
+                x="week_from",
+                y="value",
+                low="ci_low",
+                high="ci_high",
+            )
+        ],
+        about={"metric": recipe.key, "unit": scope.unit, "time_zone": calendar.zone},
+    )
+    read = replace(week, first=calendar.start(end_day - 7 * weeks))
+    result.checks += trusted_events(read, [recipe])
+    LostRows.between(scope, read.first, read.until).withhold(result)
+    return result

@@ -1,0 +1,143 @@
+"""Reports on one run of an experiment."""
+
+from collections.abc import Callable
+from functools import partial
+
+from tapsplit_analysis.analyses.report import over_time
+from tapsplit_analysis.analyses.report.app_vs_web import add_surfaces, judges_one_surface
+from tapsplit_analysis.analyses.report.data_checks import data_checks, future_events
+from tapsplit_analysis.analyses.report.export import check_units_file, export_units
+from tapsplit_analysis.analyses.report.funnels import add_funnel_steps
+from tapsplit_analysis.analyses.report.interactions import add_interactions
+from tapsplit_analysis.analyses.report.request import Request
+from tapsplit_analysis.analyses.report.study import Study
+from tapsplit_analysis.experiments.aggregates import TRIGGER, Breakdown, Evidence, summarise
+from tapsplit_analysis.experiments.conclusions import conclude, describe
+from tapsplit_analysis.experiments.left_out import left_out_table
+from tapsplit_analysis.results import Chart, Progress, Result, Row, Verdict
+from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.engines import Engine
+from tapsplit_analysis.warehouse.trusted_sources import trusted_events
+from tapsplit_protocol.errors import TapsplitError
+
+# Up to this many units, detail costs too little to be worth asking for.
+DETAIL_UP_TO_UNITS = 20_000
+_ENROLMENT = Chart(title="New units", kind="lines", table="enrolment", x="date", y="units", series="variant")
+
+
+def _quietly(doing: str, done: int, total: int) -> None:
+    pass
+
+
+def report_run(engine: Engine, request: Request, progress: Progress | None = None) -> Result:
+    tell = progress or _quietly
+    if request.units_file:
+        check_units_file(request.units_file)
+    tell("Finding units", 0, 4)
+    return report_on(Study.prepare(engine, request), tell)
+
+
+def report_on(study: Study, tell: Progress = _quietly) -> Result:
+    request, title = study.request, study.request.run.title
+    detail = study.census.sizes[0] <= DETAIL_UP_TO_UNITS if request.detail is None else request.detail
+    if study.assigned is None or len(study.design.variants) < 2:
+        result = _nothing_to_compare(study, title)
+    else:
+        steps = 8 if detail else 4
+        tell("Measuring assigned units", 1, steps)
+        dimensions = [*([TRIGGER] if study.exposed else []), *study.assigned.segments]
+        assigned, triggered = summarise(study.units(study.assigned.spans), study.design, dimensions), None
+        if study.exposed:
+            tell("Measuring exposed units", 2, steps)
+            triggered = summarise(study.units(study.exposed.spans), study.design, study.exposed.segments)
+        evidence = Evidence(assigned=assigned, triggered=triggered, entries=study.census.by_day())
+        result = conclude(study.design, evidence, "report", title)
+        tell("Checking the data", 3, steps)
+        result.checks += [
+            *data_checks(study, assigned.whole),
+            *trusted_events(study.scope, study.recipes.values()),
+        ]
+        result.tables |= study.census.tables(study.first_day)
+        result.tables |= study.census.exclusions_by_segment(request.attribute_segments())
+        result.charts.append(_ENROLMENT)
+        extras = _extras(result, study, assigned.whole, detail)
+        for done, (doing, add) in enumerate(extras.items(), 4):
+            tell(doing, done, 4 + len(extras))
+            add()
+    result.checks += [*study.census.checks(), *future_events(study)]
+    study.coverage.apply(result, study.design.is_open)
+    result.tables |= left_out_table(study.census.left_out())
+    if exposures := study.census.cohort.exposures:
+        result.tables |= exposures.tables()
+    result.about = _about(study) | result.about | {"detail": detail}
+    for key, recipe in study.recipes.items():
+        result.about["metrics"][key] |= {"type": recipe.metric.type, "cap": recipe.metric.cap}
+    return result
+
+
+def _extras(result: Result, study: Study, whole: Breakdown, detail: bool) -> dict[str, Callable[[], None]]:
+    extras: dict[str, Callable[[], None]] = {}
+    if detail and study.design.measures:
+        extras["Cumulative effects"] = partial(over_time.add_cumulative, result, study)
+        extras["Daily effects"] = partial(over_time.add_daily, result, study, whole)
+        extras["Effects since exposure"] = partial(over_time.add_since_exposure, result, study, whole)
+        extras["Funnels"] = partial(add_funnel_steps, result, study)
+    if detail and study.exposed:
+        extras["Delay before exposure"] = partial(over_time.add_activation, result, study)
+    if detail or judges_one_surface(study):
+        extras["App and web"] = partial(add_surfaces, result, study, whole)
+    if study.request.interactions:
+        extras["Interactions"] = partial(add_interactions, result, study, whole)
+    if path := study.request.units_file:
+        extras["Writing units"] = lambda: result.about.update(reproduce=export_units(study, path))
+    return extras
+
+
+def _nothing_to_compare(study: Study, title: str) -> Result:
+    experiment = study.request.run.experiment
+    if len(study.design.variants) < 2:
+        why = "it is the only variant, so there is nothing to compare it with. Add a second."
+    elif study.census.units.any():
+        why = "every unit was left out. The table of those left out says why."
+    else:
+        since = f" since its start, {experiment.start:%Y-%m-%d %H:%M} UTC," if experiment.start else ""
+        why = (
+            f"no unit was assigned{since} before {sql.from_micros(study.scope.until):%Y-%m-%d %H:%M} UTC. "
+            f"The experiment is {experiment.status}. `tapsplit explain` shows what a given user gets."
+        )
+    if study.request.units_file:
+        raise TapsplitError(f"There are no units to write: {why}")
+    variants = study.design.variants[1:] or study.design.variants
+    return Result(
+        kind="report",
+        title=title,
+        verdicts=[
+            Verdict(variant=name, decision="withheld", message=f"No verdict on {name}: {why}")
+            for name in variants
+        ],
+        about={
+            **describe(study.design),
+            "basis": "all",
+            "units": study.census.sizes[0],
+            "trigger_rate": None,
+        },
+    )
+
+
+def _about(study: Study) -> Row:
+    request, scope = study.request, study.scope
+    experiment = request.run.experiment
+    return {
+        "experiment": experiment.key,
+        "run": request.run.number,
+        "revision": request.run.revision,
+        "status": experiment.status,
+        "hypothesis": experiment.hypothesis,
+        "unit": experiment.unit,
+        "time_zone": request.time_zone,
+        "first_day": scope.calendar.date(study.first_day).isoformat(),
+        **({"since": request.since.isoformat()} if request.since else {}),
+        "data_cutoff": sql.from_micros(scope.known_until).isoformat(timespec="seconds"),
+        "lookback_days": scope.lookback_days,
+        "engine": scope.engine.name,
+    }

@@ -1,0 +1,109 @@
+"""What `report` was asked, and the metrics and exclusions that follow from it."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from tapsplit_analysis.experiments.aggregates import crossed
+from tapsplit_analysis.experiments.design import Role
+from tapsplit_analysis.warehouse.exposures import ExposureFilter
+from tapsplit_analysis.warehouse.populations import PRIOR_ACTIVITY
+from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_protocol.errors import TapsplitError, UnknownName
+from tapsplit_protocol.metrics import Exclusion, Metric
+from tapsplit_protocol.runs import Run, ServingHistory
+from tapsplit_protocol.wire import EVENTS_DROPPED
+
+_ROLES: tuple[Role, ...] = ("primary", "guardrail", "secondary", "invariant")
+_MOST_UNDEFINED_METRICS = 10
+_PLAIN_NAME = re.compile(r"\w[\w .:/-]*")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    run: Run
+    # Says what a run's revisions could have served.
+    history: Callable[[Run], ServingHistory] | None = None
+    time_zone: str = "UTC"
+    retention_days: int | None = None
+    # Seconds since 1970.
+    now: float
+    segments: Sequence[str] = ()
+    metrics: Sequence[str] = ()
+    exclusions: Sequence[str] = ()
+    # Days in the store's time zone, both included.
+    since: date | None = None
+    until: date | None = None
+    fixed: bool = False
+    adjust: bool = True
+    # None leaves it to the experiment's size.
+    detail: bool | None = None
+    interactions: Sequence[Run] = ()
+    units_file: Path | None = None
+    # A result that is kept for good quotes no unit's id, and gives no warning about retention.
+    is_kept: bool = False
+
+    def __post_init__(self) -> None:
+        if self.since and self.until and self.since > self.until:
+            raise TapsplitError(f"The range from {self.since} to {self.until} holds no day. Swap the two.")
+        if any(PRIOR_ACTIVITY.name in crossed(name) for name in self.attribute_segments()):
+            raise TapsplitError(f"Only attributes can be crossed. Give {PRIOR_ACTIVITY.name} by itself.")
+        ours = self.run.experiment
+        for other in (run.experiment for run in self.interactions):
+            if other.key == ours.key:
+                raise TapsplitError(f"--interaction needs an experiment other than {ours.key}.")
+            if other.unit != ours.unit:
+                raise TapsplitError(
+                    f"{ours.key} randomises {ours.unit} and {other.key} randomises {other.unit}, "
+                    "so their units cannot be matched. Choose an experiment with the same unit."
+                )
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether it asks for nothing beyond what the experiment's definition does."""
+        extras = (self.metrics, self.exclusions, self.interactions, self.since, self.until, self.units_file)
+        declared = set(self.segments) <= {"platform", *self.run.experiment.analysis.segments}
+        return declared and self.adjust and not self.fixed and not any(extras)
+
+    def exposure_filter(self, scope: Scope, run: Run, name: str) -> ExposureFilter | None:
+        return ExposureFilter(scope, run, self.history(run), name) if self.history else None
+
+    def segment_names(self) -> list[str]:
+        named = ("platform", *self.run.experiment.analysis.segments, *self.segments)
+        return list(dict.fromkeys("*".join(crossed(name)) for name in named))
+
+    def attribute_segments(self) -> list[str]:
+        return [name for name in self.segment_names() if name != PRIOR_ACTIVITY.name]
+
+    def chosen_exclusions(self) -> list[Exclusion]:
+        keys = dict.fromkeys((*self.run.experiment.analysis.exclusions, *self.exclusions))
+        for key in keys:
+            if key not in self.run.exclusions:
+                raise UnknownName("exclusion", key, self.run.exclusions)
+        return [self.run.exclusions[key] for key in keys]
+
+    def chosen_metrics(self, scope: Scope) -> list[tuple[Metric, Role]]:
+        """An experiment that lists none gets every metric, or failing that the commonest events."""
+        roles: dict[str, Role] = {}
+        for role in _ROLES:
+            for key in getattr(self.run.experiment.metrics, role):
+                roles.setdefault(key, role)
+        for key in self.metrics or (() if roles else self.run.metrics):
+            roles.setdefault(key, "secondary")
+        for key in roles:
+            if key not in self.run.metrics:
+                raise UnknownName("metric", key, self.run.metrics)
+        if roles:
+            return [(self.run.metrics[key], role) for key, role in roles.items()]
+        found = scope.engine.fetch(
+            f"SELECT name FROM {scope.events()} GROUP BY name "
+            f"ORDER BY count(*) DESC, name LIMIT {_MOST_UNDEFINED_METRICS}"
+        )
+        return [
+            (Metric(key=name, type="count", event=name), "secondary")
+            for name in found["name"].to_pylist()
+            # Phones chose these names, so only plain ones may go into a query.
+            if _PLAIN_NAME.fullmatch(name) and name != EVENTS_DROPPED
+        ]

@@ -1,0 +1,151 @@
+"""An experiment made ready to measure: its units, metrics, dates and design."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tapsplit_analysis.analyses.report.coverage import Coverage
+from tapsplit_analysis.analyses.report.enrolment_counts import Census
+from tapsplit_analysis.analyses.report.request import Request
+from tapsplit_analysis.experiments.aggregates import crossed
+from tapsplit_analysis.experiments.design import Design, Measure
+from tapsplit_analysis.stats.inference import Inference
+from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.aggregates import with_caps
+from tapsplit_analysis.warehouse.calendar import Calendar, day_number
+from tapsplit_analysis.warehouse.cohort import Cohort
+from tapsplit_analysis.warehouse.engines import Engine
+from tapsplit_analysis.warehouse.measurement_windows import Spans
+from tapsplit_analysis.warehouse.populations import PRIOR_ACTIVITY, Group, groups, keep_prior_activity
+from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.stored_units import StoredUnits
+from tapsplit_protocol.errors import TapsplitError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    request: Request
+    scope: Scope
+    census: Census
+    design: Design
+    recipes: Mapping[str, Recipe]
+    # Both are None until there are units, and `exposed` is None while there is no exposure.
+    assigned: Group | None
+    exposed: Group | None
+    first_day: int
+    is_past_horizon: bool
+    coverage: Coverage
+
+    @classmethod
+    def prepare(cls, engine: Engine, request: Request) -> "Study":
+        experiment, plan = request.run.experiment, request.run.experiment.analysis
+        calendar = Calendar(request.time_zone)
+        stop = sql.to_micros(end) if (end := request.run.measured_until) else None
+        asked = calendar.start(day_number(request.until) + 1) if request.until else None
+        census = _census(engine, request, min(filter(None, (stop, asked)), default=None))
+        scope = census.cohort.scope
+        if experiment.start:
+            first_day = calendar.day(sql.to_micros(experiment.start))
+        else:
+            first_day = census.first_day if census.sizes[0] else calendar.day(scope.until)
+
+        # Reading a fixed horizon late would be one more look, so the data stop there.
+        horizon = calendar.start(first_day + plan.horizon_days) if plan.horizon_days else None
+        if horizon is not None and horizon < scope.until and not request.until:
+            census = _census(engine, request, horizon)
+            scope = census.cohort.scope
+        # One that was never running here, and has only imported data, has no time at which it stopped.
+        is_stopped = experiment.status in ("paused", "finished") and not request.until
+        has_ended = is_stopped or (stop is not None and scope.until >= stop)
+        days_left = 0 if horizon is None else max(math.ceil((horizon - scope.until) / sql.DAY), 0)
+        is_past_horizon = horizon is not None and not days_left
+        is_final = has_ended or request.fixed or is_past_horizon
+
+        if request.since and calendar.start(day_number(request.since)) >= scope.until:
+            raise TapsplitError(
+                f"--since {request.since} is after the report's last day, "
+                f"{calendar.date(calendar.day(scope.until - 1))}. Give an earlier day."
+            )
+        coverage = Coverage.of(request, scope, census.first_entry if census.sizes[0] else None)
+        if coverage.lost_history:
+            scope = replace(scope, lookback_days=0)
+        if census.sizes[0]:
+            scope = replace(scope, first=calendar.start(int(census.days.min())))
+        census = replace(census, cohort=replace(census.cohort, scope=scope))
+        chosen = request.chosen_metrics(scope)
+        recipes = {metric.key: Recipe.of(metric, request.run.metrics) for metric, _ in chosen}
+        assigned, exposed = _groups(request, census)
+        if assigned:
+            recipes = {key: with_caps(scope, recipe, assigned.spans) for key, recipe in recipes.items()}
+        design = Design(
+            variants=census.cohort.variants,
+            weights=census.cohort.weights,
+            measures=tuple(
+                recipes[metric.key].measure(role, scope.lookback_days > 0) for metric, role in chosen
+            ),
+            inference=Inference(plan.alpha, None if request.fixed or horizon else plan.planned_units),
+            is_open=not is_final,
+            days_run=max(((scope.last_event or scope.until) - calendar.start(first_day)) / sql.DAY, 1),
+            days_to_horizon=None if is_final else days_left,
+            checks_planned_units=None if request.fixed else plan.planned_units,
+        )
+        return cls(
+            request=request,
+            scope=scope,
+            census=census,
+            design=design,
+            recipes=recipes,
+            assigned=assigned,
+            exposed=exposed,
+            first_day=first_day,
+            is_past_horizon=is_past_horizon,
+            coverage=coverage,
+        )
+
+    def units(self, spans: Spans) -> StoredUnits:
+        return StoredUnits(self.scope, self.design, self.recipes, spans)
+
+    def measuring(self, measures: Sequence[Measure], recipes: Mapping[str, Recipe] | None = None) -> "Study":
+        return replace(
+            self, design=replace(self.design, measures=tuple(measures)), recipes=recipes or self.recipes
+        )
+
+    def group(self, population: str) -> Group:
+        group = self.exposed if population == "triggered" else self.assigned
+        assert group is not None
+        return group
+
+
+def _census(engine: Engine, request: Request, until: int | None) -> Census:
+    experiment = request.run.experiment
+    scope = Scope.open(
+        engine, unit=experiment.unit, time_zone=request.time_zone, now=request.now, until=until
+    )
+    scope = replace(scope, lookback_days=experiment.analysis.lookback_days if request.adjust else 0)
+    if experiment.start:
+        scope = replace(scope, first=sql.to_micros(experiment.start))
+    cohort = Cohort(
+        scope,
+        request.run,
+        exclusions=request.chosen_exclusions(),
+        attributes=list(
+            dict.fromkeys(part for name in request.attribute_segments() for part in crossed(name))
+        ),
+        keeps_ids=request.units_file is not None,
+        exposures=request.exposure_filter(scope, request.run, "exposures"),
+    )
+    cohort.build()
+    return Census.take(cohort)
+
+
+def _groups(request: Request, census: Census) -> tuple[Group | None, Group | None]:
+    if not census.sizes[0]:
+        return None, None
+    cohort = census.cohort
+    since = cohort.scope.calendar.start(day_number(request.since)) if request.since else None
+    found = groups(cohort, request.attribute_segments(), census.sizes, since)
+    if PRIOR_ACTIVITY.name in request.segment_names():
+        table = keep_prior_activity(cohort)
+        found = [group.joined(PRIOR_ACTIVITY, table) for group in found]
+    return found[0], found[1] if len(found) > 1 else None

@@ -1,0 +1,77 @@
+"""Shows a result as HTML: in sections for the console, as one file, and in a notebook."""
+
+import re
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from tapsplit_analysis.render import figures
+from tapsplit_analysis.render.bars import Scale
+from tapsplit_analysis.render.glossary import GLOSSARY
+from tapsplit_analysis.render.outline import DECISIONS, Section, outline
+from tapsplit_analysis.render.plots import Panel, Plot
+from tapsplit_analysis.results import Result
+
+TEMPLATES = Path(__file__).with_name("templates")
+STYLESHEET = TEMPLATES / "result.css"
+
+
+def page(result: Result) -> str:
+    """The whole result as one file that loads nothing else."""
+    return Rendering(result).page()
+
+
+def notebook(result: Result) -> str:
+    return Rendering(result).render("result_notebook.html")
+
+
+class Rendering:
+    """A result's HTML. Each plot is drawn once, however many times it is shown."""
+
+    def __init__(self, result: Result) -> None:
+        self.result, self.sections = result, outline(result)
+        self._drawn: dict[int, Markup] = {}
+
+    def page(self) -> str:
+        return self.render("result_page.html")
+
+    def fragment(self, section: Section, downloads: str) -> str:
+        """For a page that has the stylesheet and the glossary. Tables link to `downloads` + `NAME.csv`."""
+        return self.render("result_fragment.html", section=section, csv_link=downloads)
+
+    def render(self, template: str, **values: Any) -> str:
+        values |= {"result": self.result, "sections": self.sections, "drawing": self._drawing}
+        return _environment().get_template(template).render(values)
+
+    def _drawing(self, plot: Plot, panel: Panel) -> Markup:
+        from tapsplit_analysis.render.svg import inline_svg
+
+        if id(panel) not in self._drawn:
+            self._drawn[id(panel)] = Markup(inline_svg(plot, panel))
+        return self._drawn[id(panel)]
+
+
+def equip(environment: Environment) -> None:
+    """Give an environment what the macros in `TEMPLATES` need."""
+    environment.globals.update(GLOSSARY=GLOSSARY, DECISIONS=DECISIONS, Scale=Scale)
+    environment.filters.update(
+        heading=figures.heading, cell=figures.cell, share=partial(figures.cell, write_number=figures.share)
+    )
+    environment.filters["with_code"] = _with_code
+    environment.filters["kind"] = lambda block: type(block).__name__
+    environment.trim_blocks = environment.lstrip_blocks = True
+
+
+def _with_code(message: str) -> Markup:
+    """Messages are written for every medium, with commands and names in backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(loader=FileSystemLoader(TEMPLATES), autoescape=True, undefined=StrictUndefined)
+    equip(environment)
+    return environment

@@ -1,0 +1,59 @@
+"""Which units to measure, and over what time."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from tapsplit_analysis.experiments.aggregates import Dimension
+from tapsplit_analysis.warehouse import sql
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spans:
+    """Pieces of SQL over the FROM clause `source`, which has the columns `unit` and `unit_key`."""
+
+    source: str
+    condition: str = "TRUE"
+    anchor: str
+    opens: str
+    closes: str
+    # Stratum × the number of arms + arm.
+    entry: str = "0"
+    # Each unit's level, by the name of the dimension.
+    levels: Mapping[str, str] = field(default_factory=dict)
+    # About how many rows there are.
+    size: int
+    # Whether a unit may have several.
+    overlap: bool = False
+
+    def query(
+        self, dimensions: Sequence[Dimension] = (), shape: Sequence[int] = (), within: str = "TRUE"
+    ) -> str:
+        terms = [
+            f"({self.levels[dimension.name]}) * {math.prod(shape[axis + 1 :])}"
+            for axis, dimension in enumerate(dimensions)
+            if len(dimension.labels) > 1
+        ]
+        columns = {
+            "unit": "unit",
+            "cell": f"CAST({' + '.join([*terms, self.entry])} AS INTEGER)",
+            "anchor": self.anchor,
+            "opens": self.opens,
+            "closes": self.closes,
+        }
+        return f"SELECT {sql.select_list(columns)}\nFROM {self.source} WHERE {self.condition} AND {within}"
+
+    def between(self, opens: str, closes: str) -> "Spans":
+        """With other ends, and only those spans that are then not empty."""
+        return replace(self, opens=opens, closes=closes, condition=f"{self.condition} AND {opens} < {closes}")
+
+    def up_to_each(self, name: str, ends: Sequence[int]) -> "Spans":
+        """A span for each unit and each of the moments that comes after it opens."""
+        rows = ", ".join(f"({index}, CAST({end} AS BIGINT))" for index, end in enumerate(ends))
+        return replace(
+            self.between(self.opens, f"least({self.closes}, period_end)"),
+            source=f"{self.source} CROSS JOIN (VALUES {rows}) AS periods(period, period_end)",
+            levels={name: "period"},
+            size=self.size * len(ends),
+            overlap=True,
+        )

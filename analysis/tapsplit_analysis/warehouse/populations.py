@@ -1,0 +1,140 @@
+"""The assigned and the exposed units of a cohort, with the dimensions that divide them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tapsplit_analysis.experiments.aggregates import MOST_LEVELS, TRIGGER, Dimension, crossed, fold_tail
+from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.cohort import COUNTED, Cohort
+from tapsplit_analysis.warehouse.measurement_windows import Spans
+from tapsplit_protocol.errors import UnknownName
+from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES
+
+_MOST_NAMES_OFFERED = 1000
+_ACTIVITY_DAYS = 14
+# Events this close before the first fetch belong to the visit that made it.
+_SAME_SESSION = sql.HOUR // 2
+# The most active days that each level holds.
+_ACTIVITY_LEVELS = {"none": 0, "light": 2, "medium": 6, "heavy": _ACTIVITY_DAYS + 1}
+PRIOR_ACTIVITY = Dimension("prior_activity", [{"prior_activity": level} for level in _ACTIVITY_LEVELS])
+
+
+@dataclass(frozen=True)
+class Group:
+    """A population, before it is measured."""
+
+    spans: Spans
+    segments: Sequence[Dimension]
+
+    def joined(self, dimension: Dimension, table: str) -> "Group":
+        """With one more segment, whose `level` for each `unit` is in `table`. Others have the first level."""
+        spans = replace(
+            self.spans,
+            source=f"{self.spans.source} LEFT JOIN (SELECT unit AS {table}_unit, level AS {table}_level "
+            f"FROM {table}) AS {table} ON unit = {table}_unit",
+            levels={**self.spans.levels, dimension.name: f"coalesce({table}_level, 0)"},
+        )
+        return Group(spans, [*self.segments, dimension])
+
+
+def groups(cohort: Cohort, names: Sequence[str], sizes: tuple[int, int], since: int | None) -> list[Group]:
+    """The assigned, and then the exposed if there are any. Segments are made of the cohort's attributes."""
+    cohort.keep_contexts()
+    found = [
+        _group(cohort, names, anchor, size, since)
+        for anchor, size in zip(("entered", "exposed"), sizes, strict=True)
+        if size
+    ]
+    _refuse_unknown(cohort)
+    return found
+
+
+def text_columns(cohort: Cohort, segment: str) -> dict[str, str]:
+    """The column of the table `contexts` that holds each of a segment's attributes."""
+    return {part: f"text_{cohort.attributes.index(part)}" for part in crossed(segment)}
+
+
+def _group(cohort: Cohort, names: Sequence[str], anchor: str, size: int, since: int | None) -> Group:
+    engine, is_member = cohort.scope.engine, f"fate = {COUNTED} AND {anchor} IS NOT NULL"
+    keys = list(dict.fromkeys([f"{anchor}_in", "entered_in"]))
+    # An attribute that the exposure lacks, as imported ones often do, is taken from the first fetch.
+    filled = {text: f"coalesce(nullif(at_anchor.{text}, ''), at_entry.{text})" for text in cohort.texts}
+    engine.keep(
+        "context_sizes",
+        f"""SELECT sizes.*, {sql.select_list(filled)} FROM (
+            SELECT {", ".join(keys)}, count(*) AS units FROM {cohort.name} WHERE {is_member}
+            GROUP BY {", ".join(keys)}
+        ) AS sizes JOIN contexts AS at_anchor ON at_anchor.context = {anchor}_in
+        JOIN contexts AS at_entry ON at_entry.context = entered_in""",
+    )
+    dimensions, levels = [], {}
+    for index, name in enumerate(names):
+        parts = text_columns(cohort, name)
+        texts = ", ".join(parts.values())
+        commonest = engine.fetch(
+            f"SELECT {texts}, hash({texts}) AS code, CAST(sum(units) AS BIGINT) AS total FROM context_sizes "
+            f"GROUP BY {texts} ORDER BY total DESC, {texts} LIMIT {MOST_LEVELS + 1}"
+        ).to_pylist()
+        labels = [
+            ({part: row[text] or None for part, text in parts.items()}, row["total"]) for row in commonest
+        ]
+        dimension = fold_tail(name, labels, size)
+        last = len(dimension.labels) - 1
+        codes = {row["code"]: level for level, row in enumerate(commonest[:last])}
+        levels[name] = (f"level_{index}", sql.lookup(f"hash({texts})", codes, last))
+        if any(value for label in dimension.labels for value in label.values()):
+            dimensions.append(dimension)
+    columns = {f"{key}_context": key for key in keys} | dict(levels.values())
+    engine.keep(f"{anchor}_levels", f"SELECT {sql.select_list(columns)} FROM context_sizes")
+    is_its_context = " AND ".join(f"{key} = {key}_context" for key in keys)
+    spans = Spans(
+        source=f"{cohort.name} LEFT JOIN {anchor}_levels ON {is_its_context}",
+        condition=is_member if since is None else f"{is_member} AND {cohort.ends} > {since}",
+        anchor=anchor,
+        opens=anchor if since is None else f"greatest({anchor}, {since})",
+        closes=cohort.ends,
+        entry="entry",
+        levels={
+            TRIGGER.name: "CASE WHEN exposed IS NULL THEN 0 ELSE 1 END",
+            **{name: column for name, (column, _) in levels.items()},
+        },
+        size=size,
+    )
+    return Group(spans, dimensions)
+
+
+def _refuse_unknown(cohort: Cohort) -> None:
+    """An attribute that nobody sent is a mistake, unless it is a standard or a declared one."""
+    engine = cohort.scope.engine
+    declared = [part for name in cohort.run.experiment.analysis.segments for part in crossed(name)]
+    for index, name in enumerate(cohort.attributes):
+        is_sent = f"SELECT 1 AS sent FROM contexts WHERE text_{index} <> '' LIMIT 1"
+        if name not in (*CONTEXT_ATTRIBUTES, *declared) and not len(engine.fetch(is_sent)):
+            sent = engine.fetch(
+                f"SELECT DISTINCT unnest(json_keys(attributes)) AS sent FROM {cohort.sightings} "
+                f"ORDER BY sent LIMIT {_MOST_NAMES_OFFERED}"
+            )
+            known = dict.fromkeys([*CONTEXT_ATTRIBUTES, PRIOR_ACTIVITY.name, *sent["sent"].to_pylist()])
+            raise UnknownName("attribute", name, known, "what this experiment's units sent")
+
+
+def keep_prior_activity(cohort: Cohort) -> str:
+    """Levels by active days in the two weeks before entry. Gives the name of the table."""
+    scope = cohort.scope
+    level = sql.first_true(
+        (f"active_days <= {most}", index) for index, most in enumerate(_ACTIVITY_LEVELS.values())
+    )
+    start = f"entered - {_ACTIVITY_DAYS * sql.DAY}"
+    # So few days cannot share a remainder, so each has a bit of its own.
+    day_bit = sql.bit(f"(({scope.day(sql.TIME)}) % 32 + 32) % 32")
+    scope.engine.keep(
+        "activity",
+        f"""SELECT unit, {level} AS level FROM (
+            SELECT unit, bit_count(bit_or(day_bit)) AS active_days FROM (
+                SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t, {day_bit} AS day_bit
+                FROM {scope.events(_ACTIVITY_DAYS)}
+            ) AS happenings JOIN {cohort.name} ON unit = owner
+            WHERE t < entered - {_SAME_SESSION} AND t >= {start} GROUP BY unit
+        ) AS counted""",
+    )
+    return "activity"

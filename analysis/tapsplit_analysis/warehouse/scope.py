@@ -1,0 +1,98 @@
+"""What every query of one analysis shares."""
+
+from dataclasses import dataclass
+
+from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.calendar import Calendar
+from tapsplit_analysis.warehouse.engines import Engine
+from tapsplit_analysis.warehouse.filters import Filters
+from tapsplit_protocol.tables import KEY_COLUMNS
+
+# Before this, a time is a fault. It also keeps arithmetic on dates within range.
+EARLIEST = -50 * 365 * sql.DAY
+# A phone's clock may be this far out without being corrected.
+CLOCK_SKEW = 60 * 10**6
+# Up to this many of the latest events are strays, if they come long after a much busier time.
+_MAX_STRAYS, _TIMES_COMPARED = 5, 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    engine: Engine
+    filters: Filters
+    calendar: Calendar
+    # The kind of id that was randomised.
+    unit: str
+    # No span begins before `first` or goes past `until`.
+    first: int = EARLIEST
+    until: int
+    # The warehouse has heard nothing since, so a window that ends later has not closed.
+    known_until: int
+    # The latest before `until`, apart from strays.
+    last_event: int | None
+    # The latest of all, which may come after `until`.
+    newest_event: int | None
+    lookback_days: int = 0
+
+    @classmethod
+    def open(
+        cls, engine: Engine, *, unit: str, time_zone: str, now: float, until: int | None = None
+    ) -> "Scope":
+        """Everything up to `until`, or else up to now."""
+        present = round(now * 10**6)
+        until = present + CLOCK_SKEW if until is None else min(until, present + CLOCK_SKEW)
+        calendar = Calendar(time_zone)
+        times = _latest(engine, '"time"', _TIMES_COMPARED)
+        newest_event, last_event = next(iter(times), None), _without_strays(times)
+        known_until = min(until, present, *_latest(engine, "received_at", 1))
+        goes_on = last_event is not None and last_event >= until
+        if newest_event is not None and newest_event >= until:
+            last_event = _without_strays(_latest(engine, '"time"', _TIMES_COMPARED, sql.during(None, until)))
+        if last_event is not None and not goes_on:
+            # Imported history arrives long after it ends.
+            known_until = min(known_until, calendar.start(calendar.day(max(last_event, EARLIEST)) + 1))
+        return cls(
+            engine=engine,
+            filters=Filters(engine),
+            calendar=calendar,
+            unit=unit,
+            until=until,
+            known_until=known_until,
+            last_event=last_event,
+            newest_event=newest_event,
+        )
+
+    @property
+    def is_keyed(self) -> bool:
+        return self.unit in KEY_COLUMNS
+
+    def day(self, moment: str) -> str:
+        return self.calendar.day_sql(moment, self.first - 366 * sql.DAY, self.until)
+
+    def days(self) -> range:
+        """Every day that an event may be on, with the look-back."""
+        first = self.first - self.lookback_days * sql.DAY
+        last = self.until if self.last_event is None else min(self.until, self.last_event)
+        # The offset of a day before 1970 is not exact.
+        return range(self.calendar.day(first) - 1, self.calendar.day(max(first, last)) + 2)
+
+    def events(self, lookback_days: int = 0, names: list[str] | None = None) -> str:
+        """A FROM clause that ends in a condition."""
+        named = "" if names is None else f" AND {sql.is_among('name', names)}"
+        end = None if (self.newest_event or 0) < self.until else self.until
+        return f"events WHERE {sql.during(self.first - lookback_days * sql.DAY, end)}{named}"
+
+
+def _latest(engine: Engine, column: str, count: int, condition: str = "TRUE") -> list[int]:
+    """Newest first. Unlike `max`, this reads only the parts of files whose statistics allow a later time."""
+    top = f"SELECT {column} FROM events WHERE {condition} ORDER BY {column} DESC NULLS LAST LIMIT {count}"
+    found = engine.fetch(f"SELECT {sql.micros(column)} AS latest FROM ({top}) AS top")
+    return sorted(found["latest"].drop_null().to_pylist(), reverse=True)
+
+
+def _without_strays(times: list[int]) -> int | None:
+    """The latest of `times`. One wrong date must not make the data seem to run on, and so close windows."""
+    for place in range(_MAX_STRAYS, 0, -1) if len(times) == _TIMES_COMPARED else ():
+        if times[place - 1] - times[place] > max(2 * sql.DAY, times[place] - times[-1]):
+            return times[place]
+    return next(iter(times), None)

@@ -1,0 +1,138 @@
+"""A population period by period. Each event is read once, however many periods there are."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tapsplit_analysis.stats.arrays import Ints
+from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+from tapsplit_analysis.warehouse.stored_units import StoredUnits
+from tapsplit_analysis.warehouse.values import ValueQuery
+
+
+@dataclass(frozen=True)
+class EachPeriod(StoredUnits):
+    """A unit counts in each period that its span touches, with that period's events.
+
+    The spans' own level of the series must be 0. Metrics have no window, and no value before entry.
+    """
+
+    periods: int
+    # SQL for the period that holds a moment, from 0. It may read the span's `anchor`.
+    period_of: Callable[[str], str]
+
+    @property
+    def _entries(self) -> int:
+        return int(self.design.weights.size)
+
+    @property
+    def _rows_for_each_span(self) -> int:
+        return self.periods
+
+    @property
+    def _needs_time_join(self) -> bool:
+        return True
+
+    @property
+    def _span_cell(self) -> str:
+        return f"cell + {self._entries} * {self._stretch(self._first_period, self._last_period)}"
+
+    @property
+    def _first_period(self) -> str:
+        return self.period_of("opens")
+
+    @property
+    def _last_period(self) -> str:
+        return self.period_of("(closes - 1)")
+
+    @property
+    def _event_cell(self) -> str:
+        return f"cell + {self._entries} * {self.period_of('t')}"
+
+    def _stretch(self, first: str, last: str) -> str:
+        """One number for the periods from `first` to `last`. That of a single period is its own."""
+        return f"({first} + {self.periods} * ({last} - {first}))"
+
+    def _spread(self, cells: Ints) -> tuple[Ints, Ints]:
+        further, firsts = np.divmod(cells, self._entries * self.periods)
+        rows, steps = np.nonzero(np.arange(self.periods) <= further[:, None])
+        return rows, firsts[rows] + self._entries * steps
+
+
+@dataclass(frozen=True)
+class SoFar(EachPeriod):
+    """A unit counts from period `first` to the last, with all its events by then.
+
+    Periods are whole days, and metrics are those that `adds_up`. They may have values before entry, and a
+    window that ends in `first`.
+    """
+
+    first: str
+
+    @property
+    def _first_period(self) -> str:
+        return self.first
+
+    @property
+    def _last_period(self) -> str:
+        return str(self.periods - 1)
+
+    def _active(self, query: ValueQuery, spans: str, columns: dict[str, str], events: str) -> str:
+        """A unit's running totals stand until the next period in which it has events."""
+        keys = {"slot": query.slot("cell"), "period": f"greatest({self.period_of('t')}, {self.first})"}
+        over = "OVER (PARTITION BY unit, slot ORDER BY period"
+        running = {
+            name: f"sum({name}) {over} ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"
+            for name in query.total_names
+        }
+        last = f"coalesce(lead(period) {over}), {self.periods}) - 1"
+        selected = sql.select_list(
+            {name: name for name in (*query.span_columns, *keys)} | {"last_period": last, **running}
+        )
+        totals = f"SELECT {selected}\nFROM ({query.totals(spans, events, keys)}) AS each_period"
+        cell = f"slot + {self._entries * query.kinds} * {self._stretch('period', 'last_period')}"
+        return query.select(totals, {"cell": cell, **columns})
+
+
+def adds_up(recipe: Recipe) -> bool:
+    """Whether the totals behind a metric are the sums of those of whole days."""
+    return recipe.form != "quantile" and not any(m.steps for m in recipe.metrics())
+
+
+@dataclass(frozen=True)
+class EarlyLessLate(StoredUnits):
+    """Each unit's mean over its days before `early_days` since its anchor, less that over the later ones.
+
+    Spans hold whole days since the anchor, some of them on each side.
+    """
+
+    early_days: int
+
+    @property
+    def _rows_for_each_span(self) -> int:
+        return 3 * self.early_days
+
+    def _active(self, query: ValueQuery, spans: str, columns: dict[str, str], events: str) -> str:
+        keys = {
+            "slot": query.slot("cell"),
+            "period": days_since_anchor("t"),
+            "early": f"{self.early_days} - {days_since_anchor('opens')}",
+            "late": f"{days_since_anchor('closes')} - {self.early_days}",
+        }
+        days = query.select(
+            query.totals(spans, events, keys), {key: key for key in ("unit", *keys)} | columns
+        )
+        is_early = f"period < {self.early_days}"
+        differences = {
+            name: f"sum(CASE WHEN {is_early} THEN {name} ELSE 0 END) / early "
+            f"- sum(CASE WHEN {is_early} THEN 0 ELSE {name} END) / late"
+            for name in columns
+        }
+        selected = sql.select_list({"cell": "slot", **differences})
+        return f"SELECT {selected}\nFROM ({days}) AS days GROUP BY unit, slot, early, late"
+
+
+def days_since_anchor(moment: str) -> str:
+    return f"CAST(floor(({moment} - anchor) / {sql.DAY}) AS INTEGER)"

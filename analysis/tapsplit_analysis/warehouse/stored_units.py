@@ -1,0 +1,156 @@
+"""A population in the warehouse, summarised by cell."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tapsplit_analysis.experiments.aggregates import Cells, Dimension, cell_shape
+from tapsplit_analysis.experiments.design import Design, Measure
+from tapsplit_analysis.stats.arrays import Floats, Ints
+from tapsplit_analysis.stats.moments import Moments
+from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.aggregates import fetch_cells, fetch_quantiles, floats
+from tapsplit_analysis.warehouse.measurement_windows import Spans
+from tapsplit_analysis.warehouse.passes import Pass, plan_passes
+from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.slices import slice_units
+from tapsplit_analysis.warehouse.values import ValueQuery, window_closed
+
+
+@dataclass(frozen=True)
+class StoredUnits:
+    """Every metric is 0 for a unit with none of its events, so such units need only be counted."""
+
+    scope: Scope
+    design: Design
+    recipes: Mapping[str, Recipe]
+    spans: Spans
+
+    def cells(self, measures: Sequence[Measure], dimensions: Sequence[Dimension]) -> Cells:
+        ids, counts, measured = self._count(measures, dimensions)
+        by_key, moments = {measure.key: measure for measure in measures}, {}
+        for each in plan_passes({key: self.recipes[key] for key in by_key}):
+            for key, cells, active in self._measure(each, by_key, dimensions):
+                moments[key] = _with_zeros(active, np.searchsorted(ids, cells), measured[key])
+        return Cells(ids, counts, {key: moments[key] for key in by_key})
+
+    def values(
+        self, measures: Sequence[Measure], dimensions: Sequence[Dimension] = ()
+    ) -> tuple[list[str], dict[str, list[str]]]:
+        """Queries that between them give a row for each span, and the columns of each metric's variables."""
+        query = ValueQuery(self.scope, [self.recipes[measure.key] for measure in measures])
+        columns, names = self._columns(query, measures)
+        return [
+            query.units(self._spans(dimensions, units), columns, events)
+            for units, events in slice_units(self.scope, self.spans.size).each
+        ], names
+
+    def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> list[Cells]:
+        recipe, shape = self.recipes[measure.key], cell_shape(dimensions, self.design)
+        observations = ValueQuery(self.scope, [recipe]).observations(
+            recipe, self._spans(dimensions), self._event_cell
+        )
+        self.scope.engine.keep("observations", observations)
+        entries, found = self.design.weights.size, []
+        for axis in range(len(dimensions)):
+            level = f"CAST(floor(cell / {math.prod(shape[axis + 1 :])}) AS INTEGER) % {shape[axis]}"
+            rows = f"SELECT unit, observed, {level} * {entries} + cell % {entries} AS cell FROM observations"
+            found.append(fetch_quantiles(self.scope, rows, measure))
+        return found
+
+    def _spans(self, dimensions: Sequence[Dimension], within: str = "TRUE") -> str:
+        return self.spans.query(dimensions, cell_shape(dimensions, self.design), within)
+
+    def _count(
+        self, measures: Sequence[Measure], dimensions: Sequence[Dimension]
+    ) -> tuple[Ints, Floats, dict[str, Floats]]:
+        """The cells in order, the units in each, and how many of those have a value of each metric."""
+        closed = {measure.key: window_closed(self.scope, self.recipes[measure.key]) for measure in measures}
+        names = {each: f"units_{index}" for index, each in enumerate(dict.fromkeys(["", *closed.values()]))}
+        counts = {name: f"count_if({each})" if each else "count(*)" for each, name in names.items()}
+        found = self.scope.engine.fetch(
+            f"SELECT {self._span_cell} AS counted_cell, {sql.select_list(counts)}\n"
+            f"FROM ({self._spans(dimensions)}) AS spans GROUP BY counted_cell"
+        )
+        rows, cells = self._spread(floats(found, "counted_cell").astype(np.int64))
+        ids, places = np.unique(cells, return_inverse=True)
+        units = {
+            each: np.bincount(places, floats(found, name)[rows]).astype(float) for each, name in names.items()
+        }
+        return ids, units[""], {key: units[each] for key, each in closed.items()}
+
+    def _measure(
+        self, batch: Pass, measures: Mapping[str, Measure], dimensions: Sequence[Dimension]
+    ) -> Iterator[tuple[str, Ints, Moments]]:
+        """Each metric's cells, which may repeat, and its moments among the units with events."""
+        query = ValueQuery(self.scope, [self.recipes[key] for key in batch.keys], batch.by_name, self.spans)
+        columns, names = self._columns(query, [measures[key] for key in batch.keys])
+        slices = slice_units(self.scope, self.spans.size, query.kinds * self._rows_for_each_span)
+        found = fetch_cells(
+            self.scope,
+            [
+                self._active(query, self._spans(dimensions, units), columns, events)
+                for units, events in slices.each
+            ],
+            names,
+            slices.at_once,
+        )
+        cells, kinds = np.divmod(found.ids, query.kinds)
+        for key in batch.keys:
+            own = np.flatnonzero(kinds == query.kind_of(self.recipes[key]))
+            rows, ids = self._spread(cells[own])
+            yield key, ids, found.moments[key][own[rows]]
+
+    def _columns(
+        self, query: ValueQuery, measures: Sequence[Measure]
+    ) -> tuple[dict[str, str], dict[str, list[str]]]:
+        """The SQL of each column, and the columns of each metric. Metrics with the same SQL share them."""
+        names: dict[str, str] = {}
+        variables = {
+            measure.key: [
+                names.setdefault(value, f"metric_{len(names)}")
+                for value in query.variables(self.recipes[measure.key], adjusted=bool(measure.covariates))
+            ]
+            for measure in measures
+        }
+        return {name: value for value, name in names.items()}, variables
+
+    # A series puts one span in several cells, by replacing what follows.
+
+    @property
+    def _rows_for_each_span(self) -> int:
+        return 1
+
+    @property
+    def _needs_time_join(self) -> bool:
+        return self.spans.overlap
+
+    @property
+    def _span_cell(self) -> str:
+        return "cell"
+
+    @property
+    def _event_cell(self) -> str:
+        return "cell"
+
+    def _active(self, query: ValueQuery, spans: str, columns: dict[str, str], events: str) -> str:
+        """Rows of `columns`, and of a `cell` that is the true one × the number of kinds + the kind."""
+        totals = query.totals(
+            spans, events, {"slot": query.slot(self._event_cell)}, in_time=self._needs_time_join
+        )
+        return query.select(totals, {"cell": "slot", **columns})
+
+    def _spread(self, cells: Ints) -> tuple[Ints, Ints]:
+        """Which of the engine's rows count, each as often as it does, and in which cells."""
+        return np.arange(len(cells)), cells
+
+
+def _with_zeros(active: Moments, places: Ints, units: Floats) -> Moments:
+    """Merges `active` into the cells at `places`, and fills each up to its `units` with zeros."""
+    zeros = Moments.empty(len(units), active.variables)
+    zeros.n[:] = units - np.bincount(places, active.n, len(units))
+    zeros.low[zeros.n > 0, 0] = zeros.high[zeros.n > 0, 0] = 0
+    return Moments.joined([active, zeros]).merged(np.r_[places, np.arange(len(units))], len(units))

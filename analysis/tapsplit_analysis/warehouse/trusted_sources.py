@@ -1,0 +1,51 @@
+"""Says how many events the metrics that count only trusted sources have left out."""
+
+from collections.abc import Iterable
+
+from tapsplit_analysis.experiments.wording import counted, listed
+from tapsplit_analysis.results import Check
+from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+from tapsplit_analysis.warehouse.scope import Scope
+
+
+def trusted_events(scope: Scope, recipes: Iterable[Recipe]) -> list[Check]:
+    """It fails if a metric has no events left, or lost some that may have been trustworthy."""
+    # The events that each such metric reads, where None stands for any.
+    read = {
+        (recipe.key, name)
+        for recipe in recipes
+        for metric in recipe.metrics()
+        if metric.trusted_only and not metric.parts
+        for name in ({step.event for step in metric.funnel} if metric.funnel else (metric.event,))
+    }
+    if not read:
+        return []
+    names = sorted({name for _, name in read if name})
+    events = scope.events(names=names if all(name for _, name in read) else None)
+    rows = scope.engine.fetch(
+        f"SELECT {sql.first_true([(sql.one_of('name', names), 'name')])} AS named, count(*) AS sent, "
+        f"count(CASE WHEN {sql.IS_TRUSTED} THEN 1 END) AS trusted, count(*) - count(source) AS unknown, "
+        f"max(CASE WHEN source IS NULL THEN {sql.TIME} END) AS last_unknown FROM {events} GROUP BY named"
+    ).to_pylist()
+    left_out, empty = dict[str, None](), dict[str, None]()
+    for key, name in sorted(read, key=str):
+        own = [row for row in rows if name in (None, row["named"])]
+        sent, trusted = (sum(row[column] for row in own) for column in ("sent", "trusted"))
+        if sent > trusted:
+            left_out[f"{sent - trusted:,} of {counted(sent, f'{name} event' if name else 'event')}"] = None
+        if not trusted:
+            empty[key] = None
+    sentences = [f"Left out {listed(left_out)} for not coming from a trusted source."] if left_out else []
+    if unknown := sum(row["unknown"] for row in rows):
+        last = scope.calendar.day(max(row["last_unknown"] for row in rows if row["unknown"]))
+        sentences.append(
+            f"That includes {unknown:,} with no recorded source, from an earlier version of Tapsplit. "
+            f"Only the days after {scope.calendar.date(last)} are counted in full."
+        )
+    if empty:
+        sentences.append(
+            f"No trusted event is left for {listed(empty)}. Send them with a server key, or import them."
+        )
+    check = Check(name="trusted_events", passed=not (empty or unknown), message=" ".join(sentences))
+    return [check] if sentences else []
