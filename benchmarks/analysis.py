@@ -65,9 +65,9 @@ def fill_store(path, units):
 
 def define(path):
     from tapsplit_assignment.admin import Admin
-    from tapsplit_assignment.repository import DefinitionStore
+    from tapsplit_assignment.repository import DefinitionRepository
 
-    Admin(DefinitionStore(DataFolder.open(path).definitions), "benchmark").apply(
+    Admin(DefinitionRepository(DataFolder.open(path).definitions), "benchmark").apply(
         {
             "metrics": [{"key": key, "type": kind, "event": event} for key, (kind, event) in METRICS.items()],
             "experiments": [

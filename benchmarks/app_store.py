@@ -8,11 +8,11 @@ from pathlib import Path
 import duckdb
 
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.consumer import Consumer
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.log.file_source import FileSource
-from tapsplit_pipeline.warehouse.maintenance import Upkeep
+from tapsplit_pipeline.warehouse.maintenance import Maintenance
 from tapsplit_pipeline.warehouse.publisher import publishing
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import IndexEntry, IndexRecord
@@ -118,8 +118,8 @@ def fill(path: Path, users: int) -> None:
     database.execute("SET enable_progress_bar = false")
     variants = ("control", "new")
     library = {"metrics": [*plain(25), *EVERY_TYPE]}
-    Admin(DefinitionStore(folder.definitions, lambda: FIRST_DAY), "benchmark").apply(library)
-    Admin(DefinitionStore(folder.definitions, lambda: FIRST_DAY + DAYS / 2 * 86_400), "benchmark").apply(
+    Admin(DefinitionRepository(folder.definitions, lambda: FIRST_DAY), "benchmark").apply(library)
+    Admin(DefinitionRepository(folder.definitions, lambda: FIRST_DAY + DAYS / 2 * 86_400), "benchmark").apply(
         {
             "experiments": [
                 {
@@ -147,6 +147,6 @@ def fill(path: Path, users: int) -> None:
 
 def compacted_copy(source: Path, path: Path) -> None:
     shutil.copytree(source, path)
-    upkeep = Upkeep(DataFolder.open(path), time.time)
+    upkeep = Maintenance(DataFolder.open(path), time.time)
     upkeep.run_once()
     upkeep.sweep(None)

@@ -17,7 +17,7 @@ import yaml
 
 from benchmarks.harness import duration, print_table, side_by_side
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.wire import AssignmentRequest
@@ -173,7 +173,7 @@ def seconds(work) -> float:
 
 def measure(case: Case, root: str) -> tuple[list, list]:
     folder = DataFolder.open(root, create=True)
-    admin = Admin(DefinitionStore(folder.definitions), "benchmark")
+    admin = Admin(DefinitionRepository(folder.definitions), "benchmark")
     service = AssignmentService(folder, NoLog())
     per_round = LOOKUPS_PER_ROUND // case.experiments
     # No user is seen twice.

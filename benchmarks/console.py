@@ -15,7 +15,7 @@ import tapsplit
 from benchmarks.harness import duration, median_seconds, print_table
 from tapsplit_analysis.render.terminal import as_text
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.folder import DataFolder
 from tests.support.console import fill
@@ -59,7 +59,9 @@ def add_wide(folder: DataFolder, users: int) -> None:
     keys = [f"metric-{number}" for number in range(50)]
     metrics = [{"key": key, "type": "count", "event": key} for key in keys]
     wide = experiment(-1) | {"key": "wide", "metrics": {"primary": keys[:1], "secondary": keys[1:]}}
-    Admin(DefinitionStore(folder.definitions), "benchmark").apply({"metrics": metrics, "experiments": [wide]})
+    Admin(DefinitionRepository(folder.definitions), "benchmark").apply(
+        {"metrics": metrics, "experiments": [wide]}
+    )
     draw, now = np.random.default_rng(1), np.datetime64("now", "us")
     ids, hour = np.array([f"u{number}" for number in range(users)]), np.timedelta64(1, "h")
     exposures = {
@@ -100,7 +102,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = fill(Path(scratch), options.users)
         experiments = [experiment(number) for number in range(options.experiments)]
-        Admin(DefinitionStore(folder.definitions), "benchmark").apply({"experiments": experiments})
+        Admin(DefinitionRepository(folder.definitions), "benchmark").apply({"experiments": experiments})
         add_wide(folder, options.users)
         with (
             Server(folder.root, "--workers", "1") as server,

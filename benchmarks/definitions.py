@@ -18,7 +18,7 @@ from benchmarks import company, load
 from benchmarks.assignment import NoLog, seconds
 from benchmarks.harness import duration, median_seconds, print_table
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_protocol.folder import DataFolder
 from tests.support import cli
@@ -112,7 +112,7 @@ def sticky(how_many: int, redis_url: str | None) -> list[str]:
             experiment["sticky"] = True
     with TemporaryDirectory() as scratch:
         folder = DataFolder.open(scratch, create=True)
-        Admin(DefinitionStore(folder.definitions), "benchmark").apply(defined)
+        Admin(DefinitionRepository(folder.definitions), "benchmark").apply(defined)
         with closing(AssignmentService(folder, NoLog(), redis_url=redis_url)) as service:
             first, again = (each_fetch(service, USERS[:2000]) for _ in range(2))
     return [f"{how_many}, {'with Redis' if redis_url else 'in SQLite'}", first, again]

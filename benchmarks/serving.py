@@ -20,7 +20,7 @@ from benchmarks import load
 from benchmarks.assignment import CASES, definitions, eppo, users
 from benchmarks.harness import duration, print_table
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.statistics import statistics as stored
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.wire import AssignmentRequest
@@ -148,7 +148,7 @@ def latency(server: Server) -> None:
 def main() -> None:
     with TemporaryDirectory() as scratch:
         folder = DataFolder.open(scratch, create=True)
-        admin = Admin(DefinitionStore(folder.definitions), "benchmark")
+        admin = Admin(DefinitionRepository(folder.definitions), "benchmark")
         admin.apply(definitions(CASE, TRAFFIC))
         with Server(folder.root) as server:
             throughput(server, folder)

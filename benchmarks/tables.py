@@ -61,7 +61,7 @@ def write_files(rows, folder):
     import openpyxl
 
     from tapsplit_assignment.admin import Admin
-    from tapsplit_assignment.repository import DefinitionStore
+    from tapsplit_assignment.repository import DefinitionRepository
     from tapsplit_protocol.folder import DataFolder
 
     database = duckdb.connect()
@@ -101,7 +101,7 @@ def write_files(rows, folder):
         sheet.append(row)
     book.save(folder / "units.xlsx")
     store = DataFolder.open(folder / "store", create=True)
-    Admin(DefinitionStore(store.definitions), "benchmark").apply({"metrics": DEFINED})
+    Admin(DefinitionRepository(store.definitions), "benchmark").apply({"metrics": DEFINED})
 
 
 def time_commands(rows, only):

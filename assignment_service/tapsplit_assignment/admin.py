@@ -11,7 +11,7 @@ from tapsplit_assignment.changes import Conflict, Impact, NeedsForce, Outcome, R
 from tapsplit_assignment.copies import wait_for_clock
 from tapsplit_assignment.documents import line_of, read_yaml
 from tapsplit_assignment.reading import read
-from tapsplit_assignment.repository import DefinitionStore, Reading, Writing
+from tapsplit_assignment.repository import DefinitionRepository, ReadTransaction, WriteTransaction
 from tapsplit_assignment.run_history import utc
 from tapsplit_assignment.safety import stale
 from tapsplit_assignment.safety.faults import Fault
@@ -21,7 +21,7 @@ from tapsplit_protocol.definitions import KINDS, Definitions, Kind, singular
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.experiments import Experiment, Status
 from tapsplit_protocol.text import printable
-from tapsplit_protocol.validation_errors import FieldPath, InvalidDefinitions, Mistake
+from tapsplit_protocol.validation_errors import FieldPath, InvalidDefinitions, ValidationIssue
 
 _LONGEST_MESSAGE = 2000
 
@@ -50,7 +50,7 @@ class _Proposal:
 
 @dataclass(frozen=True)
 class Admin:
-    store: DefinitionStore
+    store: DefinitionRepository
     author: str
 
     def apply_yaml(self, source: str | bytes, file: str | None = None, **options: Unpack[Options]) -> Outcome:
@@ -66,7 +66,7 @@ class Admin:
         given = read(data, Definitions)
         paths = _paths(given)
 
-        def propose(store: Reading, current: Definitions) -> _Proposal:
+        def propose(store: ReadTransaction, current: Definitions) -> _Proposal:
             proposal = _Proposal({}, paths, from_file=True)
             for kind in KINDS:
                 stored = current.by_key(kind)
@@ -86,7 +86,7 @@ class Admin:
         """Add or replace one definition."""
         given = read(data, KINDS[kind])
 
-        def propose(store: Reading, current: Definitions) -> _Proposal:
+        def propose(store: ReadTransaction, current: Definitions) -> _Proposal:
             stored = current.by_key(kind).get(given.key)
             if create and stored:
                 raise Conflict(f"The {singular(kind)} {given.key!r} exists already. Choose another key.")
@@ -97,12 +97,14 @@ class Admin:
     def update(self, kind: Kind, key: str, fields: dict[str, Any], **options: Unpack[Options]) -> Outcome:
         """Replace some fields of a definition. None puts a field back to its default."""
         if fields.get("key", key) != key:
-            raise InvalidDefinitions([Mistake(("key",), "A key cannot be changed. Make a new definition.")])
+            raise InvalidDefinitions(
+                [ValidationIssue(("key",), "A key cannot be changed. Make a new definition.")]
+            )
         pauses = fields.get("status") == "paused"
         return self._edit(kind, key, lambda store, stored: fields, options, urgent=pauses)
 
     def delete(self, kind: Kind, key: str, **options: Unpack[Options]) -> Outcome:
-        def propose(store: Reading, current: Definitions) -> _Proposal:
+        def propose(store: ReadTransaction, current: Definitions) -> _Proposal:
             return _one(kind, stored_definition(current, kind, key).key, None)
 
         return self._change(propose, options)
@@ -112,7 +114,7 @@ class Admin:
     ) -> Outcome:
         """Pausing a rollout and running it again resumes the rollout."""
 
-        def fields(store: Reading, stored: Any) -> dict[str, Any]:
+        def fields(store: ReadTransaction, stored: Any) -> dict[str, Any]:
             rolling_out = getattr(stored, "rollout", None)
             if rolling_out and (status == "paused" or (status, stored.status) == ("running", "paused")):
                 return {"status": "paused" if status == "paused" else "finished"}
@@ -124,7 +126,7 @@ class Admin:
     def restart(self, key: str, **options: Unpack[Options]) -> Outcome:
         """Begin a new run with a new salt. The old run's results are kept."""
 
-        def fields(store: Reading, stored: Any) -> dict[str, Any]:
+        def fields(store: ReadTransaction, stored: Any) -> dict[str, Any]:
             changed = {"run": max(store.histories(key)) + 1, "status": "running"}
             if stored.end and stored.end.timestamp() <= self.store.clock():
                 changed["end"] = None
@@ -136,7 +138,7 @@ class Admin:
     def pin(self, key: str, unit_id: str, variant: str | None, **options: Unpack[Options]) -> Outcome:
         """Pin a tester to a variant, or with None let the tester go."""
 
-        def fields(store: Reading, stored: Any) -> dict[str, Any]:
+        def fields(store: ReadTransaction, stored: Any) -> dict[str, Any]:
             if variant is None and unit_id not in stored.overrides:
                 raise UnknownName("tester", unit_id, stored.overrides, f"the experiment {key!r}")
             pins = stored.overrides | {unit_id: variant}
@@ -149,7 +151,7 @@ class Admin:
     ) -> Outcome:
         """Bring back what a revision held. Experiments begun since are finished, and nothing is deleted."""
 
-        def propose(store: Reading, current: Definitions) -> _Proposal:
+        def propose(store: ReadTransaction, current: Definitions) -> _Proposal:
             former = store.definitions_at(revision)
             if only:
                 return _Proposal({only: stored_definition(former, *only)}, restoring=True)
@@ -173,13 +175,13 @@ class Admin:
         self,
         kind: Kind,
         key: str,
-        fields: Callable[[Reading, Any], dict[str, Any]],
+        fields: Callable[[ReadTransaction, Any], dict[str, Any]],
         options: Options,
         *,
         sets_state: bool = False,
         urgent: bool = False,
     ) -> Outcome:
-        def propose(store: Reading, current: Definitions) -> _Proposal:
+        def propose(store: ReadTransaction, current: Definitions) -> _Proposal:
             stored = stored_definition(current, kind, key)
             given = fields(store, stored)
             merged = msgspec.to_builtins(stored) | given
@@ -192,7 +194,11 @@ class Admin:
         return self._change(propose, options, urgent=urgent)
 
     def _change(
-        self, propose: Callable[[Reading, Definitions], _Proposal], options: Options, *, urgent: bool = False
+        self,
+        propose: Callable[[ReadTransaction, Definitions], _Proposal],
+        options: Options,
+        *,
+        urgent: bool = False,
     ) -> Outcome:
         if not options.get("dry_run"):
             return self.store.write(lambda store: self._attempt(store, propose, options), urgent=urgent)
@@ -201,7 +207,10 @@ class Admin:
             return self._attempt(store, propose, options)
 
     def _attempt(
-        self, store: Reading, propose: Callable[[Reading, Definitions], _Proposal], options: Options
+        self,
+        store: ReadTransaction,
+        propose: Callable[[ReadTransaction, Definitions], _Proposal],
+        options: Options,
     ) -> Outcome:
         """Reviews the change, and makes it if `store` is open for writing."""
         now, current = self.store.clock(), store.definitions()
@@ -221,7 +230,7 @@ class Admin:
             changes=reviewed.changes,
             impacts=impacts,
         )
-        if not (isinstance(store, Writing) and reviewed.edits):
+        if not (isinstance(store, WriteTransaction) and reviewed.edits):
             return outcome
         if outcome.needs_force:
             raise NeedsForce(outcome)
@@ -254,13 +263,14 @@ def _paths(given: Definitions) -> dict[tuple[Kind, str], FieldPath]:
         for index, definition in enumerate(getattr(given, kind)):
             if paths.setdefault((kind, definition.key), (kind, index)) != (kind, index):
                 message = f"Two {kind} have the key {definition.key!r}. Rename or remove one."
-                raise InvalidDefinitions([Mistake((kind, index, "key"), message)])
+                raise InvalidDefinitions([ValidationIssue((kind, index, "key"), message)])
     return paths
 
 
-def _mistake(fault: Fault, proposal: _Proposal) -> Mistake:
+def _mistake(fault: Fault, proposal: _Proposal) -> ValidationIssue:
     if (path := proposal.paths.get((fault.kind, fault.key))) is not None:
-        return Mistake((*path, *fault.path), fault.message)
-    return Mistake(
-        (), f"This would break the {singular(fault.kind)} {fault.key!r}: {Mistake(fault.path, fault.message)}"
+        return ValidationIssue((*path, *fault.path), fault.message)
+    return ValidationIssue(
+        (),
+        f"This would break the {singular(fault.kind)} {fault.key!r}: {ValidationIssue(fault.path, fault.message)}",
     )

@@ -27,11 +27,11 @@ _RESTORE = (
 )
 
 
-class StoreUnavailable(TapsplitError):
+class DefinitionsUnavailable(TapsplitError):
     """The file is locked, missing, damaged or on a full disk."""
 
 
-class StoreDamaged(StoreUnavailable):
+class DefinitionsDamaged(DefinitionsUnavailable):
     """What the file held is lost, so trying again will not help."""
 
     def __init__(self, path: Path, cause: str) -> None:
@@ -109,12 +109,12 @@ def _existing(path: Path) -> Iterator[sqlite3.Connection | None]:
                 is_created = has_tables(connection)
                 _check(connection, path)
                 if is_created and not connection.execute("SELECT 1 FROM store").fetchone():
-                    raise StoreDamaged(path, "is damaged (the store's id is gone)")
+                    raise DefinitionsDamaged(path, "is damaged (the store's id is gone)")
                 if is_created:
                     yield connection
                     return
     if evidence:
-        raise StoreDamaged(path, f"is {'empty' if exists else 'missing'}, yet {evidence}")
+        raise DefinitionsDamaged(path, f"is {'empty' if exists else 'missing'}, yet {evidence}")
     yield None
 
 
@@ -128,10 +128,10 @@ def _check(connection: sqlite3.Connection, path: Path) -> None:
     try:
         FORMAT.refuse_newer(sqlite_format(connection), path)
     except NewerFormat as error:
-        raise StoreUnavailable(str(error)) from error
+        raise DefinitionsUnavailable(str(error)) from error
     # SQLite notices that whole pages are missing, but reads the rest of a partial one as zeros.
     if path.stat().st_size % connection.execute("PRAGMA page_size").fetchone()[0]:
-        raise StoreDamaged(path, "has been cut short")
+        raise DefinitionsDamaged(path, "has been cut short")
 
 
 def _evidence_of_definitions(root: Path) -> str | None:
@@ -148,7 +148,7 @@ def _evidence_of_definitions(root: Path) -> str | None:
     return None
 
 
-def _explain(path: Path, error: sqlite3.DatabaseError) -> StoreUnavailable:
+def _explain(path: Path, error: sqlite3.DatabaseError) -> DefinitionsUnavailable:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if is_disk_full(error):
         remedy = "Check the disk, and free some space on it."
@@ -157,5 +157,5 @@ def _explain(path: Path, error: sqlite3.DatabaseError) -> StoreUnavailable:
     elif code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM):
         remedy = "Check the permissions of the file and its folder, and whether its disk is read-only."
     else:
-        return StoreDamaged(path, f"is damaged ({error})")
-    return StoreUnavailable(f"{path} could not be used: {error}. {remedy}")
+        return DefinitionsDamaged(path, f"is damaged ({error})")
+    return DefinitionsUnavailable(f"{path} could not be used: {error}. {remedy}")

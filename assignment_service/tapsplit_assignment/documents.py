@@ -8,7 +8,7 @@ import msgspec
 import yaml
 
 from tapsplit_protocol import limits
-from tapsplit_protocol.validation_errors import FieldPath, InvalidDefinitions, Mistake, quoted
+from tapsplit_protocol.validation_errors import FieldPath, InvalidDefinitions, ValidationIssue, quoted
 
 # The core schema of YAML 1.2.
 NULL = re.compile(r"(?:~|null|Null|NULL|)\Z")
@@ -71,25 +71,25 @@ def read_json(source: bytes) -> Any:
     try:
         return msgspec.json.Decoder(float_hook=SpelledFloat).decode(source)
     except (ValueError, RecursionError) as error:
-        raise InvalidDefinitions([Mistake((), f"The body is not valid JSON: {error}.")]) from None
+        raise InvalidDefinitions([ValidationIssue((), f"The body is not valid JSON: {error}.")]) from None
 
 
 def read_yaml(source: str | bytes, file: str | None = None) -> Any:
     content = source.encode(errors="surrogatepass") if isinstance(source, str) else source
     try:
         if len(content) > limits.MAX_DEFINITION_BYTES:
-            raise _Refusal(
+            raise _DocumentError(
                 None, f"This is over {limits.MAX_DEFINITION_BYTES >> 20} MiB. Split it into several."
             )
         return _Composer(content).only_document()
-    except _Refusal as refusal:
+    except _DocumentError as refusal:
         line, message = refusal.args
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
         message = f"This is not UTF-8 text ({error.reason}). Save the file as UTF-8."
     except yaml.MarkedYAMLError as error:
         line, message = _syntax_mistake(error)
-    raise InvalidDefinitions([Mistake((), message, line, file)])
+    raise InvalidDefinitions([ValidationIssue((), message, line, file)])
 
 
 def _syntax_mistake(error: yaml.MarkedYAMLError) -> tuple[int | None, str]:
@@ -104,7 +104,7 @@ def _syntax_mistake(error: yaml.MarkedYAMLError) -> tuple[int | None, str]:
     return line, f"This is not valid YAML: {cause}. {remedy}"
 
 
-class _Refusal(Exception):
+class _DocumentError(Exception):
     """Takes a line and a message."""
 
 
@@ -128,10 +128,14 @@ class _Composer:
         while not isinstance(event := self._next(), yaml.StreamEndEvent):
             if isinstance(event, yaml.NodeEvent) and (document := self._node(event, 0)) != "":
                 if found is not None:
-                    raise _Refusal(_line(event), "A second YAML document starts here. Use one for each file.")
+                    raise _DocumentError(
+                        _line(event), "A second YAML document starts here. Use one for each file."
+                    )
                 found = document
         if found is None:
-            raise _Refusal(None, "This holds no definitions. Start it with `experiments:` or `metrics:`.")
+            raise _DocumentError(
+                None, "This holds no definitions. Start it with `experiments:` or `metrics:`."
+            )
         return found
 
     def _node(self, event: Any, depth: int) -> Any:
@@ -140,19 +144,19 @@ class _Composer:
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             if event.tag is not None and event.tag not in _TEXT_TAGS:
-                raise _Refusal(_line(event), f"{quoted(event.tag)} is read as a YAML tag. {_QUOTE_IT}")
+                raise _DocumentError(_line(event), f"{quoted(event.tag)} is read as a YAML tag. {_QUOTE_IT}")
             value = event.value if event.style or event.tag else Unquoted(event.value)
             self._characters += len(value)
         elif isinstance(event, yaml.AliasEvent):
             return self._alias(event)
         elif depth >= limits.MAX_DEFINITION_NESTING:
-            raise _Refusal(_line(event), too_deep())
+            raise _DocumentError(_line(event), too_deep())
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._sequence(depth + 1)
         else:
             value = self._mapping(depth + 1)
         if self._values > limits.MAX_DEFINITION_VALUES:
-            raise _Refusal(
+            raise _DocumentError(
                 _line(event), f"This holds over {limits.MAX_DEFINITION_VALUES:,} values. Split it."
             )
         if event.anchor:
@@ -161,11 +165,13 @@ class _Composer:
 
     def _alias(self, event: Any) -> Any:
         if (anchor := self._anchors.get(event.anchor)) is None:
-            raise _Refusal(_line(event), f"No finished anchor is named {quoted(event.anchor)}. {_QUOTE_IT}")
+            raise _DocumentError(
+                _line(event), f"No finished anchor is named {quoted(event.anchor)}. {_QUOTE_IT}"
+            )
         self._values += anchor.values
         self._characters += anchor.characters
         if self._values > limits.MAX_DEFINITION_VALUES or self._characters > limits.MAX_DEFINITION_BYTES:
-            raise _Refusal(
+            raise _DocumentError(
                 _line(event),
                 f"Aliases expand this to over {limits.MAX_DEFINITION_VALUES:,} values or "
                 f"{limits.MAX_DEFINITION_BYTES >> 20} MiB. Share long lists through an audience.",
@@ -185,15 +191,17 @@ class _Composer:
             name, line = self._node(event, depth), _line(event)
             value = self._node(self._next(), depth)
             if not isinstance(name, str):
-                raise _Refusal(line, f"A name must be text, but this is {quoted(name)}. Check the braces.")
+                raise _DocumentError(
+                    line, f"A name must be text, but this is {quoted(name)}. Check the braces."
+                )
             if name in mapping:
-                raise _Refusal(
+                raise _DocumentError(
                     line, f"{quoted(name)} is also on line {mapping.lines[name]}. Keep one of them."
                 )
             if isinstance(name, Unquoted) and name == _MERGE:
                 merged += value if isinstance(value, list) else [value]
                 if not all(isinstance(other, _Mapping) for other in merged):
-                    raise _Refusal(line, "`<<` takes the alias of a mapping, as in `<<: *shared`.")
+                    raise _DocumentError(line, "`<<` takes the alias of a mapping, as in `<<: *shared`.")
             else:
                 mapping[str(name)], mapping.lines[name] = value, line
         for other in merged:

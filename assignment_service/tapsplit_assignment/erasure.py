@@ -17,8 +17,8 @@ import msgspec
 from msgspec.structs import replace
 
 from tapsplit_assignment.changes import Change
-from tapsplit_assignment.database import StoreUnavailable
-from tapsplit_assignment.repository import DefinitionStore, decode
+from tapsplit_assignment.database import DefinitionsUnavailable
+from tapsplit_assignment.repository import DefinitionRepository, decode
 from tapsplit_assignment.safety.diff import describe
 from tapsplit_protocol.definitions import Kind
 from tapsplit_protocol.id_kinds import DEVICE_ID, USER_ID
@@ -63,7 +63,7 @@ class Scrubbed:
 
 
 def erase_ids(
-    store: DefinitionStore, find_erased: FindErased, is_stored: IsStored, *, dry_run: bool = False
+    store: DefinitionRepository, find_erased: FindErased, is_stored: IsStored, *, dry_run: bool = False
 ) -> Scrubbed:
     """An id that the definitions first named after its erasure is of someone who came back, and stays."""
     with store.reading() as reading:
@@ -80,7 +80,7 @@ def erase_ids(
         with closing(sqlite3.connect(store.path, timeout=_LOCK_WAIT_SECONDS)) as connection:
             connection.execute("VACUUM")
     except sqlite3.DatabaseError as error:
-        raise StoreUnavailable(f"{store.path} could not be rewritten: {error}.") from error
+        raise DefinitionsUnavailable(f"{store.path} could not be rewritten: {error}.") from error
     return scrub.outcome
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from tapsplit_assignment.evaluation.allocation import PLATFORM, Allocation
 from tapsplit_assignment.evaluation.evaluator import Evaluator, Placement, context
 from tapsplit_assignment.evaluation.vector_bucketing import id_text
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.sticky.assignments import ReadOnly, StickyAssignments
 from tapsplit_assignment.sticky.scopes import scopes_of
@@ -83,7 +83,7 @@ def explain_stored(
     attributes: Mapping[str, Scalar],
     clock: Callable[[], float] = time.time,
 ) -> list[Explanation]:
-    snapshot = stored_snapshot(DefinitionStore(folder.definitions, clock))
+    snapshot = stored_snapshot(DefinitionRepository(folder.definitions, clock))
     evaluator = Evaluator(snapshot.definitions, snapshot.sticky_scopes, clock())
     with closing(StickyAssignments(folder)) as sticky:
         sticky.scopes = scopes_of(snapshot)

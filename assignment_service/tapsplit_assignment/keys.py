@@ -16,7 +16,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tapsplit_assignment.changes import Conflict
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.run_history import utc
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.folder import DataFolder
@@ -98,8 +98,8 @@ def environment_grants(client_key: str | None = None, admin_token: str | None = 
 
 
 @dataclass(frozen=True)
-class KeyStore:
-    store: DefinitionStore
+class KeyRepository:
+    store: DefinitionRepository
 
     def create(self, name: str, role: Role) -> IssuedKey:
         if not re.search(NAME_PATTERN, name):
@@ -191,7 +191,7 @@ class FirstStart:
 def first_start(folder: DataFolder, clock: Callable[[], float] = time.time) -> FirstStart:
     """Generate the keys that neither the environment nor the store has ever had."""
     environment_grants()
-    keys = KeyStore(DefinitionStore(folder.definitions, clock))
+    keys = KeyRepository(DefinitionRepository(folder.definitions, clock))
 
     def provide(variable: str, file: Path, name: str, role: Role) -> tuple[Path | None, str | None, bool]:
         if given := environment_secrets(variable):

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from tapsplit_assignment.changes import Conflict, Outcome
 from tapsplit_assignment.copies import record_copy
-from tapsplit_assignment.database import KEY_FILES, StoreDamaged, StoreUnavailable
+from tapsplit_assignment.database import KEY_FILES, DefinitionsDamaged, DefinitionsUnavailable
 from tapsplit_assignment.markers import new_marker
-from tapsplit_assignment.repository import DefinitionStore, Reading, Writing, decode
+from tapsplit_assignment.repository import DefinitionRepository, ReadTransaction, WriteTransaction, decode
 from tapsplit_protocol.disk import sync
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.reserve import fill_reserve
@@ -28,14 +28,14 @@ log = logging.getLogger(__name__)
 def prepare_definitions(folder: DataFolder, clock: Callable[[], float] = time.time) -> None:
     """Creates or migrates the file, fills the disk reserve, and warns if the store is a restored copy.
 
-    A server calls it once, before it takes its own lock. It raises `StoreDamaged` if definitions are lost.
+    A server calls it once, before it takes its own lock. It raises `DefinitionsDamaged` if definitions are lost.
     """
-    store = DefinitionStore(folder.definitions, clock)
+    store = DefinitionRepository(folder.definitions, clock)
     if store.replica_file.exists():
         fill_reserve(folder.root)
         return
 
-    def warn_if_copy(writing: Writing) -> None:
+    def warn_if_copy(writing: WriteTransaction) -> None:
         if writing.is_copy() and writing.revision():
             log.warning("This store is a copy or was restored from a backup. %s", writing.lost_changes())
 
@@ -43,21 +43,21 @@ def prepare_definitions(folder: DataFolder, clock: Callable[[], float] = time.ti
     store.current()
     try:
         store.write(warn_if_copy)
-    except (StoreUnavailable, OSError) as error:
+    except (DefinitionsUnavailable, OSError) as error:
         log.warning("The definitions can be served, but not changed: %s", error)
 
 
 def verify_definitions(folder: DataFolder) -> list[str]:
     """A sentence for each problem with the file, of any format. It changes nothing."""
     try:
-        with DefinitionStore(folder.definitions).reading() as store:
+        with DefinitionRepository(folder.definitions).reading() as store:
             causes = _damage(store)
-    except StoreUnavailable as error:
+    except DefinitionsUnavailable as error:
         return [str(error)]
-    return [str(StoreDamaged(folder.definitions, f"is damaged ({cause})")) for cause in causes]
+    return [str(DefinitionsDamaged(folder.definitions, f"is damaged ({cause})")) for cause in causes]
 
 
-def _damage(store: Reading) -> list[str]:
+def _damage(store: ReadTransaction) -> list[str]:
     execute = store.connection.execute
     if (found := execute(f"PRAGMA integrity_check({_MAX_PROBLEMS})").fetchall()) != [("ok",)]:
         return [" ".join(text.split()) for (text,) in found]
@@ -78,17 +78,17 @@ def _damage(store: Reading) -> list[str]:
     return causes[:_MAX_PROBLEMS]
 
 
-def start_over(folder: DataFolder, apply: Callable[[DefinitionStore], Outcome]) -> Outcome:
+def start_over(folder: DataFolder, apply: Callable[[DefinitionRepository], Outcome]) -> Outcome:
     """Replaces lost definitions with those that `apply` stores. A server never sees them empty."""
     try:
-        with DefinitionStore(folder.definitions).reading() as reading:
+        with DefinitionRepository(folder.definitions).reading() as reading:
             is_lost = bool(_damage(reading))
-    except StoreDamaged:
+    except DefinitionsDamaged:
         is_lost = True
     if not is_lost:
         raise Conflict("This store's definitions are not lost or damaged. Leave out --start-over.")
     with TemporaryDirectory(dir=folder.root, prefix=".start-over-") as scratch:
-        fresh = DefinitionStore(Path(scratch, folder.definitions.name))
+        fresh = DefinitionRepository(Path(scratch, folder.definitions.name))
         with fresh.writing() as writing:
             record_copy(writing.connection, fresh.clock())
         if not (outcome := apply(fresh)).applied:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tapsplit_assignment import copies
 from tapsplit_assignment.evaluation.evaluator import Evaluator, Offers
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.run_history import utc
 from tapsplit_assignment.targeting import Targeting
 from tapsplit_protocol.definitions import Definitions
@@ -19,7 +19,7 @@ from tapsplit_protocol.rules import RuleSource, leaves
 from tapsplit_protocol.runs import Run, Serving
 
 
-class _NoMemory:
+class _NoStickyRecords:
     def settle(self, offers: Offers) -> dict[str, str]:
         return {}
 
@@ -27,7 +27,7 @@ class _NoMemory:
 class PastRevisions:
     """A `ServingHistory`. A phone's attributes at a fetch are not known, so only its id can rule it out."""
 
-    def __init__(self, store: DefinitionStore, run: Run) -> None:
+    def __init__(self, store: DefinitionRepository, run: Run) -> None:
         self._store, self._run, self._key = store, run, run.experiment.key
         with store.reading() as reading:
             self._is_copy = _is_copy(reading.connection, store)
@@ -67,7 +67,7 @@ class PastRevisions:
 
     def could_serve(self, revision: int | None, claims: Sequence[tuple[str, str]]) -> list[bool]:
         found = [False] * len(claims)
-        unit, memory = self._run.experiment.unit, _NoMemory()
+        unit, memory = self._run.experiment.unit, _NoStickyRecords()
         for evaluator in map(self._evaluator, self._sources(revision if revision in self._times else None)):
             entry = len(evaluator.entries) - 1
             variants = [evaluator.variant_key(p) if p.entry == entry else None for p in evaluator.placements]
@@ -138,7 +138,7 @@ class PastRevisions:
         return self._evaluators[revision]
 
 
-def _is_copy(connection: sqlite3.Connection, store: DefinitionStore) -> bool:
+def _is_copy(connection: sqlite3.Connection, store: DefinitionRepository) -> bool:
     """A copy is recorded only by its first write, which a report must not make."""
     if sqlite_format(connection) <= 1:
         return copies.is_format_1_copy(connection, store.path, store.clock())

@@ -18,7 +18,13 @@ from tapsplit_assignment.documents import NULL, SpelledFloat, Unquoted, too_deep
 from tapsplit_protocol import limits
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.rules import as_text, parse_rule
-from tapsplit_protocol.validation_errors import FieldError, FieldPath, InvalidDefinitions, Mistake, quoted
+from tapsplit_protocol.validation_errors import (
+    FieldError,
+    FieldPath,
+    InvalidDefinitions,
+    ValidationIssue,
+    quoted,
+)
 
 S = TypeVar("S", bound=Struct)
 
@@ -58,7 +64,7 @@ def read_rule(data: object, path: FieldPath = ()) -> Any:
 
 class _Reader:
     def __init__(self) -> None:
-        self.mistakes: list[Mistake] = []
+        self.mistakes: list[ValidationIssue] = []
 
     def read(self, data: object, expected: types.Type, path: FieldPath) -> Any:
         try:
@@ -68,7 +74,7 @@ class _Reader:
             return None
 
     def _note(self, path: FieldPath, message: str) -> None:
-        self.mistakes.append(Mistake(path, message))
+        self.mistakes.append(ValidationIssue(path, message))
         if len(self.mistakes) >= _MOST_MISTAKES:
             raise InvalidDefinitions(self.mistakes)
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from tapsplit_assignment import copies
 from tapsplit_assignment.changes import Change, Conflict, Revision
 from tapsplit_assignment.database import REPLICA_FILE, transaction
-from tapsplit_assignment.run_history import History, utc
+from tapsplit_assignment.run_history import RunHistory, utc
 from tapsplit_protocol.definitions import KINDS, Definition, Definitions, Kind
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.experiments import Holdout
@@ -29,7 +29,7 @@ _LAST_REVISION = copies.MAX_REVISION + 1
 _MAX_RESERVE_BYTES = 32 << 20
 
 _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
-    "runs": msgspec.json.Decoder(History),
+    "runs": msgspec.json.Decoder(RunHistory),
     "changes": msgspec.json.Decoder(list[Change]),
     **{kind: msgspec.json.Decoder(definition) for kind, definition in KINDS.items()},
 }
@@ -58,7 +58,7 @@ class Version(NamedTuple):
     definition: Any
 
 
-class Reading:
+class ReadTransaction:
     """The store as it is within one transaction."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
@@ -117,12 +117,12 @@ class Reading:
         for revision, author, from_file, body in rows:
             yield Version(revision, author, bool(from_file), body and decode(kind, body))
 
-    def histories(self, key: str) -> dict[int, History]:
+    def histories(self, key: str) -> dict[int, RunHistory]:
         rows = self.connection.execute("SELECT run, history FROM runs WHERE key = ? ORDER BY run", [key])
         return {run: decode("runs", history) for run, history in rows}
 
 
-class Writing(Reading):
+class WriteTransaction(ReadTransaction):
     """Holds the store's write lock, so nothing changes between a check and the change."""
 
     def __init__(self, connection: sqlite3.Connection, folder: DataFolder) -> None:
@@ -165,7 +165,7 @@ class Writing(Reading):
         self,
         revision: Revision,
         versions: Mapping[tuple[Kind, str], Definition | None],
-        histories: Iterable[History],
+        histories: Iterable[RunHistory],
         *,
         from_file: bool,
     ) -> None:
@@ -199,7 +199,7 @@ class Writing(Reading):
         )
 
 
-class DefinitionStore:
+class DefinitionRepository:
     def __init__(self, path: Path, clock: Callable[[], float] = time.time) -> None:
         self.path, self.clock = path, clock
         self._latest: tuple[object, Definitions] = (None, Definitions())
@@ -209,18 +209,18 @@ class DefinitionStore:
         return self.path.with_name(REPLICA_FILE)
 
     @contextmanager
-    def reading(self) -> Iterator[Reading]:
+    def reading(self) -> Iterator[ReadTransaction]:
         with transaction(self.path) as connection:
-            yield Reading(connection)
+            yield ReadTransaction(connection)
 
     @contextmanager
-    def writing(self) -> Iterator[Writing]:
+    def writing(self) -> Iterator[WriteTransaction]:
         """For a small change, such as a key's revocation. It works on a full disk too."""
         with room_for_small_write(self.path.parent), self._writing() as store:
             yield store
         self._fill_reserve()
 
-    def write(self, change: Callable[[Writing], T], *, urgent: bool = False) -> T:
+    def write(self, change: Callable[[WriteTransaction], T], *, urgent: bool = False) -> T:
         """On a full disk `change` is called again. Only an urgent one may use the last of the reserve."""
 
         def attempt() -> T:
@@ -232,10 +232,10 @@ class DefinitionStore:
         return result
 
     @contextmanager
-    def _writing(self) -> Iterator[Writing]:
+    def _writing(self) -> Iterator[WriteTransaction]:
         self.refuse_if_replica()
         with transaction(self.path, write=True, clock=self.clock) as connection:
-            yield Writing(connection, DataFolder(self.path.parent))
+            yield WriteTransaction(connection, DataFolder(self.path.parent))
 
     def _fill_reserve(self) -> None:
         # A write to a large store takes longer, and the log takes more of the released space meanwhile.
@@ -260,7 +260,7 @@ class DefinitionStore:
         with self.reading() as store:
             return store.revision(), self._current(store)
 
-    def _current(self, store: Reading) -> Definitions:
+    def _current(self, store: ReadTransaction) -> Definitions:
         latest = self._latest
         if latest[0] != (stamp := store.stamp()):
             latest = self._latest = stamp, store.definitions()
@@ -327,9 +327,9 @@ class DefinitionStore:
 
 
 def _run(
-    store: Reading,
+    store: ReadTransaction,
     definition: Any,
-    history: History,
+    history: RunHistory,
     revision: int,
     now: float,
     metrics: dict[str, Any],

@@ -9,7 +9,7 @@ from tapsplit_protocol.experiments import Experiment, Variant
 from tapsplit_protocol.runs import Phase
 
 
-class History(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class RunHistory(Struct, frozen=True, kw_only=True, omit_defaults=True):
     key: str
     run: int
     created_at: datetime
@@ -33,7 +33,7 @@ class History(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Whether every unit of the phase has a sticky assignment."""
         return self.sticky_since is not None and phase.first_revision >= self.sticky_since
 
-    def opened(self, experiment: Experiment, revision: int, time: datetime, since: int = 0) -> "History":
+    def opened(self, experiment: Experiment, revision: int, time: datetime, since: int = 0) -> "RunHistory":
         """With a new phase. The first also takes whatever was imported, or logged from revision `since`."""
         closed = self.closed(revision).phases
         start = experiment.start or time
@@ -47,12 +47,12 @@ class History(Struct, frozen=True, kw_only=True, omit_defaults=True):
         )
         return replace(self, phases=(*closed, phase))
 
-    def closed(self, revision: int) -> "History":
+    def closed(self, revision: int) -> "RunHistory":
         if not self.is_enrolling():
             return self
         return replace(self, phases=(*self.phases[:-1], replace(self.phases[-1], end_revision=revision)))
 
-    def ended(self, time: datetime, *, sparing_remembered: bool = False) -> "History":
+    def ended(self, time: datetime, *, sparing_remembered: bool = False) -> "RunHistory":
         """With measurement ended at `time`, unless it ended sooner."""
         phases = tuple(
             phase
@@ -62,10 +62,10 @@ class History(Struct, frozen=True, kw_only=True, omit_defaults=True):
         )
         return replace(self, phases=phases)
 
-    def stopped(self, revision: int, time: datetime) -> "History":
+    def stopped(self, revision: int, time: datetime) -> "RunHistory":
         return replace(self.closed(revision).ended(time), sticky_since=None, drifted=False)
 
-    def as_scheduled(self, experiment: Experiment, revision: int, now: float) -> "History":
+    def as_scheduled(self, experiment: Experiment, revision: int, now: float) -> "RunHistory":
         """With what the experiment's start and end have done by now, ready for the change in `revision`."""
         if self.is_enrolling() and experiment.state(now) == "scheduled":
             return replace(self, phases=self.phases[:-1], sticky_since=None)

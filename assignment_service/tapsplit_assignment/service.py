@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 import msgspec
 from mmh3 import mmh3_x64_128_digest
 
-from tapsplit_assignment.database import StoreUnavailable
-from tapsplit_assignment.evaluation.evaluator import Chosen, Memory
+from tapsplit_assignment.database import DefinitionsUnavailable
+from tapsplit_assignment.evaluation.evaluator import Chosen, StickyLookup
 from tapsplit_assignment.explain import Explanation, explain
 from tapsplit_assignment.keys import environment_grants
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.serving.access import Access, Caller
 from tapsplit_assignment.serving.indexes import IndexOutbox
-from tapsplit_assignment.serving.periodic_task import Chore
+from tapsplit_assignment.serving.periodic_task import PeriodicTask
 from tapsplit_assignment.serving.snapshot import (
     NO_SNAPSHOT,
     DamagedSnapshot,
@@ -25,7 +25,7 @@ from tapsplit_assignment.serving.snapshot import (
     stored_snapshot,
     take_snapshot,
 )
-from tapsplit_assignment.serving.timeline import Live, Timeline
+from tapsplit_assignment.serving.timeline import CompiledRevision, Timeline
 from tapsplit_assignment.sticky import StickyAssignments
 from tapsplit_assignment.sticky.maintenance import StickyMaintenance
 from tapsplit_assignment.sticky.scopes import scopes_of
@@ -37,7 +37,7 @@ from tapsplit_protocol.tables import Source
 from tapsplit_protocol.wire import AssignmentRequest, Id, Scalar
 
 if TYPE_CHECKING:
-    from tapsplit_assignment.serving.redis_channel import Relay
+    from tapsplit_assignment.serving.redis_channel import RedisChannel
 
 _STORE_POLL_SECONDS, _REDIS_POLL_SECONDS, _MAINTENANCE_SECONDS, _RESERVE_SECONDS = 0.05, 0.1, 0.25, 10
 _STOP_SECONDS = 3
@@ -59,10 +59,10 @@ class AssignmentService:
         admin_token: str | None = None,
     ) -> None:
         folder.upgrade()
-        self.store, self.sink, self.clock = DefinitionStore(folder.definitions, clock), sink, clock
+        self.store, self.sink, self.clock = DefinitionRepository(folder.definitions, clock), sink, clock
         self.redis_connected: bool | None = None
         self._environment = environment_grants(client_key, admin_token)
-        self._relay: Relay | None = None
+        self._relay: RedisChannel | None = None
         shared = None
         if redis_url:
             # Importing redis takes longer than the rest of a start.
@@ -70,7 +70,7 @@ class AssignmentService:
             from tapsplit_assignment.serving import replication
             from tapsplit_assignment.sticky import redis_records
 
-            self._relay = relay.Relay(redis_url)
+            self._relay = relay.RedisChannel(redis_url)
             self._replication = replication.Replication(self._relay, self.store)
             shared = redis_records.StickyRedis(self._relay)
         self.sticky = StickyAssignments(folder, shared)
@@ -82,16 +82,18 @@ class AssignmentService:
         self._serve(self._first_snapshot(), None)
         # What a replica would serve after a restart.
         self._saved = self._snapshot
-        self._reading = Chore("Reading the definitions", self._read_store, _STORE_POLL_SECONDS)
-        self._sharing = Chore("Sharing definitions through Redis", self._replicate, _REDIS_POLL_SECONDS)
-        self._saving = Chore("Saving the replica's revision", self._save_replica, _MAINTENANCE_SECONDS)
-        self._keeping = Chore("Keeping sticky assignments", self._keep_sticky, _MAINTENANCE_SECONDS)
+        self._reading = PeriodicTask("Reading the definitions", self._read_store, _STORE_POLL_SECONDS)
+        self._sharing = PeriodicTask(
+            "Sharing definitions through Redis", self._replicate, _REDIS_POLL_SECONDS
+        )
+        self._saving = PeriodicTask("Saving the replica's revision", self._save_replica, _MAINTENANCE_SECONDS)
+        self._keeping = PeriodicTask("Keeping sticky assignments", self._keep_sticky, _MAINTENANCE_SECONDS)
         self._chores = [
             self._reading,
-            Chore("Compiling ahead", lambda: self._timeline.prepare(clock()), _MAINTENANCE_SECONDS),
-            Chore("Logging the revision's index", self._indexes.send, _MAINTENANCE_SECONDS),
+            PeriodicTask("Compiling ahead", lambda: self._timeline.prepare(clock()), _MAINTENANCE_SECONDS),
+            PeriodicTask("Logging the revision's index", self._indexes.send, _MAINTENANCE_SECONDS),
             self._keeping,
-            Chore("Reserving disk space", partial(fill_reserve, folder.root), _RESERVE_SECONDS),
+            PeriodicTask("Reserving disk space", partial(fill_reserve, folder.root), _RESERVE_SECONDS),
         ]
         fill_reserve(folder.root)
         if self._relay:
@@ -175,13 +177,15 @@ class AssignmentService:
     def admin_by_fingerprint(self, fingerprint: str) -> Caller | None:
         return self._access.admin_by_fingerprint(fingerprint)
 
-    def fetch(self, request: AssignmentRequest, memory: Memory | None = None) -> tuple[bytes, str]:
+    def fetch(self, request: AssignmentRequest, memory: StickyLookup | None = None) -> tuple[bytes, str]:
         """The reply as JSON, and its ETag."""
         live, chosen = self.assign(request, memory)
         body = live.replies.body(chosen)
         return body, etag(body)
 
-    def assign(self, request: AssignmentRequest, memory: Memory | None = None) -> tuple[Live, Chosen]:
+    def assign(
+        self, request: AssignmentRequest, memory: StickyLookup | None = None
+    ) -> tuple[CompiledRevision, Chosen]:
         """Only `memory` may wait on I/O, and if it raises nothing is logged. The default is `sticky`."""
         now = self.clock()
         revision, evaluator, replies, index_key = live = self._timeline.at(now)
@@ -231,7 +235,7 @@ class AssignmentService:
                 snapshot = None if store.stamp() == self._snapshot.stamp else take_snapshot(store)
             if snapshot and not self.is_replica:
                 if self.revision and not snapshot.revision:
-                    raise StoreUnavailable(f"{self.store.path} has lost its revisions. Restore it.")
+                    raise DefinitionsUnavailable(f"{self.store.path} has lost its revisions. Restore it.")
                 self._serve(snapshot, self._snapshot)
 
     def _keep_sticky(self) -> None:

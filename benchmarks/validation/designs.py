@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tapsplit_analysis.analyses.analyze.units import UnitRows
-from tapsplit_analysis.experiments.aggregates import Evidence
+from tapsplit_analysis.experiments.aggregates import ExperimentAggregates
 from tapsplit_analysis.experiments.conclusions import conclude
 from tapsplit_analysis.experiments.design import Design, Measure
 from tapsplit_analysis.results import Effect
@@ -61,7 +61,7 @@ def triggered_coverage(units: int, weights: Sequence[float], runs: int) -> Cover
             for each in (from_fetch, from_exposure)
         )
         for row in conclude(
-            design, Evidence(assigned=assigned.assigned, triggered=exposed.triggered)
+            design, ExperimentAggregates(assigned=assigned.assigned, triggered=exposed.triggered)
         ).effects:
             if row.recommended:
                 found[row.metric, row.population].append(covers(row, *truths[row.population][row.metric]))

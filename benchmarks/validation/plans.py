@@ -8,9 +8,9 @@ import numpy as np
 import tapsplit
 from benchmarks.validation.sampling import Runs, draw
 from benchmarks.validation.shoppers import DAYS, RECIPES, Arm, World
-from tapsplit_analysis.analyses.plan.backtest import Audience
-from tapsplit_analysis.analyses.plan.metric_baseline import History
-from tapsplit_analysis.analyses.plan.options import Question
+from tapsplit_analysis.analyses.plan.backtest import PlannedAudience
+from tapsplit_analysis.analyses.plan.metric_baseline import MetricBaseline
+from tapsplit_analysis.analyses.plan.options import PlanOptions
 from tapsplit_analysis.analyses.plan.solving import Solver
 from tapsplit_analysis.experiments.design import Design, Measure
 from tapsplit_analysis.stats.inference import Inference
@@ -47,7 +47,7 @@ def power_from_history(
     control: Arm, units: int, weights: Sequence[float], fixed: bool, runs: int, history_days: int = DAYS
 ) -> float | None:
     """The power for the lift that `plan` says 30 days can detect. None if it says that they detect none."""
-    question = Question(days=DAYS, split=weights, fixed=fixed)
+    question = PlanOptions(days=DAYS, split=weights, fixed=fixed)
     rules = question.rules(AnalysisPlan())
     forecast = _history(control.control, control.key, history_days).forecast(units / control.control.size, 1)
     if (lift := Solver(question, forecast, rules).solve().lift) is None:
@@ -61,5 +61,7 @@ def power_from_history(
 
 
 @cache
-def _history(world: World, key: str, days: int) -> History:
-    return History.read(world.scope(days), RECIPES[key], Audience(), lambda doing, done, total: None)
+def _history(world: World, key: str, days: int) -> MetricBaseline:
+    return MetricBaseline.read(
+        world.scope(days), RECIPES[key], PlannedAudience(), lambda doing, done, total: None
+    )

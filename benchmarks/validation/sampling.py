@@ -8,7 +8,13 @@ import numpy as np
 
 from benchmarks.validation.shoppers import RECIPES, Arm
 from tapsplit_analysis.analyses.analyze.units import UnitRows
-from tapsplit_analysis.experiments.aggregates import WHOLE, Breakdown, Dimension, Evidence, Population
+from tapsplit_analysis.experiments.aggregates import (
+    WHOLE,
+    Breakdown,
+    Dimension,
+    ExperimentAggregates,
+    Population,
+)
 from tapsplit_analysis.experiments.conclusions import conclude
 from tapsplit_analysis.experiments.design import Design
 from tapsplit_analysis.experiments.effects import compare, estimate
@@ -65,7 +71,11 @@ class Runs:
         def decisions(run: int, looks: Flags) -> Iterator[str]:
             for look in np.flatnonzero(looks):
                 whole = self._breakdown(WHOLE, np.s_[run, look : look + 1])
-                yield conclude(self.design, Evidence(assigned=Population(whole))).verdicts[0].decision
+                yield (
+                    conclude(self.design, ExperimentAggregates(assigned=Population(whole)))
+                    .verdicts[0]
+                    .decision
+                )
 
         told = [
             any(decision in ("ship", "do_not_ship") for decision in decisions(run, looks))

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from tapsplit_analysis.analyses.analyze.units import UnitRows
-from tapsplit_analysis.analyses.plan.backtest import Audience, Rehearsal
+from tapsplit_analysis.analyses.plan.backtest import Backtest, PlannedAudience
 from tapsplit_analysis.stats.arrays import Flags, Floats, Ints
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.engines.duck import DuckEngine
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
-from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
+from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_protocol.metrics import DEFAULT_LOOKBACK_DAYS, Metric
 
 DAYS = 30
@@ -35,7 +35,7 @@ _DEFINITIONS = {
 METRICS = {
     key: msgspec.convert({"key": key, "type": key, **rest}, Metric) for key, rest in _DEFINITIONS.items()
 }
-RECIPES = {key: Recipe.of(metric, METRICS) for key, metric in METRICS.items()}
+RECIPES = {key: ResolvedMetric.of(metric, METRICS) for key, metric in METRICS.items()}
 _VISITS_KEPT_IN_CONTROL = 0.75
 _ORDERS_GROW_BY = 1.3
 
@@ -46,18 +46,20 @@ class World:
 
     events: pa.Table
 
-    def scope(self, days: int = DAYS) -> Scope:
+    def scope(self, days: int = DAYS) -> QueryScope:
         """The warehouse as it stood after so many days."""
         connection = duckdb.connect()
         connection.from_arrow(self.events).to_table("events")
         now = (FIRST_DAY + days) * sql.DAY
-        scope = Scope.open(DuckEngine(connection), unit="user_id", time_zone="UTC", now=now / 1e6, until=now)
+        scope = QueryScope.open(
+            DuckEngine(connection), unit="user_id", time_zone="UTC", now=now / 1e6, until=now
+        )
         return replace(scope, lookback_days=DEFAULT_LOOKBACK_DAYS)
 
     @cached_property
     def daily(self) -> list[UnitRows]:
         """Those who have entered by the end of each day, in order of entry."""
-        rehearsal = Rehearsal.of(self.scope(), Audience(), range(FIRST_DAY, FIRST_DAY + DAYS))
+        rehearsal = Backtest.of(self.scope(), PlannedAudience(), range(FIRST_DAY, FIRST_DAY + DAYS))
         return [rehearsal.units(list(RECIPES.values()), day + 1) for day in range(DAYS)]
 
     @property

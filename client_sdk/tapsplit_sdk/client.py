@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from tapsplit_protocol.wire import DEFAULT_UNIT, SESSION_START, AssignmentReply
 from tapsplit_sdk.assignments import cache
-from tapsplit_sdk.assignments.cache import Snapshot
+from tapsplit_sdk.assignments.cache import CachedReply
 from tapsplit_sdk.assignments.fetcher import Fetcher
 from tapsplit_sdk.assignments.state import SessionState
 from tapsplit_sdk.base import BaseClient, StoragePlace
@@ -269,7 +269,7 @@ class Client(BaseClient):
         with self._runtime.lock:
             return [state for state in self._states if state.open]
 
-    def _fitting_snapshot(self) -> Snapshot | None:
+    def _fitting_snapshot(self) -> CachedReply | None:
         fits = self._snapshot and self._snapshot.context.answers_for(self._identity.context)
         return self._snapshot if fits else None
 
@@ -286,7 +286,7 @@ class Client(BaseClient):
             {SESSION_ID: self._storage.lasting_id(_NEXT_SESSION_ID, durable=False)}
         ), known
 
-    def _answered(self, snapshot: Snapshot, number: int) -> None:
+    def _answered(self, snapshot: CachedReply, number: int) -> None:
         """Keep a reply, unless it was for other ids or has been overtaken. Its kills count in any case."""
         if self._recorder.consent and snapshot.context.answers_for(self._identity.context):
             if number > self._snapshot_number or not self._fitting_snapshot():

@@ -18,7 +18,7 @@ from tapsplit_pipeline.decoding import deliveries
 from tapsplit_pipeline.delivery import Delivery
 from tapsplit_pipeline.log.source import Checkpoint, CheckpointedSource, Entry, LogSource
 from tapsplit_pipeline.warehouse.files import STORAGE_ERRORS
-from tapsplit_pipeline.warehouse.maintenance import Upkeep
+from tapsplit_pipeline.warehouse.maintenance import Maintenance
 from tapsplit_pipeline.warehouse.publisher import Clock, publishing
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
@@ -124,13 +124,13 @@ class Consumer:
 
     def tidy(self, *, wait: bool = True) -> None:
         """Compacts and applies retention, as `run` does by itself."""
-        Upkeep(self._folder, self._clock, self._before_expiry).run_once(wait=wait)
+        Maintenance(self._folder, self._clock, self._before_expiry).run_once(wait=wait)
 
     def run(self, stop: Event) -> None:
         """Consumes until `stop` is set. It outlasts a full disk, a log that is down and a repair."""
         self.warm_up()
         done = Event()
-        upkeep = Upkeep(self._folder, self._clock, self._before_expiry)
+        upkeep = Maintenance(self._folder, self._clock, self._before_expiry)
         keeper = Thread(target=self._keep_up, args=(upkeep, done), name="upkeep")
         keeper.start()
         try:
@@ -220,7 +220,7 @@ class Consumer:
         else:
             self._owes_commit = False
 
-    def _keep_up(self, upkeep: Upkeep, done: Event) -> None:
+    def _keep_up(self, upkeep: Maintenance, done: Event) -> None:
         rest = _UPKEEP_SECONDS
         while not done.wait(rest):
             try:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tapsplit_pipeline.batches import CLOCK_TOLERANCE_SECONDS, CheckedBatch, ids_as_text
 from tapsplit_pipeline.log.frames import opened_at
-from tapsplit_pipeline.warehouse.change import Arrivals, Change, Tally, utc
+from tapsplit_pipeline.warehouse.change import ArrivalCounts, Arrivals, Transaction, utc
 from tapsplit_pipeline.warehouse.indexes import add_indexes
 from tapsplit_protocol.losses import Loss
 from tapsplit_protocol.records import DroppedRecord, FetchRecord, IndexRecord
@@ -61,8 +61,8 @@ class Delivery:
         self._damaged_segments, self._drops = records.damaged_segments, records.drops
         self._received_at = max([*records.batch_times, *(fetch.time for fetch in records.fetches)], default=0)
 
-    def store(self, change: Change) -> None:
-        manifest, tally = change.manifest, Tally()
+    def store(self, change: Transaction) -> None:
+        manifest, tally = change.manifest, ArrivalCounts()
         for table, arrivals in self._arrivals.items():
             new_rows = change.add(arrivals, tally)
             if table == "events":
@@ -205,13 +205,13 @@ def _reject_arrivals(rejects: Sequence[Reject]) -> Arrivals:
     return Arrivals.of("rejects", pa.table(columns))
 
 
-def _record_lost_frames(change: Change, segment: str) -> None:
+def _record_lost_frames(change: Transaction, segment: str) -> None:
     message = f"Records in the log's segment {segment} were damaged before they could be stored."
     day = utc(opened_at(segment) or change.now).date()
     change.record_loss(Loss(cause="damage", message=message, days=((day, day),)))
 
 
-def _record_drop(change: Change, drop: DroppedRecord) -> None:
+def _record_drop(change: Transaction, drop: DroppedRecord) -> None:
     first, last = utc(drop.first_time), utc(drop.last_time)
     when = first.isoformat(" ", "milliseconds")
     message = f"A server dropped fetch records from {when} UTC, since it could not write the event log."

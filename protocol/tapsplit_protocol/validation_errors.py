@@ -12,7 +12,7 @@ _MOST_MISTAKES_SHOWN = 20
 _LONGEST_QUOTE = 60
 
 
-class Mistake(Struct, frozen=True):
+class ValidationIssue(Struct, frozen=True):
     path: FieldPath
     message: str
     line: int | None = None
@@ -35,11 +35,11 @@ class FieldError(TapsplitError, ValueError):
         super().__init__(path, message)
 
     def __str__(self) -> str:
-        return str(Mistake(self.path, self.message))
+        return str(ValidationIssue(self.path, self.message))
 
 
 class InvalidDefinitions(TapsplitError):
-    def __init__(self, mistakes: Iterable[Mistake]) -> None:
+    def __init__(self, mistakes: Iterable[ValidationIssue]) -> None:
         self.mistakes = list(mistakes)
         super().__init__(self.mistakes)
 

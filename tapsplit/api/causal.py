@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from tapsplit.files import InputTable, Kind
-    from tapsplit_analysis.warehouse.scope import Scope
+    from tapsplit_analysis.warehouse.scope import QueryScope
 
 # Each function imports its own parts, so that reading a file does not load the store.
 
@@ -54,10 +54,10 @@ def release(
 
     from tapsplit_analysis.analyses.release.panel import CONTEXT_COLUMNS, KEY_COLUMNS, PLATFORM
     from tapsplit_analysis.analyses.release.report import measure_release
-    from tapsplit_analysis.analyses.release.request import Request, parse_launches, parse_rollout
+    from tapsplit_analysis.analyses.release.request import ReleaseOptions, parse_launches, parse_rollout
 
     progress = progress or _no_progress
-    request = Request(
+    request = ReleaseOptions(
         version=version,
         metrics=_distinct(metric),
         covariates=[name for name in _distinct(covariate) if name != PLATFORM],
@@ -78,10 +78,12 @@ def release(
             read_unit_days,
         )
         from tapsplit_analysis.warehouse.trusted_sources import trusted_events
-        from tapsplit_assignment.repository import DefinitionStore
+        from tapsplit_assignment.repository import DefinitionRepository
 
         folder = DataFolder.open(data)
-        defined = {each.key: each for each in DefinitionStore(folder.definitions, clock).current().metrics}
+        defined = {
+            each.key: each for each in DefinitionRepository(folder.definitions, clock).current().metrics
+        }
         recipes = daily_recipes(request.metrics, defined)
         with _warehouse(folder, unit, engine, master, clock) as scope:
             stored = ReleaseDays.find(scope, request)
@@ -150,7 +152,7 @@ def compliance(
 
     The keywords are the options of `tapsplit compliance`.
     """
-    from tapsplit_analysis.analyses.compliance.report import Trial, measure_compliance
+    from tapsplit_analysis.analyses.compliance.report import ComplianceColumns, measure_compliance
 
     progress = progress or _no_progress
     metrics, covariates, early = _distinct(metric), _distinct(covariate), dict(early or {})
@@ -161,11 +163,11 @@ def compliance(
     progress("Reading units", 0, 1)
     if experiment is not None:
         from tapsplit.api.engines import open_engine, report_request
-        from tapsplit_analysis.analyses.compliance.from_warehouse import Receipt, read_trial
-        from tapsplit_analysis.analyses.report.study import Study
+        from tapsplit_analysis.analyses.compliance.from_warehouse import UptakeDefinition, read_trial
+        from tapsplit_analysis.analyses.report.study import ExperimentStudy
         from tapsplit_analysis.warehouse.populations import PRIOR_ACTIVITY
         from tapsplit_analysis.warehouse.trusted_sources import trusted_events
-        from tapsplit_assignment.repository import DefinitionStore
+        from tapsplit_assignment.repository import DefinitionRepository
 
         _only_for(
             "a file",
@@ -175,12 +177,12 @@ def compliance(
             received_day=received_day,
             early=early,
         )
-        receipt, folder = Receipt(received_event, received_version), DataFolder.open(data)
-        run = DefinitionStore(folder.definitions, clock).run(experiment)
+        receipt, folder = UptakeDefinition(received_event, received_version), DataFolder.open(data)
+        run = DefinitionRepository(folder.definitions, clock).run(experiment)
         segments = [PRIOR_ACTIVITY.name, *covariates]
         request = report_request(folder, run, clock, segments=segments, metrics=metrics)
         with open_engine(folder) as engine:
-            study = Study.prepare(engine, request)
+            study = ExperimentStudy.prepare(engine, request)
             rows, trial = read_trial(study, receipt, variant, early_day)
             checks = [*study.census.checks(), *trusted_events(study.scope, study.recipes.values())]
         result = measure_compliance(rows, trial, progress)
@@ -204,7 +206,7 @@ def compliance(
     kinds |= dict.fromkeys([*metrics, *early.values(), *listed(received_day)], "number")
     source = _open(table, encoding, decimal, date_order, sheet)
     rows = source.read(kinds | {received: "flag", assigned: _arm_kind(control)})
-    trial = Trial(
+    trial = ComplianceColumns(
         title=f"The effect of {received}",
         variant=received,
         assigned=assigned,
@@ -238,9 +240,9 @@ def observe(
 
     The keywords are the options of `tapsplit observe`.
     """
-    from tapsplit_analysis.analyses.observe import Question, estimate_effects
+    from tapsplit_analysis.analyses.observe import ObserveOptions, estimate_effects
 
-    question = Question(
+    question = ObserveOptions(
         treated=treated,
         metrics=_distinct(metric),
         covariates=_distinct(covariate),
@@ -274,9 +276,9 @@ def _open(
 @contextmanager
 def _warehouse(
     folder: DataFolder, unit: str | None, engine: str, master: str | None, clock: Clock
-) -> Iterator["Scope"]:
+) -> Iterator["QueryScope"]:
     from tapsplit.api.engines import open_engine
-    from tapsplit_analysis.warehouse.scope import Scope
+    from tapsplit_analysis.warehouse.scope import QueryScope
 
     with open_engine(folder, engine, master) as opened:
         if unit is None:
@@ -284,7 +286,7 @@ def _warehouse(
                 "SELECT user_key FROM events WHERE user_key IS NOT NULL LIMIT 1"
             ).num_rows
             unit = "user_id" if has_users else "device_id"
-        yield Scope.open(opened, unit=unit, time_zone=folder.settings().time_zone, now=clock())
+        yield QueryScope.open(opened, unit=unit, time_zone=folder.settings().time_zone, now=clock())
 
 
 def _arm_kind(control: object) -> "Kind":

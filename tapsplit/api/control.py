@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Unpack
 
 from tapsplit_assignment.admin import Admin, Options
 from tapsplit_assignment.changes import Outcome
-from tapsplit_assignment.keys import KeyStore
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.keys import KeyRepository
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_protocol.folder import DataFolder
 
 if TYPE_CHECKING:
@@ -20,9 +20,9 @@ _log = logging.getLogger(__name__)
 class LocalControl:
     def __init__(self, data: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
         self._folder = DataFolder.open(data, create=create)
-        self.store = DefinitionStore(self._folder.definitions)
+        self.store = DefinitionRepository(self._folder.definitions)
         self.admin = Admin(self.store, _author())
-        self.keys = KeyStore(self.store)
+        self.keys = KeyRepository(self.store)
 
     def finish(self) -> None:
         """Show a change to other DuckDB clients now. A server, or the next query, would do it later."""

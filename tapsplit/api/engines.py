@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from tapsplit.api.warehouse import up_to_date
-from tapsplit_analysis.analyses.report.request import Request
+from tapsplit_analysis.analyses.report.request import ReportOptions
 from tapsplit_analysis.warehouse.engines import Engine
 from tapsplit_assignment.past_revisions import PastRevisions
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse import reading
 from tapsplit_pipeline.warehouse.compaction import cheap_slices
 from tapsplit_pipeline.warehouse.integrity.damage import losses
@@ -50,11 +50,11 @@ def open_engine(
             yield duck
 
 
-def report_request(folder: DataFolder, run: Run, clock: Callable[[], float], **options: Any) -> Request:
+def report_request(folder: DataFolder, run: Run, clock: Callable[[], float], **options: Any) -> ReportOptions:
     settings = folder.settings()
-    return Request(
+    return ReportOptions(
         run=run,
-        history=partial(PastRevisions, DefinitionStore(folder.definitions, clock)),
+        history=partial(PastRevisions, DefinitionRepository(folder.definitions, clock)),
         time_zone=settings.time_zone,
         retention_days=settings.retention_days,
         now=clock(),

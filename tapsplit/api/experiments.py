@@ -52,10 +52,10 @@ def report(
     from tapsplit_analysis.analyses.report.report import report_run
     from tapsplit_analysis.warehouse.engines.recording import RecordingEngine
     from tapsplit_analysis.warehouse.lost_rows import COMPLETE_DATA
-    from tapsplit_assignment.repository import DefinitionStore
+    from tapsplit_assignment.repository import DefinitionRepository
 
     folder = DataFolder.open(data)
-    store = DefinitionStore(folder.definitions, clock)
+    store = DefinitionRepository(folder.definitions, clock)
     request = report_request(
         folder,
         store.run(experiment, run),
@@ -98,17 +98,17 @@ def metric_history(
     """A metric's value week by week, among the units active in each week."""
     from tapsplit.api.engines import open_engine
     from tapsplit_analysis.analyses.report.metric_history import weekly_history
-    from tapsplit_analysis.warehouse.resolved_metrics import Recipe
-    from tapsplit_analysis.warehouse.scope import Scope
-    from tapsplit_assignment.repository import DefinitionStore
+    from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
+    from tapsplit_analysis.warehouse.scope import QueryScope
+    from tapsplit_assignment.repository import DefinitionRepository
 
     folder = DataFolder.open(data)
-    metrics = {each.key: each for each in DefinitionStore(folder.definitions, clock).current().metrics}
+    metrics = {each.key: each for each in DefinitionRepository(folder.definitions, clock).current().metrics}
     if metric not in metrics:
         raise UnknownName("metric", metric, metrics)
     with open_engine(folder) as engine:
-        scope = Scope.open(engine, unit=unit, time_zone=folder.settings().time_zone, now=clock())
-        return weekly_history(scope, Recipe.of(metrics[metric], metrics), weeks)
+        scope = QueryScope.open(engine, unit=unit, time_zone=folder.settings().time_zone, now=clock())
+        return weekly_history(scope, ResolvedMetric.of(metrics[metric], metrics), weeks)
 
 
 def analyze(
@@ -147,7 +147,7 @@ def analyze(
     """Analyse a file, or a pandas, Polars or Arrow table. The keywords are the command's options."""
     from tapsplit.files import ReadOptions, open_table
     from tapsplit_analysis.analyses.analyze.analysis import analyze_table
-    from tapsplit_analysis.analyses.analyze.request import Request
+    from tapsplit_analysis.analyses.analyze.request import AnalyzeOptions
 
     by_role: dict[Role, Names] = {
         "primary": metric,
@@ -155,7 +155,7 @@ def analyze(
         "guardrail": guardrail,
         "invariant": invariant,
     }
-    request = Request(
+    request = AnalyzeOptions(
         variant=variant,
         control=as_text(control),
         roles={name: role for role, names in by_role.items() for name in listed(names)},

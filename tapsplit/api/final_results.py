@@ -17,7 +17,7 @@ from tapsplit.api.engines import open_engine, report_request
 from tapsplit_analysis.analyses.report.coverage import Beginning
 from tapsplit_analysis.results import Result
 from tapsplit_analysis.warehouse import sql
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.atomic_write import write_durably
 from tapsplit_protocol.disk import sync
@@ -139,7 +139,7 @@ def _runs_reached(folder: DataFolder, cutoff: datetime, clock: Callable[[], floa
     if not folder.definitions.exists() or (deleted_before := _deleted_before(folder)) >= cutoff:
         return
     pending = []
-    for run in DefinitionStore(folder.definitions, clock).runs():
+    for run in DefinitionRepository(folder.definitions, clock).runs():
         try:
             saved = _read(folder, run, clock)
         except _DamagedResult as error:
@@ -173,14 +173,14 @@ def _first_imported_rows(folder: DataFolder) -> dict[tuple[str, int], int]:
 
 def _save(folder: DataFolder, run: Run, cutoff: datetime, clock: Callable[[], float]) -> None:
     from tapsplit_analysis.analyses.report.report import report_on
-    from tapsplit_analysis.analyses.report.study import Study
+    from tapsplit_analysis.analyses.report.study import ExperimentStudy
 
     # A report that fails with detail may still work without.
     for detail in (True, False):
         try:
             request = report_request(folder, run, clock, detail=detail, is_kept=True)
             with open_engine(folder, catch_up=False) as engine:
-                study = Study.prepare(engine, request)
+                study = ExperimentStudy.prepare(engine, request)
                 if study.coverage.lost.of_cause("retention"):
                     return
                 if study.design.is_open and not _has_stopped(run, request.now):
@@ -246,7 +246,7 @@ def _decode(path: Path) -> SavedResult:
 def _path(folder: DataFolder, run: Run, clock: Callable[[], float]) -> Path:
     """The time tells apart an experiment that was deleted from a later one with its key."""
     key = run.experiment.key
-    with DefinitionStore(folder.definitions, clock).reading() as store:
+    with DefinitionRepository(folder.definitions, clock).reading() as store:
         created_at = store.histories(key)[run.number].created_at
     return folder.results / f"{key}.run-{run.number}.{sql.to_micros(created_at)}.json"
 

@@ -14,7 +14,7 @@ from tapsplit.api.final_results import save_final_results
 from tapsplit.files import InputTable, Kind, ReadOptions, open_table
 from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.loading import LOADABLE, load, split_column
-from tapsplit_pipeline.warehouse.maintenance import Upkeep
+from tapsplit_pipeline.warehouse.maintenance import Maintenance
 from tapsplit_protocol import limits
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.folder import DataFolder
@@ -65,16 +65,16 @@ def import_rows(
         raise UnknownName("table to import into", table, LOADABLE)
     progress("Reading the file", 0, 0)
     opened = open_table(source, options)
-    reading = _Reading(opened, table, mapping, constants or {}, clock())
+    reading = _ImportReader(opened, table, mapping, constants or {}, clock())
     tally = load(folder, table, reading.batches(), clock, lambda *done: progress("Storing rows", *done))
-    Upkeep(folder, clock, partial(save_final_results, folder, clock=clock)).run_once(wait=False)
+    Maintenance(folder, clock, partial(save_final_results, folder, clock=clock)).run_once(wait=False)
     result = reading.result
     result.added, result.already_stored = tally.added, tally.known
     result.past_retention, result.forgotten = tally.expired, tally.forgotten
     return result
 
 
-class _Reading:
+class _ImportReader:
     def __init__(
         self,
         source: InputTable,

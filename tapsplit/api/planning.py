@@ -13,9 +13,7 @@ from tapsplit_protocol.metrics import AnalysisPlan
 from tapsplit_protocol.rules import all_of, as_text
 
 if TYPE_CHECKING:
-    from tapsplit_analysis.analyses.plan.backtest import Audience
-    from tapsplit_analysis.analyses.plan.inputs import Brief
-    from tapsplit_analysis.warehouse.scope import Scope
+    from tapsplit_analysis.analyses.plan.inputs import PlanInputs
 
 # Each function imports its own parts, so that a plan from figures loads neither DuckDB nor the store.
 
@@ -59,11 +57,11 @@ def plan(
     `rate`, `lift`, `variance_reduction`, `trigger_rate` and `traffic` are percentages. The figures found
     are in the result's `about`.
     """
-    from tapsplit_analysis.analyses.plan.options import Question
-    from tapsplit_analysis.analyses.plan.report import Answer
+    from tapsplit_analysis.analyses.plan.options import PlanOptions
+    from tapsplit_analysis.analyses.plan.report import PlanWriter
     from tapsplit_analysis.analyses.plan.solving import Solver
 
-    question = Question(
+    question = PlanOptions(
         rate=rate,
         mean=mean,
         sd=sd,
@@ -92,7 +90,7 @@ def plan(
             trigger=trigger,
             unit=unit,
         )
-        return Answer(Solver(question, question.forecast(), question.rules(AnalysisPlan()))).result()
+        return PlanWriter(Solver(question, question.forecast(), question.rules(AnalysisPlan()))).result()
     if question.has_figures:
         raise TapsplitError(
             "A metric's history gives its mean, variance and daily units. Drop --rate, --mean, --sd, "
@@ -129,14 +127,14 @@ def aa(
     clock: Callable[[], float] = time.time,
 ) -> Result:
     """Split the units of a table, or else of the store, at random many times, and analyse each split."""
-    from tapsplit_analysis.analyses.aa.report import Trial, run_aa
+    from tapsplit_analysis.analyses.aa.report import AaOptions, run_aa
     from tapsplit_analysis.analyses.plan.forecasts import LONGEST_DAYS
     from tapsplit_analysis.analyses.plan.options import within
     from tapsplit_analysis.experiments.wording import counted
 
-    trial, progress = Trial(split=split, runs=runs, alpha=alpha, seed=seed), progress or _quietly
+    trial, progress = AaOptions(split=split, runs=runs, alpha=alpha, seed=seed), progress or _quietly
     if table is None:
-        from tapsplit_analysis.analyses.plan.backtest import Rehearsal, logged_days
+        from tapsplit_analysis.analyses.plan.backtest import Backtest, logged_days
         from tapsplit_analysis.warehouse.trusted_sources import trusted_events
 
         _refuse_any("needs a FILE. Name one, or drop it.", covariate=covariate, cap_percentile=cap_percentile)
@@ -146,7 +144,7 @@ def aa(
             if not (keys := dict.fromkeys(listed(metric) or brief.definitions.by_key("metrics"))):
                 raise TapsplitError("No metric is defined. Add one with `tapsplit apply`, or name a FILE.")
             recipes = [brief.recipe(key) for key in keys]
-            rehearsal = Rehearsal.of(scope, chosen, logged_days(scope)[-int(days or _AA_DAYS) :])
+            rehearsal = Backtest.of(scope, chosen, logged_days(scope)[-int(days or _AA_DAYS) :])
             units = rehearsal.units(recipes, len(rehearsal.days))
             checks = trusted_events(rehearsal.scope, recipes)
         result = run_aa(units, trial, f"the last {counted(len(rehearsal.days), 'day')}", progress)
@@ -157,7 +155,7 @@ def aa(
 
     from tapsplit.files import ReadOptions, open_table
     from tapsplit_analysis.analyses.analyze.from_units import read_units
-    from tapsplit_analysis.analyses.analyze.request import Request
+    from tapsplit_analysis.analyses.analyze.request import AnalyzeOptions
     from tapsplit_analysis.experiments.left_out import left_out_table
 
     _refuse_any(
@@ -167,7 +165,7 @@ def aa(
         trigger=trigger,
         days=days,
     )
-    request = Request(
+    request = AnalyzeOptions(
         variant=None,
         control="",
         roles=dict.fromkeys(listed(metric), "primary"),
@@ -196,17 +194,17 @@ def _history(
     trigger: str | None,
     unit: str | None,
     adjust: bool,
-) -> Iterator[tuple["Brief", "Scope", "Audience"]]:
+) -> Iterator[tuple["PlanInputs", "Scope", "Audience"]]:
     from tapsplit.api.engines import open_engine
-    from tapsplit_analysis.analyses.plan.inputs import Brief
-    from tapsplit_analysis.warehouse.scope import Scope
-    from tapsplit_assignment.repository import DefinitionStore
+    from tapsplit_analysis.analyses.plan.inputs import PlanInputs
+    from tapsplit_analysis.warehouse.scope import QueryScope
+    from tapsplit_assignment.repository import DefinitionRepository
     from tapsplit_assignment.targeting import rule_of
     from tapsplit_protocol.folder import DataFolder
     from tapsplit_protocol.validation_errors import FieldError
 
     folder = DataFolder.open(data)
-    brief = Brief.of(DefinitionStore(folder.definitions, clock).current(), experiment)
+    brief = PlanInputs.of(DefinitionRepository(folder.definitions, clock).current(), experiment)
     defined = brief.experiment
     sources = [defined.targeting, dict(where or {}), {"audience": audience} if audience else {}]
     try:
@@ -214,7 +212,7 @@ def _history(
     except FieldError as mistake:
         raise TapsplitError(f"The audience cannot be read. {mistake}") from None
     with open_engine(folder) as engine:
-        scope = Scope.open(
+        scope = QueryScope.open(
             engine, unit=unit or defined.unit, time_zone=folder.settings().time_zone, now=clock()
         )
         scope = replace(scope, lookback_days=defined.analysis.lookback_days if adjust else 0)

@@ -14,7 +14,7 @@ from tapsplit_protocol.definitions import Definitions, Kind
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.experiments import Status
 from tapsplit_protocol.problems import PROBLEM_TYPE
-from tapsplit_protocol.validation_errors import InvalidDefinitions, Mistake
+from tapsplit_protocol.validation_errors import InvalidDefinitions, ValidationIssue
 
 T = TypeVar("T")
 
@@ -113,7 +113,7 @@ class RemoteControl:
         problem = reply.json()
         if "errors" in problem:
             raise InvalidDefinitions(
-                Mistake(tuple(e["path"]), e["detail"], e["line"]) for e in problem["errors"]
+                ValidationIssue(tuple(e["path"]), e["detail"], e["line"]) for e in problem["errors"]
             )
         if "outcome" in problem:
             raise NeedsForce(msgspec.convert(problem["outcome"], Outcome))

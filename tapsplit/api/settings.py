@@ -12,7 +12,7 @@ from tapsplit.api.final_results import runs_reached_by, save_final_results
 from tapsplit.api.warehouse import consume_log
 from tapsplit_pipeline.warehouse.change import retention_cutoff
 from tapsplit_pipeline.warehouse.files import STORAGE_ERRORS
-from tapsplit_pipeline.warehouse.maintenance import Upkeep, rows_before
+from tapsplit_pipeline.warehouse.maintenance import Maintenance, rows_before
 from tapsplit_pipeline.warehouse.publisher import Clock, publish_settings
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.folder import MAX_RETENTION_DAYS, DataFolder, Settings
@@ -54,7 +54,7 @@ def change_settings(
     # The format is read again, since the store may have been upgraded meanwhile.
     settings = replace(settings, format=folder.settings().format)
     with_reserve(folder.root, partial(folder.save_settings, settings))
-    Upkeep(folder, clock, partial(save_final_results, folder, clock=clock)).run_once()
+    Maintenance(folder, clock, partial(save_final_results, folder, clock=clock)).run_once()
     with_reserve(folder.root, partial(publish_settings, folder, clock))
     return settings, notes
 

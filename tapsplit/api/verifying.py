@@ -11,7 +11,7 @@ from tapsplit.api.privacy.log_settings import erasure_log_problems, repair_erasu
 from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.evaluation.evaluator import Evaluator
 from tapsplit_assignment.maintenance import verify_definitions
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.serving.verification import verify_serving_files
 from tapsplit_pipeline import backup
 from tapsplit_pipeline.warehouse.integrity.damage import damaged_files, listed_files, losses
@@ -104,7 +104,7 @@ def _other_problems(folder: DataFolder) -> list[str]:
 
 def _index_of(folder: DataFolder, revision: int) -> IndexRecord | None:
     try:
-        definitions = DefinitionStore(folder.definitions).at(revision)
+        definitions = DefinitionRepository(folder.definitions).at(revision)
     except TapsplitError:
         return None
     return IndexRecord(revision, Evaluator(definitions, {}, now=0).index())

@@ -99,9 +99,9 @@ def publish_definitions(folder: DataFolder, clock: Callable[[], float] = time.ti
     """Brings the `experiments` table up to date. It costs little when nothing changed."""
     if not folder.definitions.exists():
         return
-    from tapsplit_assignment.repository import DefinitionStore
+    from tapsplit_assignment.repository import DefinitionRepository
 
-    store = DefinitionStore(folder.definitions, clock)
+    store = DefinitionRepository(folder.definitions, clock)
     # Checked again afterwards, in case this overwrote a later revision that another process published.
     while (revision := store.revision()) != read_manifest(folder).definitions_revision:
         from tapsplit_pipeline.warehouse.experiments import publish_runs

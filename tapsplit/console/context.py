@@ -9,7 +9,7 @@ from tapsplit.console.background.desk import Desk, Reply
 from tapsplit.console.background.shelf import Lane, Question
 from tapsplit.console.forms.fields import number
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_protocol.definitions import KINDS, Kind
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.validation_errors import quoted
@@ -35,7 +35,7 @@ def console(app: Flask | None = None) -> Console:
     return found
 
 
-def store() -> DefinitionStore:
+def store() -> DefinitionRepository:
     return console().services.assignments.store
 
 

@@ -13,7 +13,7 @@ from tapsplit.server import create_app, services
 from tapsplit_analysis.results import Progress, Result, Table
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.keys import first_start
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.folder import DataFolder
@@ -56,7 +56,7 @@ def run_demo(folder: DataFolder, users: int, seed: int, progress: Progress) -> R
 
 
 def _run_phones(folder: DataFolder, world: World, clock: Clock, progress: Progress) -> Fleet:
-    store = DefinitionStore(folder.definitions, clock)
+    store = DefinitionRepository(folder.definitions, clock)
     Admin(store, "demo").apply_yaml((files("tapsplit.demo") / "definitions.yaml").read_bytes(), file="demo")
     client_key = first_start(folder, clock).client_key
     assert client_key, "A new store always gets a key."

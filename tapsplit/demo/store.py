@@ -4,7 +4,7 @@ import shutil
 from itertools import count
 from pathlib import Path
 
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.log.file_source import backlog_bytes
 from tapsplit_pipeline.warehouse.statistics import data_version
 from tapsplit_protocol.errors import TapsplitError
@@ -38,6 +38,4 @@ def mark_finished(folder: DataFolder) -> None:
 
 
 def _state(folder: DataFolder) -> str:
-    return (
-        f"{DefinitionStore(folder.definitions).revision()} {data_version(folder)} {backlog_bytes(folder.log)}"
-    )
+    return f"{DefinitionRepository(folder.definitions).revision()} {data_version(folder)} {backlog_bytes(folder.log)}"

@@ -36,7 +36,7 @@ class Conversion:
 
 
 @dataclass(frozen=True)
-class Cells:
+class RawColumn:
     name: str
     sql: str
     type: str

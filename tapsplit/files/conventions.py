@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from duckdb import DuckDBPyRelation
 
-from tapsplit.files.cells import Cells
+from tapsplit.files.cells import RawColumn
 from tapsplit.files.dates import DAY_AND_MONTH
 from tapsplit.files.numbers import spelled_with
 
@@ -18,13 +18,13 @@ _NUMERIC_SHARE = 0.9
 class Survey:
     rows: DuckDBPyRelation
     # Raises an error about the first of a column's cells that meets a condition.
-    refuse: Callable[[Cells, str, str], NoReturn]
+    refuse: Callable[[RawColumn, str, str], NoReturn]
 
     def _counts(self, where: str, *conditions: str) -> list[int]:
         counts = ", ".join(f"count(*) FILTER ({condition})" for condition in conditions)
         return list(self.rows.filter(where).aggregate(counts).fetchall()[0])
 
-    def holds_numbers(self, cells: Cells) -> bool:
+    def holds_numbers(self, cells: RawColumn) -> bool:
         if cells.is_version or not cells.is_written:
             return cells.is_numeric and not cells.is_version
         distinct = self.rows.aggregate(f"{cells.sql}, count(*) AS repeats").filter(f"NOT {cells.lacks_value}")
@@ -32,13 +32,13 @@ class Survey:
         numbers, filled = distinct.aggregate(f"sum(repeats) FILTER ({is_number}), sum(repeats)").fetchall()[0]
         return bool((numbers or 0) >= _NUMERIC_SHARE * (filled or 0))
 
-    def decimal_marks(self, columns: list[Cells], point_may_group: bool) -> dict[Cells, str]:
+    def decimal_marks(self, columns: list[RawColumn], point_may_group: bool) -> dict[RawColumn, str]:
         """A column that shows its mark settles those whose cells all look like 1,234."""
         any_comma = " OR ".join(f"contains({cells.raw_text}, ',')" for cells in columns)
         if not columns or not (point_may_group or self._counts(any_comma, "true")[0]):
             return dict.fromkeys(columns, ".")
-        shown: dict[Cells, str] = {}
-        unclear: dict[Cells, str] = {}
+        shown: dict[RawColumn, str] = {}
+        unclear: dict[RawColumn, str] = {}
         for cells in columns:
             marked = f"(contains({cells.raw_text}, ',') OR contains({cells.raw_text}, '.'))"
             point, comma = spelled_with(cells.text, "."), spelled_with(cells.text, ",")
@@ -57,7 +57,7 @@ class Survey:
             )
         return dict.fromkeys(columns, max(marks, default=".")) | shown
 
-    def date_order(self, cells: Cells) -> str | None:
+    def date_order(self, cells: RawColumn) -> str | None:
         def part(group: int) -> str:
             return f"regexp_extract({cells.text}, '{DAY_AND_MONTH}', {group})"
 

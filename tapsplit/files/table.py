@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar
 import duckdb
 import pyarrow as pa
 
-from tapsplit.files.cells import Cells, Conversion
+from tapsplit.files.cells import Conversion, RawColumn
 from tapsplit.files.clean import already_clean, has_comma, is_text
 from tapsplit.files.conventions import Survey
 from tapsplit.files.formats import read_file, read_frame
@@ -158,7 +158,7 @@ class InputTable:
             raise UnknownName("column", name, self.columns, self.name)
         return self._names.index(spelled)
 
-    def _select(self, names: list[str], written: pa.Table | None) -> list[Cells]:
+    def _select(self, names: list[str], written: pa.Table | None) -> list[RawColumn]:
         if written is not None:
             self._rows = self._db.from_arrow(written.rename_columns([f"w{at}" for at in range(len(names))]))
         elif self._source.is_text:
@@ -167,7 +167,7 @@ class InputTable:
         else:
             self._rows = self._copy(names, lambda rows: rows)
         return [
-            Cells(self._names[self._position(name)], sql, "json" if str(stored) == "JSON" else stored.id)
+            RawColumn(self._names[self._position(name)], sql, "json" if str(stored) == "JSON" else stored.id)
             for name, sql, stored in zip(names, self._rows.columns, self._rows.types, strict=True)
         ]
 
@@ -182,7 +182,7 @@ class InputTable:
             self._source = replace(self._source, cells=lambda: mended, mended=None)
             return self._copy(names, how)
 
-    def _plan(self, kinds: dict[Cells, Kind]) -> dict[Cells, Conversion]:
+    def _plan(self, kinds: dict[RawColumn, Kind]) -> dict[RawColumn, Conversion]:
         survey = Survey(self._rows, self._refuse)
         for cells, kind in kinds.items():
             if kind == "auto":
@@ -200,7 +200,7 @@ class InputTable:
             conversions[cells] = cells.convert(kind, marks.get(cells, "."), order)
         return conversions
 
-    def _refuse(self, cells: Cells, condition: str, complaint: str) -> NoReturn:
+    def _refuse(self, cells: RawColumn, condition: str, complaint: str) -> NoReturn:
         numbered = self._rows.project(f"row_number() OVER () - 1 AS position, {cells.sql}")
         position, text, count = (
             numbered.filter(condition)

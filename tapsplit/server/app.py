@@ -16,7 +16,7 @@ from tapsplit.server.http.sticky_lookups import StickyLookups
 from tapsplit.server.http.whole_bodies import WholeRequest
 from tapsplit.server.monitoring.monitor import Monitor
 from tapsplit.server.monitoring.routes import monitoring_blueprint
-from tapsplit.server.monitoring.worker_registry import Roster
+from tapsplit.server.monitoring.worker_registry import WorkerRegistry
 from tapsplit_assignment.ofrep.evaluations import Evaluations
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_assignment.web.admin_api import admin_blueprint
@@ -35,7 +35,7 @@ def create_app(
     rate_limits: bool = True,
     client_key: str | None = None,
     admin_token: str | None = None,
-    roster: Roster | None = None,
+    roster: WorkerRegistry | None = None,
 ) -> Flask:
     """Build the app, and start its background threads. `services(app).close()` stops them.
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 from tapsplit_assignment.evaluation.bucketing import BUCKETS, variant_spans
 from tapsplit_assignment.evaluation.evaluator import Evaluator
-from tapsplit_assignment.evaluation.vector_bucketing import Lottery, Ticket
+from tapsplit_assignment.evaluation.vector_bucketing import BucketingSpec, VectorBucketing
 from tapsplit_assignment.reading import read
 from tapsplit_protocol.definitions import Definitions
 from tapsplit_protocol.rules import AllOf
@@ -37,7 +37,9 @@ def test_the_published_vectors_hold_to_the_bucket():
         spans = [
             ((high + up, high + up + 1), (low + on, low + on + 1)) for up in (-1, 0, 1) for on in (-1, 0, 1)
         ]
-        lottery = Lottery([Ticket("id", AllOf(()), salt, enrolment, salt, arm) for enrolment, arm in spans])
+        lottery = VectorBucketing(
+            [BucketingSpec("id", AllOf(()), salt, enrolment, salt, arm) for enrolment, arm in spans]
+        )
         assert lottery.draw({"id": case["unit_id"]}, {}).tolist() == [4]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from scripts.write_specs import specs
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_protocol.errors import TapsplitError
 from tests.support.assignment import Lab
 
@@ -55,7 +55,7 @@ def test_a_newer_or_damaged_store_is_refused_untouched(tmp_path):
     ]:
         path.write_bytes(content)
         with pytest.raises(TapsplitError, match=words):
-            DefinitionStore(path).current()
+            DefinitionRepository(path).current()
         assert path.read_bytes() == content
 
 

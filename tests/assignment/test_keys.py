@@ -1,7 +1,7 @@
 import pytest
 
 from tapsplit_assignment.changes import Conflict
-from tapsplit_assignment.keys import KeyStore, first_start
+from tapsplit_assignment.keys import KeyRepository, first_start
 from tapsplit_protocol.errors import TapsplitError
 from tests.support.assignment import Lab
 
@@ -18,7 +18,7 @@ def admin(lab, secret):
 
 
 def test_each_role_opens_its_own_door_and_no_secret_is_stored(lab):
-    keys = KeyStore(lab.store)
+    keys = KeyRepository(lab.store)
     secrets = [keys.create(role, role).secret for role in ("client", "read", "write")]
     assert [is_client(lab, secret) for secret in [*secrets, "", "é"]] == [True, False, False, False, False]
     assert [admin(lab, secret) for secret in [*secrets, ""]] == [None, ("read", False), ("write", True), None]
@@ -29,7 +29,7 @@ def test_each_role_opens_its_own_door_and_no_secret_is_stored(lab):
 
 
 def test_an_old_client_key_works_until_it_is_revoked(lab):
-    keys = KeyStore(lab.store)
+    keys = KeyRepository(lab.store)
     old, new = keys.create("ios", "client"), keys.rotate("ios")
     lab.clock.advance(24 * 999)
     assert is_client(lab, old.secret) and is_client(lab, new.secret)
@@ -40,7 +40,7 @@ def test_an_old_client_key_works_until_it_is_revoked(lab):
 
 
 def test_an_overlap_ends_by_itself(lab):
-    keys = KeyStore(lab.store)
+    keys = KeyRepository(lab.store)
     key, token = keys.create("ios", "client").secret, keys.create("ci", "write").secret
     keys.rotate("ios", overlap_days=7)
     new_token = keys.rotate("ci").secret
@@ -58,7 +58,7 @@ def test_the_first_start_makes_keys_once_for_the_owner_alone(lab):
     assert (second.client_key, second.admin_token) == (first.client_key, None)
     for path in (first.client_key_file, first.admin_token_file, lab.folder.definitions):
         assert path.stat().st_mode & 0o077 == 0
-    KeyStore(lab.store).revoke("first-admin")
+    KeyRepository(lab.store).revoke("first-admin")
     assert first_start(lab.folder).admin_token_file is None
     assert admin(lab, first.admin_token) is None
 
@@ -69,7 +69,7 @@ def test_keys_from_the_environment_overlap_and_are_never_stored(tmp_path, monkey
     lab = Lab(tmp_path)
     assert first_start(lab.folder).client_key == "new"
     assert [is_client(lab, key) for key in ("new", "old", "", "secret")] == [True, True, False, False]
-    assert (admin(lab, "secret"), KeyStore(lab.store).list()) == (("admin", True), [])
+    assert (admin(lab, "secret"), KeyRepository(lab.store).list()) == (("admin", True), [])
     monkeypatch.setenv("TAPSPLIT_ADMIN_TOKEN", "old")
     with pytest.raises(TapsplitError, match="every app would hold"):
         first_start(lab.folder)
@@ -92,5 +92,5 @@ def test_a_server_key_may_come_from_the_environment_and_must_be_like_no_other(tm
 
 def test_a_server_key_shuts_out_the_release_that_would_take_it_for_an_admin_token(lab):
     lab.folder.settings_file.write_text('{"format": 1}')
-    assert KeyStore(lab.store).create("billing", "server").secret.startswith("ts_server_")
+    assert KeyRepository(lab.store).create("billing", "server").secret.startswith("ts_server_")
     assert lab.folder.settings().format > 1

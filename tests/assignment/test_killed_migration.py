@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.maintenance import verify_definitions
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_protocol.folder import DataFolder
 
 FROZEN = Path(__file__).with_name("format-1")
@@ -58,7 +58,7 @@ def frozen_store(root):
 
 def state(folder):
     """The folder's format, the file's format, whether it has the new table, and the experiment's status."""
-    status = DefinitionStore(folder.definitions).current().by_key("experiments")["feed"].status
+    status = DefinitionRepository(folder.definitions).current().by_key("experiments")["feed"].status
     with closing(sqlite3.connect(folder.definitions)) as connection:
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         (tables,) = connection.execute("SELECT count(*) FROM sqlite_master WHERE name = 'origin'").fetchone()
@@ -67,7 +67,7 @@ def state(folder):
 
 def test_a_kill_at_any_step_leaves_one_format_or_the_other(tmp_path):
     original = frozen_store(tmp_path / "original")
-    history = DefinitionStore(original / "definitions.sqlite").revisions()
+    history = DefinitionRepository(original / "definitions.sqlite").revisions()
     states, journals = set(), 0
     for step in range(40):
         folder = DataFolder.open(shutil.copytree(original, tmp_path / str(step)))
@@ -75,7 +75,7 @@ def test_a_kill_at_any_step_leaves_one_format_or_the_other(tmp_path):
         journals += Path(f"{folder.definitions}-journal").exists()
         assert verify_definitions(folder) == []
         states.add(state(folder))
-        store = DefinitionStore(folder.definitions)
+        store = DefinitionRepository(folder.definitions)
         Admin(store, "tester-1").set_status("feed", "paused")
         assert (state(folder), store.revisions()[1:]) == ((2, 2, True, "paused"), history)
         if done.returncode != -signal.SIGKILL:

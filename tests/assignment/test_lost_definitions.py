@@ -9,11 +9,11 @@ import pytest
 
 from tapsplit.api.warehouse import publish_definitions
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.database import StoreUnavailable
-from tapsplit_assignment.keys import KeyStore
+from tapsplit_assignment.database import DefinitionsUnavailable
+from tapsplit_assignment.keys import KeyRepository
 from tapsplit_assignment.maintenance import prepare_definitions, verify_definitions
 from tapsplit_assignment.markers import markers
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_protocol.folder import DataFolder
 from tests.support import cli
 from tests.support.assignment import experiment
@@ -44,7 +44,9 @@ def folder(tmp_path):
 
 
 def define(folder, key="feed"):
-    return Admin(DefinitionStore(folder.definitions), "tester-1").apply({"experiments": [experiment(key)]})
+    return Admin(DefinitionRepository(folder.definitions), "tester-1").apply(
+        {"experiments": [experiment(key)]}
+    )
 
 
 @pytest.mark.parametrize("cause", DAMAGE)
@@ -54,11 +56,13 @@ def test_damage_is_named_with_its_remedy_and_nothing_is_made_anew(folder, cause)
     DAMAGE[cause](folder.definitions)
     before = files(folder)
     for use in (
-        DefinitionStore(folder.definitions).current,
+        DefinitionRepository(folder.definitions).current,
         lambda: define(folder, "other"),
         lambda: prepare_definitions(folder),
     ):
-        with pytest.raises(StoreUnavailable, match=f"definitions.sqlite.*{cause}.*restore it from a backup"):
+        with pytest.raises(
+            DefinitionsUnavailable, match=f"definitions.sqlite.*{cause}.*restore it from a backup"
+        ):
             use()
     (problem,) = verify_definitions(folder)
     assert str(folder.definitions) in problem
@@ -66,7 +70,7 @@ def test_damage_is_named_with_its_remedy_and_nothing_is_made_anew(folder, cause)
 
 
 def test_lost_keys_are_a_loss_too(folder):
-    KeyStore(DefinitionStore(folder.definitions)).create("app", "client")
+    KeyRepository(DefinitionRepository(folder.definitions)).create("app", "client")
     folder.definitions.unlink()
     assert "is missing" in cli.error("keys", "list", "--data", folder.root)
 
@@ -80,18 +84,22 @@ def test_a_store_with_no_marker_is_known_by_what_else_it_holds(folder, evidence)
         (folder.root / evidence).write_text("ts_client_0\n")
     markers(folder.root)[0].unlink()
     folder.definitions.write_bytes(b"")
-    with pytest.raises(StoreUnavailable, match=f"is empty, yet .*{evidence}"):
-        DefinitionStore(folder.definitions).revision()
+    with pytest.raises(DefinitionsUnavailable, match=f"is empty, yet .*{evidence}"):
+        DefinitionRepository(folder.definitions).revision()
 
 
 @pytest.mark.parametrize("creation_was_killed", [False, True])
 def test_a_store_that_never_had_definitions_works_and_a_read_creates_nothing(folder, creation_was_killed):
     if creation_was_killed:
         folder.definitions.touch()
-    before, store = files(folder), DefinitionStore(folder.definitions)
+    before, store = files(folder), DefinitionRepository(folder.definitions)
     with store.reading() as first, store.reading() as second:
         assert first.stamp() == second.stamp()
-    assert (store.current().experiments, KeyStore(store).list(), verify_definitions(folder)) == ((), [], [])
+    assert (store.current().experiments, KeyRepository(store).list(), verify_definitions(folder)) == (
+        (),
+        [],
+        [],
+    )
     assert files(folder) == before
     assert define(folder).revision == 1
 
@@ -107,9 +115,9 @@ def test_a_store_that_never_had_definitions_works_and_a_read_creates_nothing(fol
 )
 def test_verification_finds_damage_that_serving_does_not_meet(folder, statement, words):
     define(folder)
-    Admin(DefinitionStore(folder.definitions), "tester-1").set_status("feed", "paused")
+    Admin(DefinitionRepository(folder.definitions), "tester-1").set_status("feed", "paused")
     execute(folder.definitions, statement)
-    assert DefinitionStore(folder.definitions).current().experiments[0].status == "paused"
+    assert DefinitionRepository(folder.definitions).current().experiments[0].status == "paused"
     (problem,) = verify_definitions(folder)
     assert words in problem
 

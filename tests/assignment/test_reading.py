@@ -144,10 +144,10 @@ HOSTILE = {
 def test_hostile_files_are_refused_within_a_cap_on_memory_and_time(tmp_path):
     program = f"""
 from pathlib import Path
-from tapsplit_assignment.admin import Admin, DefinitionStore, InvalidDefinitions
+from tapsplit_assignment.admin import Admin, DefinitionRepository, InvalidDefinitions
 for source in [{", ".join(f"({source})" for source in HOSTILE.values())}]:
     try:
-        Admin(DefinitionStore(Path({str(tmp_path)!r}) / "store"), "t").apply_yaml(source)
+        Admin(DefinitionRepository(Path({str(tmp_path)!r}) / "store"), "t").apply_yaml(source)
     except InvalidDefinitions as error:
         print(repr(str(error)))
 """

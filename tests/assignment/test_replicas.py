@@ -9,7 +9,7 @@ import pytest
 
 from tapsplit.server.http.threads import THREADS
 from tapsplit_assignment.changes import Conflict
-from tapsplit_assignment.keys import KeyStore
+from tapsplit_assignment.keys import KeyRepository
 from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.sticky import forget_units, unit_key
 from tapsplit_assignment.sticky.lookup import Lookup
@@ -30,12 +30,12 @@ def test_every_worker_sees_a_change_without_redis(lab):
 def test_replicas_get_revisions_and_keys_and_take_no_changes(serve):
     control, one, two = serve("control"), serve("one"), serve("two")
     control.apply(experiment(traffic=50))
-    secret = KeyStore(control.store).create("app", "client").secret
+    secret = KeyRepository(control.store).create("app", "client").secret
     wait_until(lambda: all(lab.service.is_client(f"Bearer {secret}") for lab in (one, two)), "the key")
     assert [one.fetch(n) for n in range(20)] == [control.fetch(n) for n in range(20)]
     with pytest.raises(Conflict, match="This is a replica"):
         one.apply(experiment("mine"))
-    KeyStore(control.store).revoke("app")
+    KeyRepository(control.store).revoke("app")
     wait_until(lambda: not two.service.is_client(f"Bearer {secret}"), "the revocation")
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from tapsplit.console.access import SECRET_FILE
 from tapsplit.server import services
-from tapsplit_assignment.keys import KeyStore
+from tapsplit_assignment.keys import KeyRepository
 from tests.support.console import Visitor
 from tests.support.server import ADMIN_TOKEN, CLIENT_KEY, in_process
 
@@ -28,7 +28,7 @@ def changing_paths(app):
 
 
 def token(visitor, admin, role):
-    secret = KeyStore(admin.store).create(f"a-{role}", role).secret
+    secret = KeyRepository(admin.store).create(f"a-{role}", role).secret
     services(visitor.app).assignments.refresh()
     return secret
 
@@ -77,7 +77,7 @@ def test_a_read_only_token_sees_every_page_and_changes_nothing(visitor, admin):
     reader = Visitor(visitor.app, token(visitor, admin, "read"))
     for path in changing_paths(visitor.app):
         assert reader.post(path, step="confirm", name="mine", role="write").status_code == 403, path
-    assert (admin.store.revision(), len(KeyStore(admin.store).list())) == (1, 1)
+    assert (admin.store.revision(), len(KeyRepository(admin.store).list())) == (1, 1)
     for path in paths(visitor.app, "GET"):
         if not path.startswith(("/new", "/edit", "/downloads", "/sign-in")):
             reply = reader.get(path)

@@ -7,7 +7,7 @@ from tapsplit.console.background import child, shelf
 from tapsplit.console.background.desk import Desk
 from tapsplit.console.background.shelf import Question, Shelf, Step
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tests.support.console import fill
 from tests.support.waiting import wait_until
 
@@ -19,7 +19,7 @@ class Bench:
 
     def __init__(self, folder):
         self.folder, self.now, self.shelf = folder, time.time(), Shelf(folder)
-        self.desk = Desk(self.shelf, DefinitionStore(folder.definitions), lambda: self.now)
+        self.desk = Desk(self.shelf, DefinitionRepository(folder.definitions), lambda: self.now)
 
     def ask(self, question=IOS):
         return self.desk.ask("analysis", question)
@@ -53,7 +53,7 @@ def test_new_data_is_awaited_behind_the_last_answer(bench):
 
 def test_a_new_revision_is_acted_on_at_once(bench):
     bench.answer()
-    Admin(DefinitionStore(bench.folder.definitions), "tests").set_status("checkout", "paused")
+    Admin(DefinitionRepository(bench.folder.definitions), "tests").set_status("checkout", "paused")
     assert bench.ask().step is not None
 
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tapsplit.console.forms.rules import Rules
+from tapsplit.console.forms.rules import RuleBuilder
 from tapsplit_assignment.export import to_data
 from tapsplit_protocol.definitions import KINDS
 from tapsplit_protocol.rules import parse_rule
@@ -201,7 +201,7 @@ USERS = [
 @settings(max_examples=300)
 @given(RULES)
 def test_any_rule_means_the_same_after_passing_through_the_builder(source):
-    field, mistakes = Rules("targeting", ""), {}
+    field, mistakes = RuleBuilder("targeting", ""), {}
     rebuilt = field.read(field.show(source), source, mistakes)
     assert not mistakes
     assert [parse_rule(rebuilt).matches(user) for user in USERS] == [

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import tapsplit
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tests.console.browser import follow, press, sign_in
 from tests.support.console import HOSTILE, add_releases, fill
 from tests.support.results import report
@@ -25,7 +25,7 @@ def server(browser, tmp_path_factory):
 
 
 def experiment(server, key):
-    return DefinitionStore(server.data / "definitions.sqlite").current().by_key("experiments")[key]
+    return DefinitionRepository(server.data / "definitions.sqlite").current().by_key("experiments")[key]
 
 
 def test_an_empty_console_leads_to_a_first_exposure(page, tmp_path):

@@ -3,7 +3,7 @@ import pytest
 import tapsplit
 from tapsplit.demo.store import fresh_store, mark_finished
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tests.support import cli
 
 
@@ -52,10 +52,12 @@ def test_a_second_run_replaces_an_unused_demo(tmp_path):
 def test_a_second_run_keeps_a_demo_that_was_used(tmp_path):
     first, _ = fresh_store(tmp_path / "demo")
     mark_finished(first)
-    Admin(DefinitionStore(first.definitions), "test").apply_yaml("metrics: [{key: m, type: count, event: e}]")
+    Admin(DefinitionRepository(first.definitions), "test").apply_yaml(
+        "metrics: [{key: m, type: count, event: e}]"
+    )
     second, moved_to = fresh_store(tmp_path / "demo")
-    assert DefinitionStore(moved_to / "definitions.sqlite").revision() == 1
-    assert DefinitionStore(second.definitions).revision() == 0
+    assert DefinitionRepository(moved_to / "definitions.sqlite").revision() == 1
+    assert DefinitionRepository(second.definitions).revision() == 0
 
 
 def test_a_folder_that_the_demo_did_not_make_is_left_alone(tmp_path):

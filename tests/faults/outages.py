@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import suppress
 
-from tapsplit.server.monitoring.worker_registry import Roster
+from tapsplit.server.monitoring.worker_registry import WorkerRegistry
 from tapsplit_pipeline.log.kafka.topic import PARTITIONS
 from tapsplit_protocol.records import KAFKA_TOPIC
 from tests.support.waiting import wait_until
@@ -64,7 +64,7 @@ def _kill_child(deployment, pids_in, what):
     """Only the server's own children, since an ended one's id may be someone else's by now."""
 
     def kill_one():
-        [roster] = Roster.running(deployment.folder)
+        [roster] = WorkerRegistry.running(deployment.folder)
         pids = [pid for pid in pids_in(roster) if pid]
         for pid in deployment.chance.sample(pids, len(pids)):
             with suppress(ProcessLookupError):

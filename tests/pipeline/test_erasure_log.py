@@ -6,7 +6,7 @@ import pytest
 
 from tapsplit.api.verifying import verify
 from tapsplit_assignment.maintenance import prepare_definitions
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.erasure_log import LOG_VARIABLE, LogPaths
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.errors import TapsplitError
@@ -177,7 +177,7 @@ def test_a_tester_who_is_pinned_again_stays_pinned_after_a_restore(folder):
     # The copy's serial number jumps, so the whole log is applied to its definitions again.
     prepare_definitions(backup)
     stored_names(backup)
-    assert DefinitionStore(backup.definitions).run("feed").experiment.overrides == {
+    assert DefinitionRepository(backup.definitions).run("feed").experiment.overrides == {
         "user-one": "control",
         "user-two": "large",
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tapsplit_pipeline.warehouse.change import Tally
+from tapsplit_pipeline.warehouse.change import ArrivalCounts
 from tapsplit_pipeline.warehouse.loading import load
 from tests.support.pipeline import Pipeline, at, metric
 
@@ -31,4 +31,4 @@ def test_its_log_rows_keys_and_erasures_all_still_hold(tmp_path):
         others = "SELECT exposures.event_id, rejects.event_id, status FROM exposures, rejects, experiments"
         assert pipeline.rows(others) == [("x1", "bad", "running")]
     imported = {"experiment": "feed", "variant": "control", "unit_id": "u2", "time": at("2026-06-01T00:00Z")}
-    assert load(pipeline.folder, "assignments", pa.Table.from_pylist([imported])) == Tally(known=1)
+    assert load(pipeline.folder, "assignments", pa.Table.from_pylist([imported])) == ArrivalCounts(known=1)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from tapsplit_pipeline.warehouse.loading import load
-from tapsplit_pipeline.warehouse.maintenance import Upkeep
+from tapsplit_pipeline.warehouse.maintenance import Maintenance
 from tests.faults.disk import Disk
 from tests.support import cli
 from tests.support.pipeline import Pipeline, metric, rows
@@ -33,7 +33,7 @@ def test_retention_frees_space_on_a_full_disk(tmp_path, days_in_a_file):
                 "events",
                 pa.table({"name": ["open"] * ROWS, "time": times, "user_id": users}),
             )
-        Upkeep(pipeline.folder, pipeline.clock).run_once()
+        Maintenance(pipeline.folder, pipeline.clock).run_once()
         pipeline.now = today.replace(tzinfo=UTC).timestamp()
         pipeline.post(metric("waiting", today.isoformat()))
         pipeline.sink.close()

@@ -13,12 +13,12 @@ import pytest
 from tapsplit.api.verifying import back_up, verify
 from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.log.file_source import segments
-from tapsplit_pipeline.warehouse.change import Tally
+from tapsplit_pipeline.warehouse.change import ArrivalCounts
 from tapsplit_pipeline.warehouse.integrity.damage import losses
 from tapsplit_pipeline.warehouse.loading import load
-from tapsplit_pipeline.warehouse.maintenance import Upkeep
+from tapsplit_pipeline.warehouse.maintenance import Maintenance
 from tapsplit_pipeline.warehouse.manifest import manifest_copy_path, manifest_path, read_manifest
 from tapsplit_pipeline.warehouse.queries import querying
 from tapsplit_protocol.errors import TapsplitError
@@ -57,7 +57,7 @@ HARMS = [Path.unlink, cut_in_half, flip_a_bit]
 @pytest.fixture
 def filled(pipeline):
     """A store with rows in every table. The first file of `events` holds HISTORY."""
-    Admin(DefinitionStore(pipeline.folder.definitions, pipeline.clock), "tests").apply(
+    Admin(DefinitionRepository(pipeline.folder.definitions, pipeline.clock), "tests").apply(
         {"experiments": [FEED]}
     )
     load(pipeline.folder, "events", HISTORY, pipeline.clock)
@@ -149,9 +149,9 @@ def test_a_loss_shrinks_as_its_own_rows_come_back(filled):
     filled.post(metric("late, but not one of them", "2026-12-01T10:00:00Z"))
     filled.drain()
     assert lost(filled.folder) == [("events", HISTORY_BY_DAY)]
-    assert load(filled.folder, "events", HISTORY[1:]) == Tally(added=2)
+    assert load(filled.folder, "events", HISTORY[1:]) == ArrivalCounts(added=2)
     assert lost(filled.folder) == [("events", {date(2026, 12, 1): 1})]
-    assert load(filled.folder, "events", HISTORY) == Tally(added=1, known=2)
+    assert load(filled.folder, "events", HISTORY) == ArrivalCounts(added=1, known=2)
     assert lost(filled.folder) == []
     assert list(filled.folder.parquet.glob("lost-*")) == []
 
@@ -199,7 +199,7 @@ def test_a_damaged_id_index_is_rebuilt_by_itself_and_still_knows_every_row(fille
         filled.drain()
     assert path.name in caplog.text
     deliver_again(filled)
-    assert load(filled.folder, "events", HISTORY) == Tally(known=3)
+    assert load(filled.folder, "events", HISTORY) == ArrivalCounts(known=3)
     after = everything(filled.folder)
     assert len(after["events"]) == len(before["events"]) + 1
     assert [after[table] for table in ("assignment_log", "exposures", "rejects")] == [
@@ -299,7 +299,7 @@ def test_a_query_that_damage_breaks_names_the_file_and_the_next_one_works(filled
 
 def test_a_running_consumer_finds_damage_that_nothing_reads(filled):
     flip_a_bit(first_file(filled.folder, "events"))
-    upkeep = Upkeep(filled.folder, filled.clock)
+    upkeep = Maintenance(filled.folder, filled.clock)
     for _ in range(2):
         upkeep.run_once()
         filled.now += 60

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tapsplit.server.monitoring.worker_registry import Roster
+from tapsplit.server.monitoring.worker_registry import WorkerRegistry
 from tapsplit.server.processes.stalls import cut_stalled
 from tapsplit_protocol import limits
 from tapsplit_protocol.folder import DataFolder
@@ -34,7 +34,7 @@ def capped(tmp_path_factory):
     data = tmp_path_factory.mktemp("store")
     define(data)
     with Server(data, "--no-consumer") as server:
-        [roster] = Roster.running(DataFolder.open(data))
+        [roster] = WorkerRegistry.running(DataFolder.open(data))
         [worker] = roster.workers()
         resource.prlimit(worker.pid, resource.RLIMIT_CPU, (MOST_CPU_SECONDS,) * 2)
         yield server, worker.pid, peak_memory(worker.pid) + MOST_GROWTH

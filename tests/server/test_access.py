@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tapsplit.server import services
-from tapsplit_assignment.keys import KeyStore
+from tapsplit_assignment.keys import KeyRepository
 from tests.support.server import ADMIN_TOKEN, CLIENT_KEY, bearer
 
 OPEN = ("/healthz", "/readyz", "/metrics", "/sign-in", "/static/")
@@ -46,9 +46,9 @@ def under(app, *prefixes):
 
 def issued(app, role, *, revoked=False):
     assignments = services(app).assignments
-    secret = KeyStore(assignments.store).create("made", role).secret
+    secret = KeyRepository(assignments.store).create("made", role).secret
     if revoked:
-        KeyStore(assignments.store).revoke("made")
+        KeyRepository(assignments.store).revoke("made")
     assignments.refresh()
     return secret
 

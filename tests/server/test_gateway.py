@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from tapsplit.server.http import threads
-from tapsplit.server.http.batch_worker import Rounds
+from tapsplit.server.http.batch_worker import BatchWorker
 from tapsplit.server.http.events import MOST_WAITING_BYTES
-from tapsplit.server.http.http_errors import Refusal
+from tapsplit.server.http.http_errors import HttpError
 from tapsplit.server.processes import scheduling
 from tapsplit_protocol.limits import MAX_BATCH_BYTES
 from tests.support.pipeline import batch, metric
@@ -91,7 +91,7 @@ def test_a_round_ends_though_more_keeps_arriving():
             if number < 5:
                 rounds.add(number + 2)
 
-    rounds = Rounds("test", handle)
+    rounds = BatchWorker("test", handle)
     rounds.add(1)
     rounds.add(2)
     go.set()
@@ -106,7 +106,7 @@ def test_requests_past_the_queues_end_are_refused_until_it_shortens(monkeypatch)
     pool, go, done = threads.Threads(), threading.Event(), threading.Event()
     pool.run(go.wait)
     pool.run(done.set)
-    with pytest.raises(Refusal, match="too many requests"):
+    with pytest.raises(HttpError, match="too many requests"):
         pool.run(print)
     go.set()
     done.wait()

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
 from tapsplit_pipeline.warehouse.manifest import read_manifest
@@ -48,7 +48,7 @@ def test_a_gap_is_announced_and_then_recorded_and_fails_reports(data, topic):
     folder = DataFolder.open(data, create=True)
     variants = [{"key": "control"}, {"key": "large"}]
     experiment = {"key": "feed", "status": "running", "variants": variants, "metrics": {"primary": ["views"]}}
-    admin = Admin(DefinitionStore(folder.definitions, lambda: time.time() - 6 * DAY), "tests")
+    admin = Admin(DefinitionRepository(folder.definitions, lambda: time.time() - 6 * DAY), "tests")
     admin.apply({"metrics": [VIEWS], "experiments": [experiment]})
     cli.output("consume", "--drain", *on(topic), "--data", data)
     written = time.time() - 4 * DAY

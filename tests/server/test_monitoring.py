@@ -9,7 +9,7 @@ from tapsplit.api.warehouse import catch_up
 from tapsplit.server import services
 from tapsplit.server.monitoring.counts import RouteCounter
 from tapsplit.server.monitoring.logs import Formatter
-from tapsplit.server.monitoring.worker_registry import Roster
+from tapsplit.server.monitoring.worker_registry import WorkerRegistry
 from tapsplit_protocol.folder import DataFolder
 from tests.support.pipeline import batch, metric
 from tests.support.redis import redis_server  # noqa: F401
@@ -86,11 +86,11 @@ def test_readiness_follows_the_disk(app, phone):
 
 def test_a_roster_lists_only_servers_that_hold_their_lock(data):
     folder = DataFolder.open(data, create=True)
-    with Roster.enter(folder) as first, Roster.enter(folder) as second:
+    with WorkerRegistry.enter(folder) as first, WorkerRegistry.enter(folder) as second:
         left_over = shutil.copytree(first.path, first.path.with_name("server-killed"))
-        assert set(Roster.running(folder)) == {first, second}
-    with Roster.enter(folder) as third:
-        assert Roster.running(folder) == [third]
+        assert set(WorkerRegistry.running(folder)) == {first, second}
+    with WorkerRegistry.enter(folder) as third:
+        assert WorkerRegistry.running(folder) == [third]
     assert not left_over.exists()
 
 
@@ -121,7 +121,10 @@ def test_a_new_replica_that_cannot_reach_redis_serves_and_accepts_nothing(data):
 
 
 def test_counts_that_cannot_be_shared_are_a_named_problem(data):
-    with Roster.enter(DataFolder.open(data, create=True)) as roster, in_process(data, roster=roster) as app:
+    with (
+        WorkerRegistry.enter(DataFolder.open(data, create=True)) as roster,
+        in_process(data, roster=roster) as app,
+    ):
         roster.path.rename(data / "elsewhere")
         [problem] = wait_until(lambda: app.test_client().get("/readyz").json["problems"])
         assert "metrics are out of date" in problem

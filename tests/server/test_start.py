@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.consumer import Consumer
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_pipeline.log.file_source import FileSource
@@ -30,7 +30,7 @@ def finished(data):
     folder = Store(data, today=10, assignments=people, events=views).folder
     experiment = {"key": "test", "variants": [{"key": "a"}, {"key": "b"}], "metrics": {"primary": ["views"]}}
     for day, status in ((0, "running"), (9, "finished")):
-        admin = Admin(DefinitionStore(folder.definitions, aware(day).timestamp), "analyst")
+        admin = Admin(DefinitionRepository(folder.definitions, aware(day).timestamp), "analyst")
         admin.apply({"metrics": [VIEWS], "experiments": [experiment | {"status": status}]}, force=True)
     folder.save_settings(replace(folder.settings(), retention_days=30))
     return folder

@@ -2,7 +2,7 @@
 
 import tapsplit
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tests.support.experiments import VIEWS, Store, aware, event, seen
 from tests.support.live import definition
 
@@ -27,6 +27,6 @@ ANALYSES = {
 
 def fill(path):
     folder = Store(path, today=28, assignments=PEOPLE, events=EVENTS).folder
-    admin = Admin(DefinitionStore(folder.definitions, aware(0).timestamp), "analyst")
+    admin = Admin(DefinitionRepository(folder.definitions, aware(0).timestamp), "analyst")
     admin.apply({"metrics": [VIEWS], "experiments": [definition()]})
     return folder

@@ -11,9 +11,9 @@ import pyarrow as pa
 from werkzeug.datastructures import MultiDict
 
 from tapsplit.console.context import console
-from tapsplit.simulation.releases import Planted, Population, Release, simulate
+from tapsplit.simulation.releases import Planted, Release, SimulatedPopulation, simulate
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.folder import DataFolder
 from tests.support.server import ADMIN_TOKEN, in_process
@@ -40,7 +40,7 @@ DEFINITIONS = {
 def fill(data, users=2000):
     """Half the users reach checkout, where one_tap adds 3 to a purchase of about 10. A quarter are on ios."""
     folder, draw = DataFolder.open(data, create=True), random.Random(1)
-    Admin(DefinitionStore(folder.definitions), "tests").apply(DEFINITIONS)
+    Admin(DefinitionRepository(folder.definitions), "tests").apply(DEFINITIONS)
     began = datetime.now(UTC).replace(tzinfo=None) - timedelta(days=3)
     tables = {"assignments": [], "exposures": [], "events": []}
     for number in range(users):
@@ -69,13 +69,19 @@ def fill(data, users=2000):
 def add_releases(folder):
     """Other users, months ago, met three minor releases and then 4.0. None changed anything."""
     metric = {"key": "pageviews", "type": "sum", "event": "read"}
-    Admin(DefinitionStore(folder.definitions), "tests").save("metrics", metric)
+    Admin(DefinitionRepository(folder.definitions), "tests").save("metrics", metric)
     releases = [
         Release(version, day) for version, day in (("3.1", 21), ("3.2", 35), ("3.3", 49), ("4.0", 63))
     ]
     start = date.today() - timedelta(days=200)
     days = simulate(
-        Population(users=3000), releases, Planted("4.0"), days=71, start=start, first_version="3.0", seed=1
+        SimulatedPopulation(users=3000),
+        releases,
+        Planted("4.0"),
+        days=71,
+        start=start,
+        first_version="3.0",
+        seed=1,
     ).unit_days
     events = {
         "name": ["read"] * len(days),

@@ -8,7 +8,7 @@ import pyarrow as pa
 import tapsplit
 from tapsplit.api.privacy import forgetting
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_assignment.sticky import stored_variants
 from tapsplit_pipeline.log.file_sink import FileSink
@@ -68,7 +68,7 @@ def two_people(pipeline):
 def assert_only_the_second_is_left(folder):
     assert stored_names(folder) == {"two signed in", "two signed out"}
     assert not files_holding(folder.root, "user-one") | files_holding(folder.root, "phone-one")
-    assert DefinitionStore(folder.definitions).run("feed").experiment.overrides == {"user-two": "large"}
+    assert DefinitionRepository(folder.definitions).run("feed").experiment.overrides == {"user-two": "large"}
     assert [len(stored_variants(folder, "user_id", f"user-{who}")) for who in ("one", "two")] == [0, 1]
 
 
@@ -77,7 +77,7 @@ def names(pipeline):
 
 
 def admin_of(pipeline):
-    return Admin(DefinitionStore(pipeline.folder.definitions, pipeline.clock), "an admin")
+    return Admin(DefinitionRepository(pipeline.folder.definitions, pipeline.clock), "an admin")
 
 
 def import_units(pipeline, table, *units):

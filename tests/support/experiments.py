@@ -7,7 +7,7 @@ import msgspec
 import pyarrow as pa
 
 from tapsplit_analysis.analyses.report.report import report_run
-from tapsplit_analysis.analyses.report.request import Request
+from tapsplit_analysis.analyses.report.request import ReportOptions
 from tapsplit_analysis.warehouse.engines.duck import DuckEngine
 from tapsplit_pipeline.warehouse import reading
 from tapsplit_pipeline.warehouse.loading import load
@@ -78,7 +78,7 @@ class Store:
             load(self.folder, table, _arrow(rows), clock=lambda: self.now)
 
     def report(self, run=None, engine=None, **options):
-        request = Request(**{"run": run or make_run(), "now": self.now, "detail": False, **options})
+        request = ReportOptions(**{"run": run or make_run(), "now": self.now, "detail": False, **options})
         if engine:
             return report_run(engine, request)
         with reading.connect_in_memory(self.folder) as connection:

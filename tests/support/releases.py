@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from tapsplit.simulation.releases import Planted, Population, Release, simulate
+from tapsplit.simulation.releases import Planted, Release, SimulatedPopulation, simulate
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.folder import DataFolder
 from tests.support.experiments import effects
@@ -20,7 +20,7 @@ BETTER = Planted("5.0", 0.15)
 
 @cache
 def history(users=12_000, past=PAST, last=LAST, planted=BETTER, seed=0, after=7):
-    return simulate(Population(users=users), [*past, *last], planted, days=LAUNCH + after, seed=seed)
+    return simulate(SimulatedPopulation(users=users), [*past, *last], planted, days=LAUNCH + after, seed=seed)
 
 
 def bare(simulation):
@@ -37,7 +37,7 @@ def release_store(path, unit_days):
         {"key": "per_session", "type": "mean", "event": "session"},
         {"key": "capped", "type": "sum", "event": "session", "cap_percentile": 75},
     ]
-    Admin(DefinitionStore(folder.definitions), "tester-1").apply({"metrics": metrics})
+    Admin(DefinitionRepository(folder.definitions), "tester-1").apply({"metrics": metrics})
     days = unit_days.to_pandas(date_as_object=False).rename(columns={"unit_id": "user_id"})
     days = days.assign(
         name="session", time=days.date + np.timedelta64(12, "h"), value=days.pageviews / days.sessions

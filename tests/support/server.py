@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tapsplit.server import create_app, services
 from tapsplit.server.monitoring.status import store_status
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.log.file_sink import FileSink
 from tapsplit_protocol.folder import DataFolder
 from tests.support.cli import COMMAND
@@ -147,7 +147,7 @@ def define(data, experiments=1, **fields):
         }
         for number in range(experiments)
     ]
-    return Admin(DefinitionStore(folder.definitions), "tests").apply({"experiments": made}).revision
+    return Admin(DefinitionRepository(folder.definitions), "tests").apply({"experiments": made}).revision
 
 
 def samples(metrics_text):

@@ -12,8 +12,8 @@ from tapsplit_analysis.causal.estimate import Answer, Undefined, adjust_recommen
 from tapsplit_analysis.causal.estimators.heckman import selection_model
 from tapsplit_analysis.causal.estimators.registry import ESTIMATORS
 from tapsplit_analysis.causal.regression import one_thread
-from tapsplit_analysis.causal.study import Estimand, Study, normalised
-from tapsplit_analysis.causal.units import Units
+from tapsplit_analysis.causal.study import Estimand, ObservationalStudy, normalised
+from tapsplit_analysis.causal.units import UnitTable
 from tapsplit_analysis.results import Chart, Check, Effect, Progress, Result, Row, Table
 from tapsplit_analysis.stats.arrays import Flags, Floats
 from tapsplit_protocol.errors import TapsplitError, UnknownName
@@ -34,7 +34,7 @@ _CHARTS = [
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class ObserveOptions:
     treated: str
     metrics: list[str]
     covariates: list[str]
@@ -67,10 +67,10 @@ class Question:
 
 
 @one_thread()
-def estimate_effects(table: pa.Table, question: Question, progress: Progress) -> Result:
+def estimate_effects(table: pa.Table, question: ObserveOptions, progress: Progress) -> Result:
     steps = 1 + len(question.metrics)
     progress("Fitting the propensity", 0, steps)
-    units = Units.having(table, [question.treated])
+    units = UnitTable.having(table, [question.treated])
     study = _study(units, question)
     overlap = Overlap.of(study)
     kept = _with_counterparts(study, overlap, question)
@@ -114,10 +114,10 @@ def estimate_effects(table: pa.Table, question: Question, progress: Progress) ->
     )
 
 
-def _study(units: Units, question: Question) -> Study:
+def _study(units: UnitTable, question: ObserveOptions) -> ObservationalStudy:
     treated, covariates = units.two_groups(question.treated), units.covariates(question.covariates)
     design = build_design(covariates, len(units))
-    study = Study(design, treated, question.estimand)
+    study = ObservationalStudy(design, treated, question.estimand)
     if question.instruments:
         study = replace(
             study, selection=build_design(covariates | units.covariates(question.instruments), len(units))
@@ -129,7 +129,9 @@ def _study(units: Units, question: Question) -> Study:
     return study
 
 
-def _with_counterparts(study: Study, overlap: Overlap, question: Question) -> Study:
+def _with_counterparts(
+    study: ObservationalStudy, overlap: Overlap, question: ObserveOptions
+) -> ObservationalStudy:
     if overlap.kept.all():
         return study
     if (
@@ -150,19 +152,19 @@ def _with_counterparts(study: Study, overlap: Overlap, question: Question) -> St
 
 
 def _effects(
-    question: Question,
+    question: ObserveOptions,
     metric: str,
     outcome: Floats,
     known: Flags,
-    study: Study,
-    kept: Study,
+    study: ObservationalStudy,
+    kept: ObservationalStudy,
     overlap: Overlap,
 ) -> Iterator[Effect]:
     population = "treated" if question.estimand == "att" else "all"
     if overlap.share_dropped > _STILL_THE_POPULATION:
         population = "overlap"
 
-    def with_outcome(part: Study, rows: Flags) -> tuple[Study, Floats]:
+    def with_outcome(part: ObservationalStudy, rows: Flags) -> tuple[ObservationalStudy, Floats]:
         if rows.all() and known.all():
             return part, outcome
         return part if known[rows].all() else part.take(known[rows]), outcome[rows & known]
@@ -195,14 +197,14 @@ def _effects(
         )
 
 
-def _selection_rows(study: Study, metric: str, outcome: Floats) -> Sequence[Row]:
+def _selection_rows(study: ObservationalStudy, metric: str, outcome: Floats) -> Sequence[Row]:
     try:
         return [{"metric": metric} | row for row in selection_model(study, outcome)]
     except Undefined as reason:
         raise TapsplitError(f"The selection model for {metric!r} cannot be fitted. {reason}") from None
 
 
-def _overlap_check(overlap: Overlap, kept: Study) -> Check:
+def _overlap_check(overlap: Overlap, kept: ObservationalStudy) -> Check:
     findings, passed = [], overlap.share_dropped <= _STILL_THE_POPULATION
     if overlap.share_dropped:
         cause = f", mostly because of {overlap.culprit!r}" if overlap.culprit else ""
@@ -224,11 +226,11 @@ def _overlap_check(overlap: Overlap, kept: Study) -> Check:
     return Check(name="overlap", passed=passed, message=message)
 
 
-def _effective_counts(study: Study) -> list[int]:
+def _effective_counts(study: ObservationalStudy) -> list[int]:
     return [round(1 / float(weights @ weights)) for weights in study.propensity_weights]
 
 
-def _summary(study: Study, kept: Study, overlap: Overlap) -> Table:
+def _summary(study: ObservationalStudy, kept: ObservationalStudy, overlap: Overlap) -> Table:
     treated, control = _effective_counts(kept)
     row = {
         "treated": int(study.treated.sum()),

@@ -24,14 +24,14 @@ class Feature:
 
 
 @dataclass(frozen=True)
-class Design:
+class DesignMatrix:
     # A row of ones, and then a standardised row for each feature.
     matrix: Floats
     features: list[Feature]
     # What had to be done about a column, to be told to the user.
     notes: list[str]
 
-    def take(self, units: Integers | Flags) -> "Design":
+    def take(self, units: Integers | Flags) -> "DesignMatrix":
         positions = np.flatnonzero(units) if units.dtype == bool else units
         return replace(self, matrix=self.matrix.take(positions, axis=1))
 
@@ -40,7 +40,9 @@ class Design:
         return Check(name="covariates", passed=not self.notes, message=message)
 
 
-def build_design(covariates: Mapping[str, Covariate], units: int, most_levels: int = _MOST_LEVELS) -> Design:
+def build_design(
+    covariates: Mapping[str, Covariate], units: int, most_levels: int = _MOST_LEVELS
+) -> DesignMatrix:
     notes: list[str] = []
     expanded = [
         (name, column, values)
@@ -69,7 +71,7 @@ def build_design(covariates: Mapping[str, Covariate], units: int, most_levels: i
     ]
     if len(kept) < len(matrix):
         matrix, features = matrix[kept], [features[row - 1] for row in kept[1:]]
-    return Design(matrix, features, notes)
+    return DesignMatrix(matrix, features, notes)
 
 
 def _filled(column: str, values: Floats, notes: list[str]) -> Iterator[tuple[str, Floats | Flags]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tapsplit_analysis.causal.arrays import Integers, totals
-from tapsplit_analysis.causal.study import Study, normalised
+from tapsplit_analysis.causal.study import ObservationalStudy, normalised
 from tapsplit_analysis.results import Check, Table
 from tapsplit_analysis.stats.arrays import Flags, Floats, divide
 
@@ -29,7 +29,7 @@ class Overlap:
     culprit: str | None
 
     @classmethod
-    def of(cls, study: Study) -> "Overlap":
+    def of(cls, study: ObservationalStudy) -> "Overlap":
         index = study.propensity_fit.index
         # The effect on the treated needs no counterparts for the controls.
         sureness = index if study.estimand == "att" else np.abs(index)
@@ -41,7 +41,7 @@ class Overlap:
         return cls(~dropped, float(study.target_weights @ dropped), main_cause(study, dropped))
 
 
-def main_cause(study: Study, units: Flags) -> str | None:
+def main_cause(study: ObservationalStudy, units: Flags) -> str | None:
     """The column that does most to tell which group these units are in."""
     toward_own_group = normalised(units) * np.where(study.treated, 1, -1)
     pushes = study.propensity_fit.coefficients * (study.design.matrix @ toward_own_group)
@@ -64,7 +64,7 @@ def outlier_check(outcomes: Mapping[str, Floats]) -> Check:
     return Check(name="outliers", passed=not faults, message=" ".join(faults) or "No one unit dominates.")
 
 
-def area_under_curve(study: Study) -> float:
+def area_under_curve(study: ObservationalStudy) -> float:
     """The chance that a treated unit's propensity is above a control's. Ties count half."""
     treated, control = (np.sort(study.propensity_fit.index[group]) for group in study.groups)
     below = np.searchsorted(control, treated, "left").sum() + np.searchsorted(control, treated, "right").sum()
@@ -79,7 +79,7 @@ def bin_label(position: int) -> str:
     return f"{position / PROPENSITY_BINS:.2f}–{(position + 1) / PROPENSITY_BINS:.2f}"
 
 
-def overlap_table(study: Study) -> Table:
+def overlap_table(study: ObservationalStudy) -> Table:
     bins = propensity_bin(study.propensity)
     rows = [
         {
@@ -95,7 +95,7 @@ def overlap_table(study: Study) -> Table:
     return Table(title="Overlap: units by propensity", rows=rows, percent=("share",))
 
 
-def balance(everyone: Study, kept: Study) -> tuple[Table, Check]:
+def balance(everyone: ObservationalStudy, kept: ObservationalStudy) -> tuple[Table, Check]:
     """Differences in each feature's mean, in the two groups' pooled standard deviations."""
     matrix = everyone.design.matrix[1:]
     shares = normalised(everyone.treated), normalised(~everyone.treated)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from tapsplit_analysis.causal.arrays import Covariate, Integers, count
-from tapsplit_analysis.causal.design import Design
+from tapsplit_analysis.causal.design import DesignMatrix
 from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
 from tapsplit_analysis.causal.regression import NO_PENALTY, BinaryFit, LeastSquares, fit_binary
 from tapsplit_analysis.stats.arrays import Flags, Floats
@@ -21,18 +21,18 @@ _LARGEST_LOG_ODDS = 30
 
 
 @dataclass(frozen=True)
-class Study:
-    design: Design
+class ObservationalStudy:
+    design: DesignMatrix
     treated: Flags
     estimand: Estimand
     # What exact matching may use, the most important first.
     match_on: Mapping[str, Covariate] = field(default_factory=dict)
     # The design with the columns that bear on treatment but not on the outcome, if there are any.
-    selection: Design | None = None
+    selection: DesignMatrix | None = None
     # The ridge penalty on standardised coefficients.
     penalty: float = NO_PENALTY
 
-    def take(self, units: Integers | Flags) -> "Study":
+    def take(self, units: Integers | Flags) -> "ObservationalStudy":
         return replace(
             self,
             design=self.design.take(units),

@@ -18,13 +18,13 @@ _FEWEST_IN_GROUP = 2
 
 
 @dataclass(frozen=True)
-class Units:
+class UnitTable:
     table: pa.Table
     # What was left out for missing values.
     notes: list[str]
 
     @classmethod
-    def having(cls, table: pa.Table, needed: Sequence[str]) -> "Units":
+    def having(cls, table: pa.Table, needed: Sequence[str]) -> "UnitTable":
         notes = []
         for name in needed:
             if missing := table[name].null_count:

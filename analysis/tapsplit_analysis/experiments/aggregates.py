@@ -62,7 +62,7 @@ class Population:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evidence:
+class ExperimentAggregates:
     assigned: Population
     triggered: Population | None = None
     # Units by day of entry, stratum and arm.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tapsplit_analysis.experiments.aggregates import Breakdown, Evidence
+from tapsplit_analysis.experiments.aggregates import Breakdown, ExperimentAggregates
 from tapsplit_analysis.experiments.design import CHECK_ALPHA, Design
 from tapsplit_analysis.experiments.effects import Comparison, estimate, units_so_far
 from tapsplit_analysis.experiments.wording import listed, named
@@ -25,9 +25,9 @@ _UNITS_FOR_OUTLIERS = 30
 
 
 @dataclass(frozen=True)
-class Auditor:
+class HealthChecks:
     design: Design
-    evidence: Evidence
+    evidence: ExperimentAggregates
 
     def sample_ratios(self) -> Iterator[Check]:
         assigned, triggered = self.evidence.assigned, self.evidence.triggered

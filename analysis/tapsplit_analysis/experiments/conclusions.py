@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from tapsplit_analysis.experiments import checks, effects, segments
-from tapsplit_analysis.experiments.aggregates import Evidence, Population
+from tapsplit_analysis.experiments.aggregates import ExperimentAggregates, Population
 from tapsplit_analysis.experiments.design import Design
 from tapsplit_analysis.experiments.effects import Comparison
-from tapsplit_analysis.experiments.verdicts import Judge
+from tapsplit_analysis.experiments.verdicts import VerdictRules
 from tapsplit_analysis.experiments.wording import change, listed
 from tapsplit_analysis.results import Effect, Result, Row, Table
 from tapsplit_analysis.stats.arrays import defined, divide
@@ -21,8 +21,10 @@ class _Estimates:
     segments: list[Comparison]
 
 
-def conclude(design: Design, evidence: Evidence, kind: str = "analyze", title: str = "") -> Result:
-    auditor = checks.Auditor(design, evidence)
+def conclude(
+    design: Design, evidence: ExperimentAggregates, kind: str = "analyze", title: str = ""
+) -> Result:
+    auditor = checks.HealthChecks(design, evidence)
     found = [*auditor.sample_ratios(), *auditor.triggering(), *auditor.balance()]
     basis = everyone = _estimate(
         design, evidence, evidence.assigned, "diluted" if evidence.triggered else "all"
@@ -44,7 +46,7 @@ def conclude(design: Design, evidence: Evidence, kind: str = "analyze", title: s
 
     differences = segments.differences(design, basis.segments)
     among = {"all": "", "diluted": " across all assigned units", "triggered": " among exposed units"}
-    judge = Judge(design, found, among[basis.name])
+    judge = VerdictRules(design, found, among[basis.name])
     verdicts = [
         judge.verdict(
             arm,
@@ -92,7 +94,9 @@ def describe(design: Design) -> Row:
     }
 
 
-def _estimate(design: Design, evidence: Evidence, population: Population, name: str) -> _Estimates:
+def _estimate(
+    design: Design, evidence: ExperimentAggregates, population: Population, name: str
+) -> _Estimates:
     progress = partial(effects.units_so_far, evidence.assigned.whole)
     wholes = effects.compare(design, population.whole, name, progress)
     parts = [
@@ -133,7 +137,7 @@ def _notes(
     return " ".join(notes)
 
 
-def units_table(design: Design, evidence: Evidence) -> Table:
+def units_table(design: Design, evidence: ExperimentAggregates) -> Table:
     counts = evidence.assigned.whole.counts[0]
     assigned = counts.sum(axis=0)
     planned = divide(counts.sum(axis=1) @ design.weights, assigned.sum())

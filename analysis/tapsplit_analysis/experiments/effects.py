@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tapsplit_analysis.experiments.aggregates import Breakdown, Evidence
+from tapsplit_analysis.experiments.aggregates import Breakdown, ExperimentAggregates
 from tapsplit_analysis.experiments.design import Design, Measure
 from tapsplit_analysis.results import Effect, Window
 from tapsplit_analysis.stats.arrays import Flags, Floats, defined, divide
@@ -113,7 +113,9 @@ def _estimate_all(
     return found
 
 
-def sitewide(design: Design, evidence: Evidence, diluted: Comparison, withheld: str | None) -> Effect:
+def sitewide(
+    design: Design, evidence: ExperimentAggregates, diluted: Comparison, withheld: str | None
+) -> Effect:
     """The triggered effect, spread over everyone assigned."""
     assert evidence.triggered is not None and evidence.assigned.by_trigger is not None
     measure, arm, everyone = diluted.measure, diluted.arm, diluted.best

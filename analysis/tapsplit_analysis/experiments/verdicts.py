@@ -23,7 +23,7 @@ _LONGEST_WAIT_DAYS = 180
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _DirectedEffect:
     """A metric's effect, turned so that more is better."""
 
     comparison: Comparison
@@ -68,7 +68,7 @@ class _Reading:
 
 
 @dataclass(frozen=True)
-class Judge:
+class VerdictRules:
     design: Design
     checks: Sequence[Check]
     # Names the population, as in " among exposed units".
@@ -121,9 +121,9 @@ class Judge:
     def _on_a_win(
         self,
         name: str,
-        wins: Sequence[_Reading],
-        doubts: Sequence[_Reading],
-        guardrails: Sequence[_Reading],
+        wins: Sequence[_DirectedEffect],
+        doubts: Sequence[_DirectedEffect],
+        guardrails: Sequence[_DirectedEffect],
         units: float,
     ) -> tuple[Decision, str]:
         gains = f"it helps{self.among}, with {_shown(wins)}"
@@ -142,7 +142,7 @@ class Judge:
             message += " No guardrail shows harm."
         return "ship", message
 
-    def _readings(self, comparisons: Sequence[Comparison], role: Role) -> list[_Reading]:
+    def _readings(self, comparisons: Sequence[Comparison], role: Role) -> list[_DirectedEffect]:
         readings = []
         for each in comparisons:
             if each.measure.role == role:
@@ -153,11 +153,13 @@ class Judge:
                 threshold = share * abs(row.control_mean) if share and row.control_mean else None
                 significant = is_significant(self.design, row)
                 readings.append(
-                    _Reading(each, significant, figures[0], figures[1:].min(), figures[1:].max(), threshold)
+                    _DirectedEffect(
+                        each, significant, figures[0], figures[1:].min(), figures[1:].max(), threshold
+                    )
                 )
         return readings
 
-    def _too_little(self, primaries: Sequence[_Reading]) -> str:
+    def _too_little(self, primaries: Sequence[_DirectedEffect]) -> str:
         nearest = max(primaries, key=lambda each: each.comparison.smaller_arm[0] / each.comparison.needed[0])
         has, needs = nearest.comparison.smaller_arm[0], nearest.comparison.needed[0]
         if nearest.row.se is None:
@@ -166,7 +168,10 @@ class Judge:
         return message + (self._days(needs / has) if self.design.is_open else "")
 
     def _wait(
-        self, targets: Sequence[tuple[_Reading, float]], units: float, pick: Callable[[list[float]], float]
+        self,
+        targets: Sequence[tuple[_DirectedEffect, float]],
+        units: float,
+        pick: Callable[[list[float]], float],
     ) -> str:
         """How long until an effect of each target's size has an 80% chance of showing."""
         growth = np.geomspace(1, 1000, 300)
@@ -186,5 +191,5 @@ class Judge:
         return f" At this pace, expect an answer in about {counted(max(math.ceil(days), 1), 'day')}."
 
 
-def _shown(readings: Sequence[_Reading]) -> str:
+def _shown(readings: Sequence[_DirectedEffect]) -> str:
     return listed(map(str, readings))

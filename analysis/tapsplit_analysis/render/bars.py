@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from statistics import median
 
-from tapsplit_analysis.render.comparisons import Comparison
+from tapsplit_analysis.render.comparisons import ComparisonTable
 from tapsplit_analysis.results import Effect
 
 _MARGIN = 4.0
@@ -21,7 +21,7 @@ class Bar:
 
 
 class Scale:
-    def __init__(self, table: Comparison) -> None:
+    def __init__(self, table: ComparisonTable) -> None:
         effects = [reading.effect for line in table.lines for reading in line.readings.values()]
         lifts = [lift for lift in map(_lift, effects) if lift]
         usual = median(high - low for _, low, high in lifts) if lifts else 0

@@ -16,7 +16,7 @@ _POPULATION_ORDER = {"diluted": 0, "triggered": 1, "sitewide": 2}
 
 
 @dataclass(frozen=True)
-class Reading:
+class FormattedEffect:
     """One effect, in words. Each pair is an estimate and its interval, and either may be empty."""
 
     effect: Effect
@@ -35,11 +35,11 @@ class Reading:
 class Line:
     labels: tuple[str, ...]
     role: str
-    readings: dict[str, Reading]
+    readings: dict[str, FormattedEffect]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ComparisonTable:
     title: str
     label_names: tuple[str, ...]
     columns: tuple[str, ...]
@@ -50,7 +50,7 @@ class Comparison:
     is_excerpt: bool = False
 
 
-def overall(result: Result) -> list[Comparison]:
+def overall(result: Result) -> list[ComparisonTable]:
     """The recommended estimates for everyone, a table for each variant."""
     effects = [e for e in result.effects if e.recommended and e.day is None and not e.segment]
     return [
@@ -59,7 +59,7 @@ def overall(result: Result) -> list[Comparison]:
     ]
 
 
-def by_segment(result: Result) -> list[Comparison]:
+def by_segment(result: Result) -> list[ComparisonTable]:
     effects = [e for e in result.effects if e.recommended and e.day is None and e.segment]
     several = len({e.variant for e in effects}) > 1
     return [
@@ -74,7 +74,7 @@ def by_segment(result: Result) -> list[Comparison]:
     ]
 
 
-def disagreement(segments: Comparison) -> Comparison | None:
+def disagreement(segments: ComparisonTable) -> ComparisonTable | None:
     """The primary metrics that rise in one segment and fall in another, which the whole would hide."""
     lines = []
     for group in grouped(segments.lines, lambda line: line.labels[0]).values():
@@ -84,7 +84,7 @@ def disagreement(segments: Comparison) -> Comparison | None:
     return replace(segments, lines=lines, is_excerpt=True) if lines else None
 
 
-def by_method(result: Result, *, detailed: bool) -> list[Comparison]:
+def by_method(result: Result, *, detailed: bool) -> list[ComparisonTable]:
     """Every method's answer, where several were tried."""
     effects = [e for e in result.effects if e.day is None and not e.segment]
     if all(e.recommended for e in effects):
@@ -100,7 +100,7 @@ def by_method(result: Result, *, detailed: bool) -> list[Comparison]:
     return tables
 
 
-def by_day(result: Result, window: str) -> list[Comparison]:
+def by_day(result: Result, window: str) -> list[ComparisonTable]:
     """A table for each metric and segment, with raw figures beside the recommended ones."""
     return [
         _compare(result, title, group, ("day",), lambda e: (str(e.day),), columns)
@@ -144,11 +144,11 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return groups
 
 
-def read(result: Result, effect: Effect) -> Reading:
+def read(result: Result, effect: Effect) -> FormattedEffect:
     e, facts = effect, _facts(result, effect.metric)
     p = e.p_value if e.p_adjusted is None else e.p_adjusted
     write_mean = figures.share if facts.get("percent") else figures.number
-    return Reading(
+    return FormattedEffect(
         effect=e,
         relative=("", "")
         if e.lift is None
@@ -202,7 +202,7 @@ def _compare(
     column: Callable[[Effect], str] = lambda effect: effect.population,
     *,
     detailed: bool = False,
-) -> Comparison:
+) -> ComparisonTable:
     lines = [
         Line(
             labels(group[0]),
@@ -213,4 +213,4 @@ def _compare(
         for group in grouped(block, labels).values()
     ]
     columns = sorted(dict.fromkeys(map(column, effects)), key=lambda name: _POPULATION_ORDER.get(name, 3))
-    return Comparison(title, label_names, tuple(columns), lines, detailed)
+    return ComparisonTable(title, label_names, tuple(columns), lines, detailed)

@@ -15,7 +15,7 @@ from matplotlib.markers import MarkerStyle
 from matplotlib.transforms import Affine2D
 
 from tapsplit_analysis.render import drawing
-from tapsplit_analysis.render.plots import Panel, Plot, Point
+from tapsplit_analysis.render.plots import Plot, Point, Subplot
 from tapsplit_protocol.text import printable
 
 # In points. Text is set in the reader's font, so a character's width is a generous guess.
@@ -37,13 +37,13 @@ class _Axis(NamedTuple):
         return round(self.start + along * (self.end - self.start), 1)
 
 
-def can_draw(panel: Panel) -> bool:
+def can_draw(panel: Subplot) -> bool:
     points = [point for series in panel.series.values() for point in series]
     is_plain = all(type(point.x) is int and type(point.y) is float for point in points)
     return panel.kind == "lines" and is_plain and len(panel.series) <= _MOST_SERIES
 
 
-def drawn(plot: Plot, panel: Panel) -> Element:
+def drawn(plot: Plot, panel: Subplot) -> Element:
     root = Element("svg", viewBox=f"0 0 {_WIDTH:g} {_HEIGHT:g}")
     canvas = _add(root, "g", font_size=10, fill=_INK)
     looks = drawing.looks_of(plot, panel)
@@ -65,7 +65,7 @@ def drawn(plot: Plot, panel: Panel) -> Element:
     return root
 
 
-def _legend(canvas: Element, panel: Panel, looks: list[int]) -> float:
+def _legend(canvas: Element, panel: Subplot, looks: list[int]) -> float:
     """Returns where it ends."""
     left, middle = float(_PAD), _PAD + _LINE / 2
     for (name, points), look in zip(panel.series.items(), looks, strict=True):
@@ -82,7 +82,7 @@ def _legend(canvas: Element, panel: Panel, looks: list[int]) -> float:
     return middle + _LINE
 
 
-def _axes(canvas: Element, panel: Panel, top: float) -> tuple[_Axis, _Axis]:
+def _axes(canvas: Element, panel: Subplot, top: float) -> tuple[_Axis, _Axis]:
     y = _Axis(*drawing.span(panel), round(_HEIGHT - 2 * _LINE - _PAD, 1), top)
     write = drawing.formatter(panel.percent)
     levels = {value: write(value) for value in _within(y, drawing.measure_ticks(panel).tick_values(*y[:2]))}

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 
 from tapsplit_analysis.render import figures
 from tapsplit_analysis.render.comparisons import RAW
-from tapsplit_analysis.render.plots import Panel, Plot, Point, every_plot
+from tapsplit_analysis.render.plots import Plot, Point, Subplot, every_plot
 from tapsplit_analysis.results import Result
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.text import printable
@@ -90,7 +90,7 @@ def plot(result: Result, name: str | None = None) -> Figure:
     return figure
 
 
-def panel_figure(owner: Plot, panel: Panel) -> Figure:
+def panel_figure(owner: Plot, panel: Subplot) -> Figure:
     """One panel alone and untitled, for a page to lay out. Call it, and save it, within `house_style`."""
     figure = Figure(figsize=(WIDTH, _height(panel)), layout="constrained")
     axes = figure.add_subplot()
@@ -113,14 +113,14 @@ def series_id(index: int) -> str:
     return f"series-{index}"
 
 
-def _draw(axes: Axes, owner: Plot, panel: Panel) -> bool:
+def _draw(axes: Axes, owner: Plot, panel: Subplot) -> bool:
     """Returns whether the panel needs a legend."""
     draw = {"lines": _lines, "bars": _bars, "points": _points, "heatmap": _heatmap}[panel.kind]
     draw(axes, panel, looks_of(owner, panel))
     return any(panel.series)
 
 
-def looks_of(owner: Plot, panel: Panel) -> list[int]:
+def looks_of(owner: Plot, panel: Subplot) -> list[int]:
     """A number for each series, which is the same in every panel of a plot. Raw figures have -1."""
     names = list(dict.fromkeys(name for each in owner.panels for name in each.series if name != RAW))
     return [-1 if name == RAW else names.index(name) % len(_COLOURS) for name in panel.series]
@@ -136,12 +136,12 @@ def number_ticks(*, whole: bool) -> ticker.Locator:
     return ticker.MaxNLocator(8, integer=whole, min_n_ticks=1, steps=[1, 2, 5, 10])
 
 
-def measure_ticks(panel: Panel) -> ticker.Locator:
+def measure_ticks(panel: Subplot) -> ticker.Locator:
     counts = panel.kind != "heatmap" and all(isinstance(point.y, int) for point in _all_points(panel))
     return ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=counts)
 
 
-def _lines(axes: Axes, panel: Panel, looks: list[int]) -> None:
+def _lines(axes: Axes, panel: Subplot, looks: list[int]) -> None:
     place = _places(axes.xaxis, panel)
     for index, (points, look) in enumerate(zip(panel.series.values(), looks, strict=True)):
         x = [place[point.x] for point in points]
@@ -165,7 +165,7 @@ def _lines(axes: Axes, panel: Panel, looks: list[int]) -> None:
     _measure(axes.yaxis, panel)
 
 
-def _bars(axes: Axes, panel: Panel, looks: list[int]) -> None:
+def _bars(axes: Axes, panel: Subplot, looks: list[int]) -> None:
     place = _categories(axes.xaxis, _distinct(panel, "x"), panel.percent_x)
     width = 0.76 / len(looks)
     for index, (points, look) in enumerate(zip(panel.series.values(), looks, strict=True)):
@@ -180,7 +180,7 @@ def _bars(axes: Axes, panel: Panel, looks: list[int]) -> None:
     _measure(axes.yaxis, panel)
 
 
-def _points(axes: Axes, panel: Panel, looks: list[int]) -> None:
+def _points(axes: Axes, panel: Subplot, looks: list[int]) -> None:
     labels = _distinct(panel, "x")
     place = {label: index for index, label in enumerate(labels)}
     for index, (points, look) in enumerate(zip(panel.series.values(), looks, strict=True)):
@@ -193,7 +193,7 @@ def _points(axes: Axes, panel: Panel, looks: list[int]) -> None:
     _measure(axes.xaxis, panel)
 
 
-def _heatmap(axes: Axes, panel: Panel, looks: list[int]) -> None:
+def _heatmap(axes: Axes, panel: Subplot, looks: list[int]) -> None:
     across = _categories(axes.xaxis, _distinct(panel, "x"), panel.percent_x)
     down = _categories(axes.yaxis, _distinct(panel, "y"), False)
     cells = np.full((len(down), len(across)), np.nan)
@@ -208,14 +208,14 @@ def _heatmap(axes: Axes, panel: Panel, looks: list[int]) -> None:
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label, ylim=(len(down) - 0.5, -0.5))
 
 
-def _legend(axes: Axes, panel: Panel) -> tuple[Sequence[Any], list[str]]:
+def _legend(axes: Axes, panel: Subplot) -> tuple[Sequence[Any], list[str]]:
     lines: list[Artist] = [line for line in axes.lines if line.get_gid()]
     return axes.containers if panel.kind == "bars" else lines, [
         shortened(name, False, 40) for name in panel.series
     ]
 
 
-def _places(axis: Axis, panel: Panel) -> dict[Any, float]:
+def _places(axis: Axis, panel: Subplot) -> dict[Any, float]:
     """Where each x lies on an axis of numbers, of dates or of categories."""
     values = _distinct(panel, "x")
     if all(isinstance(value, int | float) for value in values):
@@ -247,7 +247,7 @@ def _categories(axis: Axis, values: list[Any], percent: bool) -> dict[Any, int]:
     return {value: index for index, value in enumerate(values)}
 
 
-def _measure(axis: Axis, panel: Panel) -> None:
+def _measure(axis: Axis, panel: Subplot) -> None:
     axis.set_major_locator(measure_ticks(panel))
     axis.set_major_formatter(formatter(panel.percent))
     axis.grid(True)
@@ -258,7 +258,7 @@ def formatter(percent: bool) -> ticker.Formatter:
     return ticker.FuncFormatter(lambda value, _: f"{round(value * scale, 10) + 0:,.10g}{unit}")
 
 
-def span(panel: Panel) -> tuple[float, float]:
+def span(panel: Subplot) -> tuple[float, float]:
     """Zero, every estimate and most intervals. The vast ones of the first days would flatten the rest."""
     points = _all_points(panel)
     ends = [0.0, *(point.y for point in points)]
@@ -272,17 +272,17 @@ def span(panel: Panel) -> tuple[float, float]:
     return least - (margin if least < 0 else margin / 3), most + margin
 
 
-def _height(panel: Panel) -> float:
+def _height(panel: Subplot) -> float:
     if panel.kind != "points":
         return HEIGHT
     return 1 + len(_distinct(panel, "x")) * max(0.21, 0.13 * len(panel.series))
 
 
-def _all_points(panel: Panel) -> list[Point]:
+def _all_points(panel: Subplot) -> list[Point]:
     return [point for points in panel.series.values() for point in points]
 
 
-def _distinct(panel: Panel, field: str) -> list[Any]:
+def _distinct(panel: Subplot, field: str) -> list[Any]:
     values = list(dict.fromkeys(getattr(point, field) for point in _all_points(panel)))
     return sorted(values) if all(isinstance(value, int | float) for value in values) else values
 

@@ -12,7 +12,7 @@ from tapsplit_analysis.render import figures
 from tapsplit_analysis.render.bars import Scale
 from tapsplit_analysis.render.glossary import GLOSSARY
 from tapsplit_analysis.render.outline import DECISIONS, Section, outline
-from tapsplit_analysis.render.plots import Panel, Plot
+from tapsplit_analysis.render.plots import Plot, Subplot
 from tapsplit_analysis.results import Result
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -46,7 +46,7 @@ class Rendering:
         values |= {"result": self.result, "sections": self.sections, "drawing": self._drawing}
         return _environment().get_template(template).render(values)
 
-    def _drawing(self, plot: Plot, panel: Panel) -> Markup:
+    def _drawing(self, plot: Plot, panel: Subplot) -> Markup:
         from tapsplit_analysis.render.svg import inline_svg
 
         if id(panel) not in self._drawn:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from tapsplit_analysis.render import comparisons, figures, plots
-from tapsplit_analysis.render.comparisons import Comparison
+from tapsplit_analysis.render.comparisons import ComparisonTable
 from tapsplit_analysis.render.plots import Plot
 from tapsplit_analysis.results import Check, Effect, Result, Row, Verdict
 
@@ -56,7 +56,7 @@ class Figure:
     """Plots, and the figures behind them. A terminal shows the figures alone."""
 
     plots: list[Plot]
-    tables: list[Grid | Comparison]
+    tables: list[Grid | ComparisonTable]
     note: str = ""
 
 
@@ -73,7 +73,7 @@ class Facts:
     facts: dict[str, str]
 
 
-Block = Verdicts | Checks | Comparison | Grid | Figure | Funnel | Facts
+Block = Verdicts | Checks | ComparisonTable | Grid | Figure | Funnel | Facts
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Panel:
+class Subplot:
     title: str
     kind: Literal["lines", "bars", "points", "heatmap"]
     x_label: str
@@ -42,7 +42,7 @@ class Panel:
 class Plot:
     name: str
     title: str
-    panels: list[Panel]
+    panels: list[Subplot]
 
 
 def every_plot(result: Result) -> list[Plot]:
@@ -84,7 +84,7 @@ def declared(result: Result, chart: Chart) -> Plot:
         return Point(row[x], row[y], low, high, row.get(measure) if heat else None)
 
     panels = [
-        Panel(
+        Subplot(
             title,
             chart.kind,
             figures.heading(x),
@@ -107,7 +107,7 @@ def _split(rows: list[Row], column: str | None) -> Iterable[tuple[str, list[Row]
     return comparisons.grouped(rows, lambda row: figures.cell(row.get(column)) if column else "").items()
 
 
-def _intervals(tables: list[comparisons.Comparison]) -> list[Panel]:
+def _intervals(tables: list[comparisons.ComparisonTable]) -> list[Subplot]:
     panels = [
         _effects_panel(
             table.title,
@@ -126,7 +126,7 @@ def _intervals(tables: list[comparisons.Comparison]) -> list[Panel]:
 
 def _effects_panel(
     title: str, kind: Literal["lines", "points"], x_label: str, effects: list[tuple[str, Any, Effect]]
-) -> Panel:
+) -> Subplot:
     """Plots lifts, unless no effect has one. Each effect comes with its series and its place."""
     relative = any(e.lift is not None for _, _, e in effects)
     series: dict[str, list[Point]] = {}
@@ -136,4 +136,4 @@ def _effects_panel(
         )
         if _is_drawable(point.y):
             series.setdefault(name, []).append(point)
-    return Panel(title, kind, x_label, "lift" if relative else "effect", series, percent=relative)
+    return Subplot(title, kind, x_label, "lift" if relative else "effect", series, percent=relative)

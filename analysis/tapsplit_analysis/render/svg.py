@@ -4,13 +4,13 @@ import io
 from xml.etree import ElementTree
 
 from tapsplit_analysis.render import day_lines, drawing, figures
-from tapsplit_analysis.render.plots import Panel, Plot, Point
+from tapsplit_analysis.render.plots import Plot, Point, Subplot
 from tapsplit_protocol.text import printable
 
 _XLINK_HREF = "{http://www.w3.org/1999/xlink}href"
 
 
-def inline_svg(plot: Plot, panel: Panel) -> str:
+def inline_svg(plot: Plot, panel: Subplot) -> str:
     root = day_lines.drawn(plot, panel) if day_lines.can_draw(panel) else _drawn_by_matplotlib(plot, panel)
     _add_tooltips(root, panel)
     for element in root.iter():
@@ -20,7 +20,7 @@ def inline_svg(plot: Plot, panel: Panel) -> str:
     return ElementTree.tostring(root, encoding="unicode")
 
 
-def _drawn_by_matplotlib(plot: Plot, panel: Panel) -> ElementTree.Element:
+def _drawn_by_matplotlib(plot: Plot, panel: Subplot) -> ElementTree.Element:
     drawn = io.BytesIO()
     with drawing.house_style():
         drawing.panel_figure(plot, panel).savefig(drawn, format="svg", transparent=True)
@@ -43,14 +43,14 @@ def _restyle(element: ElementTree.Element) -> None:
         element.attrib.pop("id", None)
 
 
-def _add_tooltips(root: ElementTree.Element, panel: Panel) -> None:
+def _add_tooltips(root: ElementTree.Element, panel: Subplot) -> None:
     for index, (name, points) in enumerate(panel.series.items()):
         markers = root.findall(f".//g[@id='{drawing.series_id(index)}']//use")
         for marker, point in zip(markers, points, strict=False):
             ElementTree.SubElement(marker, "title").text = printable(_describe(panel, name, point))
 
 
-def _describe(panel: Panel, series: str, point: Point) -> str:
+def _describe(panel: Subplot, series: str, point: Point) -> str:
     write = figures.share if panel.percent else figures.number
     place = f"{panel.x_label} {figures.cell(point.x)}".strip()
     interval = (

@@ -11,7 +11,7 @@ from rich.table import Column
 from rich.text import Text
 
 from tapsplit_analysis.render import figures
-from tapsplit_analysis.render.comparisons import Comparison, Reading
+from tapsplit_analysis.render.comparisons import ComparisonTable, FormattedEffect
 from tapsplit_analysis.render.outline import (
     DECISIONS,
     Block,
@@ -82,7 +82,7 @@ def as_text(result: Result, width: int = 100, *, full: bool = False) -> str:
 
 def print_result(console: Console, result: Result, *, full: bool = False) -> None:
     sections = {
-        section.name: [b for b in section.blocks if not (isinstance(b, Comparison) and b.is_excerpt)]
+        section.name: [b for b in section.blocks if not (isinstance(b, ComparisonTable) and b.is_excerpt)]
         for section in outline(result)
     }
     if full:
@@ -110,7 +110,7 @@ def print_grid(console: Console, grid: Grid) -> None:
 
 def _gives_answer(block: Block) -> bool:
     first = block.tables[0] if isinstance(block, Figure) else block
-    return isinstance(first, Verdicts | Checks | Comparison)
+    return isinstance(first, Verdicts | Checks | ComparisonTable)
 
 
 def _print(console: Console, *parts: _Part) -> None:
@@ -135,7 +135,7 @@ def _render(block: Block, width: int) -> Iterator[list[_Part]]:
                 yield [lead, _indented(verdict.message)]
         case Checks():
             yield list(_checks(block))
-        case Comparison():
+        case ComparisonTable():
             yield from _comparison(block, width)
         case Grid():
             yield from _grid(block, width)
@@ -144,7 +144,7 @@ def _render(block: Block, width: int) -> Iterator[list[_Part]]:
         case Figure():
             for table in block.tables:
                 parts = list(_render(table, width))
-                if isinstance(table, Comparison):
+                if isinstance(table, ComparisonTable):
                     parts[0][0] = _text(f"{block.plots[0].title}: {table.title}", "bold")
                 yield from parts
         case Facts():
@@ -164,7 +164,7 @@ def _checks(block: Checks) -> Iterator[_Part]:
         yield _text(f"Checks passed: {', '.join(names)}.", "dim")
 
 
-def _comparison(table: Comparison, width: int) -> Iterator[list[_Part]]:
+def _comparison(table: ComparisonTable, width: int) -> Iterator[list[_Part]]:
     labels, reasons = len(table.label_names), dict[str, int]()
     headings = [*table.label_names, *table.columns]
     columns = [Column(_text(name), no_wrap=index >= labels) for index, name in enumerate(headings)]
@@ -176,7 +176,7 @@ def _comparison(table: Comparison, width: int) -> Iterator[list[_Part]]:
     yield from _fitted(table.title, columns, rows, labels, notes, width, spaced=table.detailed)
 
 
-def _comparison_rows(table: Comparison, reasons: dict[str, int], *, stacked: bool) -> list[list[Text]]:
+def _comparison_rows(table: ComparisonTable, reasons: dict[str, int], *, stacked: bool) -> list[list[Text]]:
     rows, previous = [], None
     for line in table.lines:
         labels = [_text(label) for label in line.labels]
@@ -190,7 +190,7 @@ def _comparison_rows(table: Comparison, reasons: dict[str, int], *, stacked: boo
     return rows
 
 
-def _reading(reading: Reading | None, reasons: dict[str, int], detailed: bool, stacked: bool) -> Text:
+def _reading(reading: FormattedEffect | None, reasons: dict[str, int], detailed: bool, stacked: bool) -> Text:
     if reading is None:
         return Text(figures.NOTHING)
     (estimate, interval), style = reading.headline, _TONE_STYLES[reading.tone]

@@ -14,9 +14,9 @@ from tapsplit_analysis.stats import quantiles
 from tapsplit_analysis.stats.arrays import Floats, divide
 from tapsplit_analysis.stats.moments import Moments
 from tapsplit_analysis.warehouse import sql
-from tapsplit_analysis.warehouse.measurement_windows import Spans
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
-from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
+from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.values import ValueQuery
 
 # A third moment comes from a raw sum, which is all rounding error when the mean is this many deviations.
@@ -24,7 +24,7 @@ _MOST_DEVIATIONS = 1e4
 
 
 def fetch_cells(
-    scope: Scope, queries: Sequence[str], variables: Mapping[str, Sequence[str]], at_once: int = 1
+    scope: QueryScope, queries: Sequence[str], variables: Mapping[str, Sequence[str]], at_once: int = 1
 ) -> Cells:
     """Moments by `cell`. A metric's variables must be null together."""
     aggregates = {"cell": "cell", "units": "count(*)"}
@@ -43,7 +43,7 @@ def fetch_cells(
     )
 
 
-def fetch_quantiles(scope: Scope, rows: str, measure: Measure) -> Cells:
+def fetch_quantiles(scope: QueryScope, rows: str, measure: Measure) -> Cells:
     """From a query of `unit`, `cell` and `observed`."""
     engine, grid = scope.engine, quantiles.probabilities(measure.quantile)
     engine.keep(
@@ -108,9 +108,9 @@ def _moments(rows: pa.Table, names: Sequence[str]) -> Moments:
     return moments
 
 
-def with_caps(scope: Scope, recipe: Recipe, spans: Spans) -> Recipe:
+def with_caps(scope: QueryScope, recipe: ResolvedMetric, spans: MeasurementWindows) -> ResolvedMetric:
     """Turn percentile caps into amounts, from all arms together. Zeros do not count towards a percentile."""
-    recipe = Recipe(recipe.metric, tuple(with_caps(scope, part, spans) for part in recipe.parts))
+    recipe = ResolvedMetric(recipe.metric, tuple(with_caps(scope, part, spans) for part in recipe.parts))
     if (percentile := recipe.metric.cap_percentile) is None:
         return recipe
     query = ValueQuery(scope, [recipe])
@@ -122,4 +122,6 @@ def with_caps(scope: Scope, recipe: Recipe, spans: Spans) -> Recipe:
         f"SELECT quantile_cont(abs(observed), {sql.number(percentile / 100)}) AS cap "
         f"FROM ({values}) AS uncapped WHERE observed <> 0"
     )
-    return Recipe(replace(recipe.metric, cap=found["cap"][0].as_py(), cap_percentile=None), recipe.parts)
+    return ResolvedMetric(
+        replace(recipe.metric, cap=found["cap"][0].as_py(), cap_percentile=None), recipe.parts
+    )

@@ -7,14 +7,14 @@ import numpy as np
 from tapsplit_analysis.stats.arrays import Floats
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.aggregates import floats
-from tapsplit_analysis.warehouse.measurement_windows import Spans
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
-from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
+from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.values import ValueQuery
 from tapsplit_protocol.rules import Rule
 
 
-def active_units(scope: Scope, start: int, end: int, rule: Rule | None = None) -> Spans:
+def active_units(scope: QueryScope, start: int, end: int, rule: Rule | None = None) -> MeasurementWindows:
     """Units with an event that meets `rule`, each measured from the first such event until `end`."""
     owner, events = sql.event_key(scope.unit), f"events WHERE {sql.during(start, end)}"
     wanted = "TRUE" if rule is None else scope.filters.condition(rule, sql.attribute, events)
@@ -25,10 +25,14 @@ def active_units(scope: Scope, start: int, end: int, rule: Rule | None = None) -
         f"AND {owner} IS NOT NULL AND {wanted} GROUP BY {owner}",
     )
     size = scope.engine.fetch("SELECT count(*) AS units FROM audience")["units"][0].as_py()
-    return Spans(source="audience", anchor="entered", opens="entered", closes=str(end), size=size)
+    return MeasurementWindows(
+        source="audience", anchor="entered", opens="entered", closes=str(end), size=size
+    )
 
 
-def unit_values(scope: Scope, recipes: Sequence[Recipe], spans: Spans) -> Mapping[str, list[Floats]]:
+def unit_values(
+    scope: QueryScope, recipes: Sequence[ResolvedMetric], spans: MeasurementWindows
+) -> Mapping[str, list[Floats]]:
     """Each metric's variables for each unit, in one order, as `UnitRows` takes them. Not for quantiles."""
     query = ValueQuery(scope, recipes)
     variables = {recipe.key: query.variables(recipe, adjusted=scope.lookback_days > 0) for recipe in recipes}

@@ -9,7 +9,7 @@ import numpy as np
 from tapsplit_analysis.stats.arrays import Floats
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.exposures import ExposureFilter
-from tapsplit_analysis.warehouse.scope import EARLIEST, Scope
+from tapsplit_analysis.warehouse.scope import EARLIEST, QueryScope
 from tapsplit_protocol.metrics import Exclusion
 from tapsplit_protocol.rules import parse_rule
 from tapsplit_protocol.runs import Run
@@ -28,7 +28,7 @@ class Cohort:
     is several times quicker to carry for each unit than their `texts`.
     """
 
-    scope: Scope
+    scope: QueryScope
     run: Run
     name: str = "cohort"
     exclusions: Sequence[Exclusion] = ()

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from tapsplit_analysis.experiments.wording import counted, listed
 from tapsplit_analysis.results import Check, Row, Table
 from tapsplit_analysis.warehouse import sql
-from tapsplit_analysis.warehouse.scope import CLOCK_SKEW, Scope
+from tapsplit_analysis.warehouse.scope import CLOCK_SKEW, QueryScope
 from tapsplit_protocol.runs import Run, ServingHistory
 from tapsplit_protocol.tables import KEY_COLUMNS
 
@@ -30,7 +30,7 @@ _IS_POSTED = "coalesce(source, '') <> 'import'"
 
 
 class ExposureFilter:
-    def __init__(self, scope: Scope, run: Run, history: ServingHistory, name: str) -> None:
+    def __init__(self, scope: QueryScope, run: Run, history: ServingHistory, name: str) -> None:
         """Its tables' names begin with `name`."""
         self._scope, self._run, self._history, self._name = scope, run, history, name
         self._in_experiment = f"experiment = {sql.literal(run.experiment.key)}"

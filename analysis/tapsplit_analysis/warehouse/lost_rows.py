@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tapsplit_analysis.results import Check, Result
 from tapsplit_analysis.warehouse import sql
-from tapsplit_analysis.warehouse.scope import EARLIEST, Scope
+from tapsplit_analysis.warehouse.scope import EARLIEST, QueryScope
 from tapsplit_protocol.losses import Loss, describe_days, within
 
 COMPLETE_DATA, COMPLETE_HISTORY = "complete_data", "complete_history"
@@ -26,7 +26,9 @@ class LostRows:
     losses: Sequence[Loss] = ()
 
     @classmethod
-    def between(cls, scope: Scope, start: int, end: int, tables: Collection[str] = ("events",)) -> "LostRows":
+    def between(
+        cls, scope: QueryScope, start: int, end: int, tables: Collection[str] = ("events",)
+    ) -> "LostRows":
         first, last = (sql.from_micros(moment).date() for moment in (start, end - 1))
         return cls(
             [
@@ -94,7 +96,7 @@ class LostRows:
             result.checks.append(Check(name=COMPLETE_HISTORY, passed=False, message=f"{cost} {self}"))
 
 
-def retained_from(scope: Scope) -> int:
+def retained_from(scope: QueryScope) -> int:
     """The start of the first whole day that retention has left."""
     deleted = LostRows.between(scope, EARLIEST, scope.until).of_cause("retention")
     return scope.calendar.start(scope.calendar.day(deleted.end - 1) + 1) if deleted else EARLIEST

@@ -9,7 +9,7 @@ from tapsplit_analysis.warehouse import sql
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spans:
+class MeasurementWindows:
     """Pieces of SQL over the FROM clause `source`, which has the columns `unit` and `unit_key`."""
 
     source: str
@@ -43,11 +43,11 @@ class Spans:
         }
         return f"SELECT {sql.select_list(columns)}\nFROM {self.source} WHERE {self.condition} AND {within}"
 
-    def between(self, opens: str, closes: str) -> "Spans":
+    def between(self, opens: str, closes: str) -> "MeasurementWindows":
         """With other ends, and only those spans that are then not empty."""
         return replace(self, opens=opens, closes=closes, condition=f"{self.condition} AND {opens} < {closes}")
 
-    def up_to_each(self, name: str, ends: Sequence[int]) -> "Spans":
+    def up_to_each(self, name: str, ends: Sequence[int]) -> "MeasurementWindows":
         """A span for each unit and each of the moments that comes after it opens."""
         rows = ", ".join(f"({index}, CAST({end} AS BIGINT))" for index, end in enumerate(ends))
         return replace(

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 
 # More formulas than this in one pass take more memory, and no less time.
 _FORMULAS_AT_ONCE = 12
@@ -18,7 +18,7 @@ class Pass(NamedTuple):
     by_name: bool
 
 
-def plan_passes(recipes: Mapping[str, Recipe]) -> Iterator[Pass]:
+def plan_passes(recipes: Mapping[str, ResolvedMetric]) -> Iterator[Pass]:
     """A pass costs its events times its formulas, and one by name makes more groups."""
     formulas = {key: _formula(recipe) for key, recipe in recipes.items()}
     uses = Counter(formulas.values())
@@ -37,7 +37,7 @@ def plan_passes(recipes: Mapping[str, Recipe]) -> Iterator[Pass]:
             yield Pass(keys[start : start + _FORMULAS_AT_ONCE], by_name=False)
 
 
-def _formula(recipe: Recipe) -> Hashable:
+def _formula(recipe: ResolvedMetric) -> Hashable:
     """What a metric does with its one event. None if it filters them, or reads several."""
     metric = recipe.metric
     if not metric.event or metric.where:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tapsplit_analysis.experiments.aggregates import MOST_LEVELS, TRIGGER, Dimension, crossed, fold_tail
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.cohort import COUNTED, Cohort
-from tapsplit_analysis.warehouse.measurement_windows import Spans
+from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES
 
@@ -20,13 +20,13 @@ PRIOR_ACTIVITY = Dimension("prior_activity", [{"prior_activity": level} for leve
 
 
 @dataclass(frozen=True)
-class Group:
+class PopulationQuery:
     """A population, before it is measured."""
 
-    spans: Spans
+    spans: MeasurementWindows
     segments: Sequence[Dimension]
 
-    def joined(self, dimension: Dimension, table: str) -> "Group":
+    def joined(self, dimension: Dimension, table: str) -> "PopulationQuery":
         """With one more segment, whose `level` for each `unit` is in `table`. Others have the first level."""
         spans = replace(
             self.spans,
@@ -34,10 +34,12 @@ class Group:
             f"FROM {table}) AS {table} ON unit = {table}_unit",
             levels={**self.spans.levels, dimension.name: f"coalesce({table}_level, 0)"},
         )
-        return Group(spans, [*self.segments, dimension])
+        return PopulationQuery(spans, [*self.segments, dimension])
 
 
-def groups(cohort: Cohort, names: Sequence[str], sizes: tuple[int, int], since: int | None) -> list[Group]:
+def groups(
+    cohort: Cohort, names: Sequence[str], sizes: tuple[int, int], since: int | None
+) -> list[PopulationQuery]:
     """The assigned, and then the exposed if there are any. Segments are made of the cohort's attributes."""
     cohort.keep_contexts()
     found = [
@@ -54,7 +56,9 @@ def text_columns(cohort: Cohort, segment: str) -> dict[str, str]:
     return {part: f"text_{cohort.attributes.index(part)}" for part in crossed(segment)}
 
 
-def _group(cohort: Cohort, names: Sequence[str], anchor: str, size: int, since: int | None) -> Group:
+def _group(
+    cohort: Cohort, names: Sequence[str], anchor: str, size: int, since: int | None
+) -> PopulationQuery:
     engine, is_member = cohort.scope.engine, f"fate = {COUNTED} AND {anchor} IS NOT NULL"
     keys = list(dict.fromkeys([f"{anchor}_in", "entered_in"]))
     # An attribute that the exposure lacks, as imported ones often do, is taken from the first fetch.
@@ -87,7 +91,7 @@ def _group(cohort: Cohort, names: Sequence[str], anchor: str, size: int, since: 
     columns = {f"{key}_context": key for key in keys} | dict(levels.values())
     engine.keep(f"{anchor}_levels", f"SELECT {sql.select_list(columns)} FROM context_sizes")
     is_its_context = " AND ".join(f"{key} = {key}_context" for key in keys)
-    spans = Spans(
+    spans = MeasurementWindows(
         source=f"{cohort.name} LEFT JOIN {anchor}_levels ON {is_its_context}",
         condition=is_member if since is None else f"{is_member} AND {cohort.ends} > {since}",
         anchor=anchor,
@@ -100,7 +104,7 @@ def _group(cohort: Cohort, names: Sequence[str], anchor: str, size: int, since: 
         },
         size=size,
     )
-    return Group(spans, dimensions)
+    return PopulationQuery(spans, dimensions)
 
 
 def _refuse_unknown(cohort: Cohort) -> None:

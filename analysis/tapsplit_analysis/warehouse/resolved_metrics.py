@@ -13,12 +13,12 @@ _FORMS: dict[str, Form] = {"mean": "ratio", "ratio": "ratio", "quantile": "quant
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ResolvedMetric:
     metric: Metric
-    parts: tuple["Recipe", ...] = ()
+    parts: tuple["ResolvedMetric", ...] = ()
 
     @classmethod
-    def of(cls, metric: Metric, metrics: Mapping[str, Metric]) -> "Recipe":
+    def of(cls, metric: Metric, metrics: Mapping[str, Metric]) -> "ResolvedMetric":
         """A metric's filters apply to its parts, and so does its window if they have none."""
         metric.check_parts(metrics)
         parts = []

@@ -17,7 +17,7 @@ _MAX_STRAYS, _TIMES_COMPARED = 5, 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scope:
+class QueryScope:
     engine: Engine
     filters: Filters
     calendar: Calendar
@@ -37,7 +37,7 @@ class Scope:
     @classmethod
     def open(
         cls, engine: Engine, *, unit: str, time_zone: str, now: float, until: int | None = None
-    ) -> "Scope":
+    ) -> "QueryScope":
         """Everything up to `until`, or else up to now."""
         present = round(now * 10**6)
         until = present + CLOCK_SKEW if until is None else min(until, present + CLOCK_SKEW)

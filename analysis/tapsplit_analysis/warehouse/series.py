@@ -7,7 +7,7 @@ import numpy as np
 
 from tapsplit_analysis.stats.arrays import Ints
 from tapsplit_analysis.warehouse import sql
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tapsplit_analysis.warehouse.stored_units import StoredUnits
 from tapsplit_analysis.warehouse.values import ValueQuery
 
@@ -96,7 +96,7 @@ class SoFar(EachPeriod):
         return query.select(totals, {"cell": cell, **columns})
 
 
-def adds_up(recipe: Recipe) -> bool:
+def adds_up(recipe: ResolvedMetric) -> bool:
     """Whether the totals behind a metric are the sums of those of whole days."""
     return recipe.form != "quantile" and not any(m.steps for m in recipe.metrics())
 

@@ -4,7 +4,7 @@ import math
 from itertools import pairwise
 from typing import NamedTuple
 
-from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_protocol.tables import KEY_COLUMNS
 
 _KEYS = 2**63
@@ -26,7 +26,7 @@ class Slices(NamedTuple):
     at_once: int = 1
 
 
-def slice_units(scope: Scope, units: int, most_rows_each: int = 1) -> Slices:
+def slice_units(scope: QueryScope, units: int, most_rows_each: int = 1) -> Slices:
     engine = scope.engine
     if engine.is_distributed:
         return Slices(key_ranges(scope, 1))
@@ -40,7 +40,7 @@ def slice_units(scope: Scope, units: int, most_rows_each: int = 1) -> Slices:
     return Slices(key_ranges(scope, count), count // needed)
 
 
-def key_ranges(scope: Scope, count: int) -> list[Slice]:
+def key_ranges(scope: QueryScope, count: int) -> list[Slice]:
     if count <= 1:
         return [Slice("TRUE", "TRUE")]
     edges = [-_KEYS + 1, *(_KEYS * index // count for index in range(1, count)), _KEYS]

@@ -12,10 +12,10 @@ from tapsplit_analysis.stats.arrays import Floats, Ints
 from tapsplit_analysis.stats.moments import Moments
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.aggregates import fetch_cells, fetch_quantiles, floats
-from tapsplit_analysis.warehouse.measurement_windows import Spans
+from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_analysis.warehouse.passes import Pass, plan_passes
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
-from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
+from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.slices import slice_units
 from tapsplit_analysis.warehouse.values import ValueQuery, window_closed
 
@@ -24,10 +24,10 @@ from tapsplit_analysis.warehouse.values import ValueQuery, window_closed
 class StoredUnits:
     """Every metric is 0 for a unit with none of its events, so such units need only be counted."""
 
-    scope: Scope
+    scope: QueryScope
     design: Design
-    recipes: Mapping[str, Recipe]
-    spans: Spans
+    recipes: Mapping[str, ResolvedMetric]
+    spans: MeasurementWindows
 
     def cells(self, measures: Sequence[Measure], dimensions: Sequence[Dimension]) -> Cells:
         ids, counts, measured = self._count(measures, dimensions)

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from tapsplit_analysis.experiments.wording import counted, listed
 from tapsplit_analysis.results import Check
 from tapsplit_analysis.warehouse import sql
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
-from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
+from tapsplit_analysis.warehouse.scope import QueryScope
 
 
-def trusted_events(scope: Scope, recipes: Iterable[Recipe]) -> list[Check]:
+def trusted_events(scope: QueryScope, recipes: Iterable[ResolvedMetric]) -> list[Check]:
     """It fails if a metric has no events left, or lost some that may have been trustworthy."""
     # The events that each such metric reads, where None stands for any.
     read = {

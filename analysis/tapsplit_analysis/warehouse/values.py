@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tapsplit_analysis.warehouse import sql
-from tapsplit_analysis.warehouse.measurement_windows import Spans
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe, both
-from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric, both
+from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_protocol.metrics import Metric
 from tapsplit_protocol.rules import parse_rule
 
@@ -21,7 +21,11 @@ class ValueQuery:
     """Collects what some metrics need, so that one pass over the events serves them all."""
 
     def __init__(
-        self, scope: Scope, recipes: Sequence[Recipe], by_name: bool = False, spans: Spans | None = None
+        self,
+        scope: QueryScope,
+        recipes: Sequence[ResolvedMetric],
+        by_name: bool = False,
+        spans: MeasurementWindows | None = None,
     ) -> None:
         """With `by_name`, each metric reads one event, and a span has a row of `totals` for each `kind`.
 
@@ -40,7 +44,7 @@ class ValueQuery:
         self._steps: dict[str, str] = {}
         self._needs_times = False
 
-    def variables(self, recipe: Recipe, adjusted: bool) -> list[str]:
+    def variables(self, recipe: ResolvedMetric, adjusted: bool) -> list[str]:
         """The metric's value (two for a ratio), then the same before entry. Null while a window is open."""
         values = self._values(recipe, before=False)
         if adjusted:
@@ -51,7 +55,7 @@ class ValueQuery:
             values = [f"CASE WHEN {closed} THEN {value} END" for value in values]
         return [f"CAST({value} AS DOUBLE)" for value in values]
 
-    def kind_of(self, recipe: Recipe) -> int:
+    def kind_of(self, recipe: ResolvedMetric) -> int:
         return self._names.index(recipe.event_names()[0]) if self._by_name else 0
 
     def slot(self, cell: str) -> str:
@@ -88,7 +92,7 @@ class ValueQuery:
             totals = f"SELECT *, {step} AS {name} FROM ({totals}) AS earlier_steps"
         return f"SELECT {sql.select_list(columns)}\nFROM ({totals}) AS totals"
 
-    def observations(self, recipe: Recipe, spans: str, cell: str = "cell") -> str:
+    def observations(self, recipe: ResolvedMetric, spans: str, cell: str = "cell") -> str:
         """A row for each of a metric's event values: `unit`, `cell` and `observed`."""
         metric = recipe.metric
         value = self._event_value(metric)
@@ -117,7 +121,7 @@ class ValueQuery:
         start = f"anchor - {self._lookback_days * sql.DAY}" if self._lookback_days else self._opens
         return f" AND t >= {start}{self._until_close}"
 
-    def _values(self, recipe: Recipe, before: bool) -> list[str]:
+    def _values(self, recipe: ResolvedMetric, before: bool) -> list[str]:
         metric = recipe.metric
         parts = [self._values(part, before)[0] for part in recipe.parts]
         if metric.type == "ratio":
@@ -232,7 +236,7 @@ class ValueQuery:
         return f"CASE WHEN {is_named} THEN {value} END" if (is_named := self._is_named(event)) else value
 
 
-def window_closed(scope: Scope, recipe: Recipe) -> str:
+def window_closed(scope: QueryScope, recipe: ResolvedMetric) -> str:
     """Whether a span holds the whole of the metric's window. Empty if it has none."""
     if not recipe.has_window:
         return ""
@@ -246,7 +250,7 @@ def window_closed(scope: Scope, recipe: Recipe) -> str:
     return " AND ".join(dict.fromkeys(conditions))
 
 
-def first_day_known(scope: Scope, recipe: Recipe) -> str:
+def first_day_known(scope: QueryScope, recipe: ResolvedMetric) -> str:
     """The day by whose end a span has a value: that on which it opens, or the last of its window."""
     days = [scope.day("opens")]
     for metric in recipe.metrics():

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tapsplit_assignment.evaluation.allocation import allocations
 from tapsplit_assignment.evaluation.bucketing import BUCKETS, variant_spans
-from tapsplit_assignment.evaluation.vector_bucketing import Lottery, Ticket, id_text
+from tapsplit_assignment.evaluation.vector_bucketing import BucketingSpec, VectorBucketing, id_text
 from tapsplit_protocol.definitions import Definitions
 from tapsplit_protocol.experiments import HELD_OUT, Experiment
 from tapsplit_protocol.records import IndexEntry
@@ -36,7 +36,7 @@ class Placement(NamedTuple):
     way: Way
 
 
-class Memory(Protocol):
+class StickyLookup(Protocol):
     def settle(self, offers: Offers) -> dict[str, str]:
         """For each scope, `UNKNOWN` or the variant that its unit first got, which may be the offer."""
 
@@ -58,7 +58,7 @@ class Evaluator:
         self._states = [found.experiment.state(now) for found in self.entries]
         tickets = [pair for entry in range(len(self.entries)) for pair in self._tickets(entry)]
         self.placements = [placement for placement, _ in tickets]
-        self._lottery = Lottery([ticket for _, ticket in tickets])
+        self._lottery = VectorBucketing([ticket for _, ticket in tickets])
         self._rivals = self._find_rivals()
         self._pins = self._find_pins()
         self._sticky = self._find_sticky(sticky_scopes)
@@ -87,7 +87,7 @@ class Evaluator:
         experiments = (found.experiment for found in self.entries)
         return [IndexEntry(e.key, e.run_number, e.unit, tuple(e.weights())) for e in experiments]
 
-    def choose(self, ids: Mapping[str, Id], attributes: Mapping[str, Scalar], memory: Memory) -> Chosen:
+    def choose(self, ids: Mapping[str, Id], attributes: Mapping[str, Scalar], memory: StickyLookup) -> Chosen:
         chosen = self._lottery.draw(ids, context(ids, attributes))
         if not (self._spared or self._pins or self._sticky):
             return chosen
@@ -121,11 +121,11 @@ class Evaluator:
         taken = {name for rival in rivals for name in rival}
         return {name: value for name, value in parameters.items() if name not in taken}
 
-    def _tickets(self, entry: int) -> Iterator[tuple[Placement, Ticket]]:
+    def _tickets(self, entry: int) -> Iterator[tuple[Placement, BucketingSpec]]:
         found, experiment = self.entries[entry], self.entries[entry].experiment
         if self._states[entry] == "rolled_out":
             winner = list(experiment.weights()).index(experiment.rollout or "")
-            ticket = Ticket(experiment.unit, found.rule, found.salt, _EVERYONE, found.salt, _EVERYONE)
+            ticket = BucketingSpec(experiment.unit, found.rule, found.salt, _EVERYONE, found.salt, _EVERYONE)
             yield Placement(entry, winner, "rollout"), ticket
         elif self._states[entry] == "running":
             arms = variant_spans(experiment.weights()).values()
@@ -133,7 +133,7 @@ class Evaluator:
                 for span in spans:
                     for variant, arm in enumerate(arms):
                         if span[0] < span[1] and arm[0] < arm[1]:
-                            ticket = Ticket(
+                            ticket = BucketingSpec(
                                 experiment.unit, rule, found.enrolment_salt, span, found.salt, arm
                             )
                             yield Placement(entry, variant, "assigned"), ticket
@@ -205,7 +205,7 @@ class Evaluator:
         return list(kept.values())
 
     def _settle(
-        self, chosen: Chosen, ids: Mapping[str, Id], allowed: NDArray[np.bool_] | None, memory: Memory
+        self, chosen: Chosen, ids: Mapping[str, Id], allowed: NDArray[np.bool_] | None, memory: StickyLookup
     ) -> Chosen:
         numbers = np.full(len(self.entries), -1, np.intp)
         numbers[self.entry_of.take(chosen)] = chosen

@@ -23,7 +23,7 @@ _MEMO_BYTES = 16 * 1024 * 1024
 _MOST_REMEMBERED = 8192
 
 
-class Ticket(NamedTuple):
+class BucketingSpec(NamedTuple):
     unit: str
     rule: Rule
     enrolment_salt: str
@@ -32,8 +32,8 @@ class Ticket(NamedTuple):
     variant: Span
 
 
-class Lottery:
-    def __init__(self, tickets: list[Ticket]) -> None:
+class VectorBucketing:
+    def __init__(self, tickets: list[BucketingSpec]) -> None:
         self._eligibility = Eligibility([ticket.rule for ticket in tickets])
         self._units = list(dict.fromkeys(ticket.unit for ticket in tickets))
         self._only_unit = self._units[0] if len(self._units) == 1 else None

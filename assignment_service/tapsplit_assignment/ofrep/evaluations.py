@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from tapsplit_assignment.evaluation.evaluator import Memory, Placement
+from tapsplit_assignment.evaluation.evaluator import Placement, StickyLookup
 from tapsplit_assignment.ofrep.flags import Flags
 from tapsplit_assignment.run_history import utc
 from tapsplit_assignment.service import AssignmentService
-from tapsplit_assignment.serving.timeline import Live
+from tapsplit_assignment.serving.timeline import CompiledRevision
 from tapsplit_protocol import limits
 from tapsplit_protocol.records import BatchRecord
 from tapsplit_protocol.tables import Source
@@ -40,11 +40,11 @@ class Evaluations:
         """The targeting key, and the fetch that the context stands for."""
         return _read_context(body, self._service.units)
 
-    def all(self, asked: AssignmentRequest, memory: Memory) -> bytes:
+    def all(self, asked: AssignmentRequest, memory: StickyLookup) -> bytes:
         live, chosen = self._service.assign(asked, memory)
         return self._flags_of(live.evaluator).all(chosen)
 
-    def one(self, asked: AssignmentRequest, key: str, memory: Memory, source: Source) -> bytes:
+    def one(self, asked: AssignmentRequest, key: str, memory: StickyLookup, source: Source) -> bytes:
         """Logs an exposure too, if an experiment gives the flag."""
         live, chosen = self._service.assign(asked, memory)
         flags = self._flags_of(live.evaluator)
@@ -85,7 +85,7 @@ def _read_context(sent: bytes, units: list[str]) -> tuple[str, AssignmentRequest
 
 
 def _exposure(
-    live: Live, placement: Placement, asked: AssignmentRequest, now: float, source: Source
+    live: CompiledRevision, placement: Placement, asked: AssignmentRequest, now: float, source: Source
 ) -> BatchRecord:
     experiment = live.evaluator.entries[placement.entry].experiment
     exposure = Exposure(

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tapsplit_assignment.changes import Impact
 from tapsplit_assignment.evaluation.allocation import Allocation
-from tapsplit_assignment.run_history import History, utc
+from tapsplit_assignment.run_history import RunHistory, utc
 from tapsplit_assignment.safety.diff import is_same
 from tapsplit_assignment.safety.movement import Movement, movement, switch_share
 from tapsplit_protocol.experiments import Experiment
@@ -28,15 +28,15 @@ class Transition:
     now: float
     # Where a run's first phase begins. Lost revisions may have had a run of the same number.
     first_revision: int = 0
-    histories: list[History] = field(default_factory=list)
+    histories: list[RunHistory] = field(default_factory=list)
     impact: Impact | None = None
     # Set when the change cannot be made at all.
     changes_unit: bool = False
 
-    def follow(self, stored: dict[int, History]) -> None:
+    def follow(self, stored: dict[int, RunHistory]) -> None:
         """Fill in the results, given the experiment's histories by run."""
         new = self.after.experiment
-        blank = History(key=new.key, run=new.run_number, created_at=utc(self.now), revision=self.revision)
+        blank = RunHistory(key=new.key, run=new.run_number, created_at=utc(self.now), revision=self.revision)
         history = stored.get(new.run_number, blank)
         if self.before is not None:
             old = self.before.experiment
@@ -47,7 +47,7 @@ class Transition:
                 history = self._change(current, self.before) if current.phases else current
         self.histories.append(self._enrol(history))
 
-    def _leave_run(self, history: History, before: Allocation, *, returns: bool) -> None:
+    def _leave_run(self, history: RunHistory, before: Allocation, *, returns: bool) -> None:
         self.histories.append(history.stopped(self.revision, utc(self.now)))
         if history.is_enrolling():
             moved, run = movement(before, self.after), self.after.experiment.run_number
@@ -58,7 +58,7 @@ class Transition:
             )
             self._report(moved, [note, *[_NEW_UNITS_ONLY] * returns], ends_measurement=True, needs_force=True)
 
-    def _change(self, history: History, before: Allocation) -> History:
+    def _change(self, history: RunHistory, before: Allocation) -> RunHistory:
         old, new = before.experiment, self.after.experiment
         self.changes_unit = old.unit != new.unit
         moved = movement(before, self.after)
@@ -84,7 +84,7 @@ class Transition:
         )
         return history.stopped(self.revision, utc(self.now)) if ends else history
 
-    def _change_while_running(self, history: History, old: Experiment, moved: Movement) -> History:
+    def _change_while_running(self, history: RunHistory, old: Experiment, moved: Movement) -> RunHistory:
         new, time = self.after.experiment, utc(self.now)
         remembers = old.sticky and new.sticky and old.layer == new.layer
         remembers = remembers and old.weights().keys() <= new.weights().keys()
@@ -117,7 +117,7 @@ class Transition:
             history.closed(self.revision) if ends or reweighted or (new.sticky and not remembers) else history
         )
 
-    def _enrol(self, history: History) -> History:
+    def _enrol(self, history: RunHistory) -> RunHistory:
         new, time = self.after.experiment, utc(self.now)
         state = new.state(self.now)
         if state in ("running", "scheduled") and not history.is_enrolling():

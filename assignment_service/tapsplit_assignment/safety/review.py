@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from tapsplit_assignment.changes import Change, Impact
 from tapsplit_assignment.evaluation.allocation import Allocation, allocations
-from tapsplit_assignment.repository import Reading
-from tapsplit_assignment.run_history import History
+from tapsplit_assignment.repository import ReadTransaction
+from tapsplit_assignment.run_history import RunHistory
 from tapsplit_assignment.safety.conflicts import conflict_faults
 from tapsplit_assignment.safety.diff import describe, is_same
 from tapsplit_assignment.safety.faults import Fault
@@ -31,10 +31,12 @@ class Review:
     edits: Edits = field(default_factory=dict)
     changes: list[Change] = field(default_factory=list)
     impacts: list[Impact] = field(default_factory=list)
-    histories: list[History] = field(default_factory=list)
+    histories: list[RunHistory] = field(default_factory=list)
 
 
-def review(store: Reading, current: Definitions, proposed: Edits, revision: int, now: float) -> Review:
+def review(
+    store: ReadTransaction, current: Definitions, proposed: Edits, revision: int, now: float
+) -> Review:
     """`revision` is the number that the change will have."""
     old = {kind: current.by_key(kind) for kind in KINDS}
     new = {kind: dict(group) for kind, group in old.items()}
@@ -69,7 +71,7 @@ def review(store: Reading, current: Definitions, proposed: Edits, revision: int,
 
 def _follow_experiments(
     result: Review,
-    store: Reading,
+    store: ReadTransaction,
     before: dict[str, Allocation],
     after: dict[str, Allocation],
     revision: int,
@@ -99,7 +101,7 @@ def _follow_experiments(
             result.faults.append(Fault(before[key].kind, key, (), message))
 
 
-def _first_since_restore(store: Reading, revision: int) -> int:
+def _first_since_restore(store: ReadTransaction, revision: int) -> int:
     """The revision at which the numbers last jumped over those that a restore lost, or else 0."""
     ranges = store.revision_ranges()
     if ranges and revision != ranges[-1].stop:

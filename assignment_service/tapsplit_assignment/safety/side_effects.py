@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tapsplit_assignment.changes import Impact
-from tapsplit_assignment.repository import Reading
+from tapsplit_assignment.repository import ReadTransaction
 from tapsplit_assignment.safety.diff import is_same
 from tapsplit_assignment.safety.review import Edits
 from tapsplit_protocol.definitions import KINDS, Definitions, Kind
@@ -19,7 +19,7 @@ _STOPPED = ("paused", "finished", "rolled_out")
 
 
 def side_effects(
-    store: Reading, current: Definitions, edits: Edits, now: float, *, restoring: bool
+    store: ReadTransaction, current: Definitions, edits: Edits, now: float, *, restoring: bool
 ) -> Iterator[Impact]:
     """Yields an impact that needs force for each side effect of the edits."""
     stored = {kind: current.by_key(kind) for kind in KINDS}
@@ -45,7 +45,7 @@ def names_only_a_state(fields: dict[str, Any], stored: Any) -> bool:
     return fields.keys() <= _STATUS_FIELDS and not resumes_rollout
 
 
-def _versions(store: Reading, kind: Kind, key: str) -> Iterator[Experiment]:
+def _versions(store: ReadTransaction, kind: Kind, key: str) -> Iterator[Experiment]:
     return (_experiment(version.definition) for version in store.versions(kind, key) if version.definition)
 
 

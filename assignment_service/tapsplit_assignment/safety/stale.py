@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tapsplit_assignment.changes import Conflict, Impact
-from tapsplit_assignment.repository import Reading, Version
+from tapsplit_assignment.repository import ReadTransaction, Version
 from tapsplit_assignment.safety.diff import is_same
 from tapsplit_protocol.definitions import Kind, singular
 from tapsplit_protocol.experiments import Experiment, Holdout
@@ -14,7 +14,9 @@ from tapsplit_protocol.experiments import Experiment, Holdout
 _KEPT_BY_THE_STORE = ("slots", "run")
 
 
-def refuse_if_changed_since(store: Reading, names: Iterable[tuple[Kind, str]], base_revision: int) -> None:
+def refuse_if_changed_since(
+    store: ReadTransaction, names: Iterable[tuple[Kind, str]], base_revision: int
+) -> None:
     if base_revision and not store.has_revision(base_revision):
         raise Conflict(
             f"You read revision {base_revision}, but this store is at {store.revision()} and never had that "
@@ -43,7 +45,7 @@ def with_kept_fields(given: Any, stored: Any) -> Any:
     return given
 
 
-def against_other_edits(store: Reading, kind: Kind, given: Any) -> list[Impact]:
+def against_other_edits(store: ReadTransaction, kind: Kind, given: Any) -> list[Impact]:
     """A file may predate a change that was made elsewhere, such as a pause. Undoing that needs force."""
     versions = store.versions(kind, given.key)
     latest = next(versions)

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from tapsplit_assignment.evaluation.evaluator import Evaluator
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_protocol.atomic_write import write_durably
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.records import EventSink, IndexRecord
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class IndexOutbox:
-    def __init__(self, store: DefinitionStore, sink: EventSink) -> None:
+    def __init__(self, store: DefinitionRepository, sink: EventSink) -> None:
         self._folder, self._store, self._sink = store.path.with_name("unlogged"), store, sink
         self._current: IndexRecord | None = None
         self._unsent: dict[Path, IndexRecord] = {}

@@ -7,7 +7,7 @@ from collections.abc import Callable
 log = logging.getLogger(__name__)
 
 
-class Chore:
+class PeriodicTask:
     def __init__(self, name: str, task: Callable[[], None], every_seconds: float) -> None:
         self.name, self._task, self._every_seconds = name, task, every_seconds
         self._stopping = threading.Event()

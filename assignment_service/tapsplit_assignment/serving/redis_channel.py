@@ -29,7 +29,7 @@ _REST_AFTER_FAILURE = 1.0
 _MOST_CONNECTIONS = 2**31
 
 
-class Posted(NamedTuple):
+class SnapshotInfo(NamedTuple):
     """Describes the snapshot in Redis."""
 
     store_id: str
@@ -37,7 +37,7 @@ class Posted(NamedTuple):
     by_replica: bool
 
 
-class Relay:
+class RedisChannel:
     """Methods raise `redis.RedisError`. Background tasks use `watcher`, which waits longer."""
 
     def __init__(self, url: str) -> None:
@@ -47,7 +47,7 @@ class Relay:
         self.reconnections = 0
         self._resting_until = self._reconnected_at = -math.inf
 
-    def posted(self) -> Posted | None:
+    def posted(self) -> SnapshotInfo | None:
         return _posted(self.watcher)
 
     def snapshot(self) -> Snapshot | None:
@@ -55,11 +55,11 @@ class Relay:
         return decode_snapshot(body, "The snapshot in Redis") if body else None
 
     def post(
-        self, snapshot: Snapshot, *, by_replica: bool, if_still: Callable[[Posted | None], bool]
+        self, snapshot: Snapshot, *, by_replica: bool, if_still: Callable[[SnapshotInfo | None], bool]
     ) -> None:
         def replace(pipeline: Any) -> None:
             if if_still(_posted(pipeline)):
-                posted = Posted(snapshot.store_id, snapshot.serial, by_replica)
+                posted = SnapshotInfo(snapshot.store_id, snapshot.serial, by_replica)
                 pipeline.multi()
                 pipeline.hset(
                     _SNAPSHOT,
@@ -118,9 +118,9 @@ def redis_problem(error: redis.RedisError) -> dict[str, str]:
     return {"redis_down": "Redis cannot be reached. The last revision is still served."}
 
 
-def _posted(connection: Any) -> Posted | None:
+def _posted(connection: Any) -> SnapshotInfo | None:
     found = connection.hget(_SNAPSHOT, "posted")
-    return msgspec.json.decode(found, type=Posted) if found else None
+    return msgspec.json.decode(found, type=SnapshotInfo) if found else None
 
 
 def _client(url: str, timeout: float, on_connect: Callable[[Any], None]) -> Any:

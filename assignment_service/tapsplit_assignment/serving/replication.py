@@ -7,21 +7,21 @@ is ahead of whatever was published before, even if its store was restored or rep
 
 import time
 
-from tapsplit_assignment.repository import DefinitionStore
-from tapsplit_assignment.serving.redis_channel import Posted, Relay
+from tapsplit_assignment.repository import DefinitionRepository
+from tapsplit_assignment.serving.redis_channel import RedisChannel, SnapshotInfo
 from tapsplit_assignment.serving.snapshot import Snapshot
 from tapsplit_protocol.errors import TapsplitError
 
 
 class Replication:
-    def __init__(self, relay: Relay, store: DefinitionStore) -> None:
+    def __init__(self, relay: RedisChannel, store: DefinitionRepository) -> None:
         self._relay, self._store = relay, store
         self._must_overtake = True
 
     def publish(self, mine: Snapshot) -> None:
         """A control plane's turn."""
 
-        def is_behind(posted: Posted | None) -> bool:
+        def is_behind(posted: SnapshotInfo | None) -> bool:
             if posted is None:
                 return True
             return posted.serial < mine.serial if posted.store_id == mine.store_id else posted.by_replica
@@ -48,7 +48,7 @@ class Replication:
     def follow(self, mine: Snapshot) -> Snapshot | None:
         """A replica's turn, or an empty store's. Gives the snapshot to serve, if that is a new one."""
 
-        def is_behind(posted: Posted | None) -> bool:
+        def is_behind(posted: SnapshotInfo | None) -> bool:
             return posted is None or (posted.store_id == mine.store_id and posted.serial < mine.serial)
 
         posted = self._relay.posted()

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import fields, replace
 
 from tapsplit_assignment.keys import Grant, stored_grants
-from tapsplit_assignment.repository import DefinitionStore, Reading
+from tapsplit_assignment.repository import DefinitionRepository, ReadTransaction
 from tapsplit_assignment.safety.diff import is_same
 from tapsplit_protocol.definitions import Definitions
 from tapsplit_protocol.errors import TapsplitError
@@ -22,11 +22,11 @@ class DamagedSnapshot(TapsplitError):
     """It cannot be decoded, although its format is one that this release reads."""
 
 
-class _Versioned(msgspec.Struct, frozen=True, kw_only=True):
+class _SnapshotFormat(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT.current
 
 
-class Snapshot(_Versioned, frozen=True, kw_only=True):
+class Snapshot(_SnapshotFormat, frozen=True, kw_only=True):
     store_id: str
     # Goes up with every change, to keys too.
     serial: int
@@ -53,7 +53,7 @@ class Snapshot(_Versioned, frozen=True, kw_only=True):
         )
 
 
-def take_snapshot(store: Reading) -> Snapshot:
+def take_snapshot(store: ReadTransaction) -> Snapshot:
     (store_id, serial), definitions = store.stamp(), _without_analysis(store.definitions())
     scopes, weights = {}, {}
     for experiment in definitions.experiments:
@@ -93,7 +93,7 @@ def _without_analysis(definitions: Definitions) -> Definitions:
 
 def decode_snapshot(encoded: bytes, source: object) -> Snapshot:
     try:
-        found = msgspec.json.decode(encoded, type=_Versioned).format
+        found = msgspec.json.decode(encoded, type=_SnapshotFormat).format
         return msgspec.json.decode(FORMAT.migrate(encoded, found, source), type=Snapshot)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise DamagedSnapshot(
@@ -101,7 +101,7 @@ def decode_snapshot(encoded: bytes, source: object) -> Snapshot:
         ) from None
 
 
-def stored_snapshot(store: DefinitionStore) -> Snapshot:
+def stored_snapshot(store: DefinitionRepository) -> Snapshot:
     """What a replica last received, or else the store's own."""
     if store.replica_file.exists():
         return decode_snapshot(store.replica_file.read_bytes(), store.replica_file)

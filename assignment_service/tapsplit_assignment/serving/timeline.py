@@ -11,7 +11,7 @@ from tapsplit_protocol.records import IndexRecord
 _AHEAD_SECONDS = 30
 
 
-class Live(NamedTuple):
+class CompiledRevision(NamedTuple):
     """Replaced whole, so that a request never sees parts of two revisions."""
 
     revision: int
@@ -29,13 +29,13 @@ class Timeline:
         self._index_key = self.index.key
         self._forms = [self._live(first)]
 
-    def _compiled(self, now: float) -> Live | None:
+    def _compiled(self, now: float) -> CompiledRevision | None:
         for live in self._forms:
             if live.evaluator.valid_from <= now < live.evaluator.valid_until:
                 return live
         return None
 
-    def at(self, now: float) -> Live:
+    def at(self, now: float) -> CompiledRevision:
         return self._compiled(now) or self._add(now, [])
 
     def prepare(self, now: float) -> None:
@@ -44,13 +44,13 @@ class Timeline:
         if (change := current.evaluator.valid_until) - now < _AHEAD_SECONDS:
             self._add(change, [current])
 
-    def _add(self, time: float, kept: list[Live]) -> Live:
+    def _add(self, time: float, kept: list[CompiledRevision]) -> CompiledRevision:
         with self._compiling:
             if (live := self._compiled(time)) is None:
                 live = self._live(Evaluator(self._snapshot.definitions, self._snapshot.sticky_scopes, time))
                 self._forms = [live, *kept]
             return live
 
-    def _live(self, evaluator: Evaluator) -> Live:
+    def _live(self, evaluator: Evaluator) -> CompiledRevision:
         revision = self._snapshot.revision
-        return Live(revision, evaluator, Replies(evaluator, revision), self._index_key)
+        return CompiledRevision(revision, evaluator, Replies(evaluator, revision), self._index_key)

@@ -1,6 +1,6 @@
 """Checks the files that a server keeps beside its definitions: sticky.sqlite and replica.json."""
 
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.serving.snapshot import DamagedSnapshot, stored_snapshot
 from tapsplit_assignment.sticky.database import STICKY_FILE, check_integrity
 from tapsplit_assignment.sticky.markers import StickyMarkers
@@ -35,7 +35,7 @@ def _sticky_problem(folder: DataFolder) -> str | None:
 
 
 def _replica_problem(folder: DataFolder) -> str | None:
-    store = DefinitionStore(folder.definitions)
+    store = DefinitionRepository(folder.definitions)
     try:
         if store.replica_file.exists():
             stored_snapshot(store)

@@ -16,7 +16,7 @@ from tapsplit_assignment.sticky.database import StickyUnavailable
 from tapsplit_assignment.sticky.file import AHEAD_OF_REDIS, CHUNK, Record, ScopeState, StickyFile
 from tapsplit_assignment.sticky.lookup import Lookup, Question
 from tapsplit_assignment.sticky.redis_messages import Offer, ScopeReply, ScopeRequest
-from tapsplit_assignment.sticky.scopes import Scope
+from tapsplit_assignment.sticky.scopes import StickyScope
 from tapsplit_assignment.sticky.unsaved import UnsavedRecords
 from tapsplit_protocol.folder import DataFolder
 
@@ -28,7 +28,7 @@ class StickyAssignments:
     def __init__(self, folder: DataFolder, shared: "StickyRedis | None" = None) -> None:
         self.file, self.shared = StickyFile(folder.root), shared
         self.unsaved = UnsavedRecords(self.file)
-        self.scopes: Mapping[str, Scope] = {}
+        self.scopes: Mapping[str, StickyScope] = {}
         # The scopes that the file lacks records of, when maintenance last looked.
         self.incomplete: Collection[str] = ()
 

@@ -71,7 +71,7 @@ class _Damaged(sqlite3.DatabaseError):
 
 
 @dataclass
-class Health:
+class FileHealth:
     """Shared by the connections to one file."""
 
     failing: set["StickyConnection"] = field(default_factory=set)
@@ -82,7 +82,7 @@ class Health:
 class StickyConnection:
     """Threads take turns on it. It is opened when first used."""
 
-    def __init__(self, path: Path, health: Health) -> None:
+    def __init__(self, path: Path, health: FileHealth) -> None:
         self._path, self._health, self._turn = path, health, threading.Lock()
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tapsplit_assignment.sticky.database import STICKY_FILE, Health, StickyConnection
+from tapsplit_assignment.sticky.database import STICKY_FILE, FileHealth, StickyConnection
 from tapsplit_assignment.sticky.markers import StickyMarkers
 from tapsplit_protocol.reserve import with_reserve
 
@@ -67,7 +67,7 @@ _decode_states = msgspec.json.Decoder(dict[str, ScopeState]).decode
 class StickyFile:
     def __init__(self, root: Path) -> None:
         self._root, self.markers = root, StickyMarkers(root)
-        self.health = Health()
+        self.health = FileHealth()
         # The scopes that were lately seen at `AHEAD_OF_REDIS`, whose state a new record does not change.
         self.ahead_of_redis: set[str] = set()
         # Apart, so that no look-up waits behind a write that waits for the file's lock.

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.serving.snapshot import Snapshot, stored_snapshot
 from tapsplit_assignment.sticky.assignments import StickyAssignments
 from tapsplit_assignment.sticky.database import STICKY_FILE, StickyUnavailable
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class StickyMaintenance:
-    def __init__(self, sticky: StickyAssignments, store: DefinitionStore) -> None:
+    def __init__(self, sticky: StickyAssignments, store: DefinitionRepository) -> None:
         self._sticky, self._file, self._store = sticky, sticky.file, store
         self.refill: StickyRefill | None = None
         if sticky.shared:

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
 
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.sticky.database import STICKY_FILE
 from tapsplit_assignment.sticky.file import StickyFile
 from tapsplit_assignment.sticky.lookup import unit_key
-from tapsplit_assignment.sticky.scopes import Scope, scopes_of
+from tapsplit_assignment.sticky.scopes import StickyScope, scopes_of
 from tapsplit_protocol.folder import DataFolder
 
 
@@ -49,5 +49,5 @@ def stored_variants(folder: DataFolder, kind: str, unit_id: str) -> list[dict[st
     ]
 
 
-def _stored_scopes(folder: DataFolder) -> dict[str, Scope]:
-    return scopes_of(stored_snapshot(DefinitionStore(folder.definitions)))
+def _stored_scopes(folder: DataFolder) -> dict[str, StickyScope]:
+    return scopes_of(stored_snapshot(DefinitionRepository(folder.definitions)))

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 import msgspec
 import redis
 
-from tapsplit_assignment.serving.redis_channel import REFILL_GRACE_SECONDS, Relay, redis_problem
+from tapsplit_assignment.serving.redis_channel import REFILL_GRACE_SECONDS, RedisChannel, redis_problem
 from tapsplit_assignment.sticky.file import CHUNK, StickyFile
 from tapsplit_assignment.sticky.redis_messages import ScopeReply, ScopeRequest
 
@@ -101,7 +101,7 @@ log = logging.getLogger(__name__)
 class StickyRedis:
     """Fetches wait for `settle` and `has_any`, which give up soon. The rest raise `redis.RedisError`."""
 
-    def __init__(self, relay: Relay) -> None:
+    def __init__(self, relay: RedisChannel) -> None:
         self.relay = relay
         # What the last script failed with, until one has written again.
         self.problem: dict[str, str] = {}

@@ -10,7 +10,7 @@ from pathlib import Path
 from tapsplit_assignment.sticky.file import Record, ScopeState, StickyFile, new_writer
 from tapsplit_assignment.sticky.redis_messages import ScopeReply, ScopeRequest
 from tapsplit_assignment.sticky.redis_records import StickyRedis
-from tapsplit_assignment.sticky.scopes import Scope
+from tapsplit_assignment.sticky.scopes import StickyScope
 from tapsplit_protocol.disk import locked
 
 # A refill is over in moments, and would otherwise never be seen in `status`.
@@ -25,7 +25,7 @@ class StickyRefill:
     def __init__(self, file: StickyFile, shared: StickyRedis, root: Path) -> None:
         self._file, self._shared, self._lock_file = file, shared, root / "sticky-refill.lock"
         self.refilled, self._refilled_at = 0, -math.inf
-        self._scopes: Mapping[str, Scope] = {}
+        self._scopes: Mapping[str, StickyScope] = {}
         self._checked_at, self._turn = 0.0, 0
 
     @property
@@ -37,7 +37,7 @@ class StickyRefill:
             "those it holds. Turn on `appendonly`, and set `maxmemory-policy` to `noeviction`."
         }
 
-    def run(self, scopes: Mapping[str, Scope], *, keeps_all: bool) -> None:
+    def run(self, scopes: Mapping[str, StickyScope], *, keeps_all: bool) -> None:
         """A server that `keeps_all` also copies the records that only other servers have seen."""
         self._scopes = scopes
         replies = self._check()

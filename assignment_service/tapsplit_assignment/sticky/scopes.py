@@ -7,7 +7,7 @@ from tapsplit_assignment.evaluation.bucketing import Span, run_salt, variant_buc
 from tapsplit_assignment.serving.snapshot import Snapshot
 
 
-class Scope(NamedTuple):
+class StickyScope(NamedTuple):
     experiment: str
     run: int
     # The kind of id that its units have.
@@ -28,7 +28,7 @@ class Scope(NamedTuple):
         return {key for spans in self.spans for key, (start, end) in spans.items() if start <= bucket < end}
 
 
-def scopes_of(snapshot: Snapshot) -> dict[str, Scope]:
+def scopes_of(snapshot: Snapshot) -> dict[str, StickyScope]:
     experiments, scopes = snapshot.definitions.by_key("experiments"), {}
     for key, name in snapshot.sticky_scopes.items():
         experiment, spans = experiments[key], []
@@ -36,5 +36,7 @@ def scopes_of(snapshot: Snapshot) -> dict[str, Scope]:
             for found in map(variant_spans, [*earlier, experiment.weights()]):
                 if found not in spans:
                     spans.append(found)
-        scopes[name] = Scope(key, experiment.run_number, experiment.unit, list(experiment.weights()), spans)
+        scopes[name] = StickyScope(
+            key, experiment.run_number, experiment.unit, list(experiment.weights()), spans
+        )
     return scopes

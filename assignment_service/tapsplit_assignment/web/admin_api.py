@@ -11,7 +11,7 @@ from tapsplit_assignment.admin import Admin, Options, stored_definition
 from tapsplit_assignment.changes import Outcome
 from tapsplit_assignment.documents import read_json
 from tapsplit_assignment.export import to_data, to_yaml
-from tapsplit_assignment.keys import KeyStore
+from tapsplit_assignment.keys import KeyRepository
 from tapsplit_assignment.reading import read
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_assignment.serving.access import bearer_token
@@ -79,7 +79,7 @@ def admin_blueprint(service: AssignmentService) -> Blueprint:
     _add_definition_routes(api, service)
     _add_life_cycle_routes(api, service)
     _add_revision_routes(api, service)
-    _add_key_routes(api, KeyStore(service.store))
+    _add_key_routes(api, KeyRepository(service.store))
     return api
 
 
@@ -181,7 +181,7 @@ def _add_revision_routes(api: Blueprint, service: AssignmentService) -> None:
         return _done(_admin().restore(number, **_options()))
 
 
-def _add_key_routes(api: Blueprint, keys: KeyStore) -> None:
+def _add_key_routes(api: Blueprint, keys: KeyRepository) -> None:
     @api.get("/keys")
     def list_keys() -> Response:
         return json_reply({"keys": keys.list()})

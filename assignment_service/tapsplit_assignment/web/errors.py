@@ -5,12 +5,12 @@ from flask import Response, request
 from werkzeug.exceptions import HTTPException, NotFound, RequestEntityTooLarge
 
 from tapsplit_assignment.changes import Conflict, NeedsForce
-from tapsplit_assignment.database import StoreUnavailable
+from tapsplit_assignment.database import DefinitionsUnavailable
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.problems import PROBLEM_TYPE, body_too_large, problem_body
 from tapsplit_protocol.validation_errors import InvalidDefinitions
 
-_STATUSES = ((UnknownName, 404), (Conflict, 409), (StoreUnavailable, 503), (TapsplitError, 400))
+_STATUSES = ((UnknownName, 404), (Conflict, 409), (DefinitionsUnavailable, 503), (TapsplitError, 400))
 
 
 def json_reply(content: object, status: int = 200) -> Response:

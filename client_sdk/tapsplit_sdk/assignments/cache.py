@@ -17,7 +17,7 @@ FILE_NAME = "assignments.json"
 FORMAT: Format[dict[str, Any]] = Format()
 
 
-class Snapshot(msgspec.Struct, frozen=True):
+class CachedReply(msgspec.Struct, frozen=True):
     context: Context
     reply: AssignmentReply
     etag: str | None
@@ -32,11 +32,11 @@ class Snapshot(msgspec.Struct, frozen=True):
 
 class Cache(msgspec.Struct, frozen=True):
     format: int
-    snapshot: Snapshot | None = None
+    snapshot: CachedReply | None = None
     kills: Kills = {}
 
 
-class _Versioned(msgspec.Struct):
+class _CacheFormat(msgspec.Struct):
     format: int
 
 
@@ -45,7 +45,7 @@ class _OnlyKills(msgspec.Struct):
 
 
 _decoder = msgspec.json.Decoder(Cache)
-_format_decoder = msgspec.json.Decoder(_Versioned)
+_format_decoder = msgspec.json.Decoder(_CacheFormat)
 _kills_decoder = msgspec.json.Decoder(_OnlyKills)
 
 
@@ -67,7 +67,7 @@ def stored_kills(storage: MemoryStorage) -> Kills:
         return {}
 
 
-def save(storage: MemoryStorage, snapshot: Snapshot | None, kills: Kills, *, durable: bool) -> None:
+def save(storage: MemoryStorage, snapshot: CachedReply | None, kills: Kills, *, durable: bool) -> None:
     name, _ = _own_file(storage)
     storage.write(name, msgspec.json.encode(Cache(FORMAT.current, snapshot, kills)), durable=durable)
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from itertools import count
 
-from tapsplit_sdk.assignments.cache import Snapshot
+from tapsplit_sdk.assignments.cache import CachedReply
 from tapsplit_sdk.context import Context
 from tapsplit_sdk.runtime import Runtime
 from tapsplit_sdk.timing import Backoff, Deadline, Timer
@@ -21,7 +21,7 @@ class Fetcher:
         http: HttpTransport,
         interval: float,
         question: Callable[[], tuple[Context, Fetched | None] | None],
-        answered: Callable[[Snapshot, int], None],
+        answered: Callable[[CachedReply, int], None],
     ) -> None:
         self._runtime, self._http, self._interval = runtime, http, interval
         self._question, self._answered = question, answered
@@ -38,7 +38,7 @@ class Fetcher:
         if question is None or (fetched := self.ask(*question, deadline)) is None:
             return False
         with self._runtime.lock:
-            self._answered(Snapshot(question[0], *fetched, self._runtime.clock()), number)
+            self._answered(CachedReply(question[0], *fetched, self._runtime.clock()), number)
         return True
 
     def ask(self, context: Context, known: Fetched | None, deadline: Deadline) -> Fetched | None:

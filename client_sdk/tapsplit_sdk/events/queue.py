@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from tapsplit_sdk.events.rows import DropReason, DropReport, Kind, MemoryRows, Row, Rows
+from tapsplit_sdk.events.rows import DropReason, DropReport, Kind, MemoryRows, QueueRows, Row
 from tapsplit_sdk.events.sqlite import DISK_FAULTS, SqliteRows
 from tapsplit_sdk.events.syncer import Syncer
 from tapsplit_sdk.runtime import Runtime
@@ -162,14 +162,14 @@ class EventQueue:
                 return
             self.remove(victims, "queue_full")
 
-    def _store(self, write: Callable[[Rows], None]) -> None:
+    def _store(self, write: Callable[[QueueRows], None]) -> None:
         if self._syncer and time.monotonic() >= self._disk_rests_until and self._on_disk(write):
             self._syncer.sync_soon()
             self.save()
         else:
             write(self._memory)
 
-    def _move_from_memory(self, disk: Rows) -> None:
+    def _move_from_memory(self, disk: QueueRows) -> None:
         for row in self._memory.oldest(self._memory.count()):
             disk.add(row)
             self._memory.remove([row])
@@ -177,7 +177,7 @@ class EventQueue:
             disk.count_drops(kind, reason, self._memory.drops[kind, reason])
             del self._memory.drops[kind, reason]
 
-    def _everywhere(self, action: Callable[[Rows], T]) -> list[T]:
+    def _everywhere(self, action: Callable[[QueueRows], T]) -> list[T]:
         with self._lock:
             return [*self._on_disk(action), action(self._memory)]
 

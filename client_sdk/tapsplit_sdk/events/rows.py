@@ -26,7 +26,7 @@ class Row(NamedTuple):
 DropReport = Callable[[Kind, DropReason, int], Row]
 
 
-class Rows(Protocol):
+class QueueRows(Protocol):
     """Each method is atomic."""
 
     def add(self, row: Row) -> None: ...

@@ -10,11 +10,11 @@ from tapsplit_sdk.events.rows import DropReport, Row
 from tapsplit_sdk.runtime import Runtime
 from tapsplit_sdk.timing import LONGEST_RETRY_AFTER, Backoff, Deadline, Timer
 from tapsplit_sdk.transports.interfaces import (
-    Accepted,
-    Doubted,
+    BatchAccepted,
     EventTransport,
     Outcome,
     Refused,
+    RefusedByIntermediary,
     Throttled,
     TooLarge,
     Unavailable,
@@ -117,7 +117,7 @@ class Uploader:
     def _settle(self, batch: Batch, outcome: Outcome, second_chance: bool) -> int:
         rows = batch.rows
         match outcome:
-            case Accepted(rejected):
+            case BatchAccepted(rejected):
                 self._any_accepted = True
                 self.backoff.succeeded()
                 for rejection in rejected:
@@ -131,9 +131,9 @@ class Uploader:
                 self._most_events = min(self._most_events, len(rows) // 2)
                 return 0
             # A second refusal, while other batches pass, shows that the fault lies with this one.
-            case Doubted() if not (second_chance and self._any_accepted):
+            case RefusedByIntermediary() if not (second_chance and self._any_accepted):
                 self._doubted.update(row.event for row in rows)
-            case Refused(reason) | TooLarge(reason) | Doubted(reason):
+            case Refused(reason) | TooLarge(reason) | RefusedByIntermediary(reason):
                 self._runtime.diagnostics.report("dropped", f"A batch was refused for good: {reason}")
                 self._queue.remove([row for row in rows if row.kind != "report"], "refused")
                 self._queue.remove(rows)

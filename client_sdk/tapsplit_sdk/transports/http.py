@@ -16,11 +16,11 @@ from tapsplit_sdk.runtime import importing
 from tapsplit_sdk.timing import Clock, Deadline
 from tapsplit_sdk.transports.connections import MOST_REPLY_BYTES
 from tapsplit_sdk.transports.interfaces import (
-    Accepted,
+    BatchAccepted,
     Connection,
-    Doubted,
     Outcome,
     Refused,
+    RefusedByIntermediary,
     Response,
     Throttled,
     TooLarge,
@@ -96,13 +96,13 @@ def _outcome(response: Response) -> Outcome:
     """Only a receipt proves delivery: a captive portal answers 200 to anything."""
     if 200 <= response.status < 300:
         with suppress(*JSON_FAULTS):
-            return Accepted(_receipt.decode(response.body).rejected)
+            return BatchAccepted(_receipt.decode(response.body).rejected)
     if response.status == 413:
         return TooLarge(_describe(response))
     if response.status in (400, 415, 422) and _problem(response) is not None:
         return Refused(_describe(response))
     if response.status in (400, 403, 415, 422):
-        return Doubted(_describe(response))
+        return RefusedByIntermediary(_describe(response))
     if response.status == 429 and (problem := _problem(response)) and problem.scope == UNIT_SCOPE:
         return Throttled(_describe(response), _retry_after(response) or 0)
     raise _fault(response, Unavailable)

@@ -33,7 +33,7 @@ class Unavailable(Exception):
         self.retry_after, self.routine = retry_after, routine
 
 
-class Accepted(NamedTuple):
+class BatchAccepted(NamedTuple):
     rejected: Sequence[Rejection] = ()
 
 
@@ -47,7 +47,7 @@ class TooLarge(NamedTuple):
     reason: str
 
 
-class Doubted(NamedTuple):
+class RefusedByIntermediary(NamedTuple):
     """Turned away, but not by our server: it may be the batch that is at fault, or the network."""
 
     reason: str
@@ -60,7 +60,7 @@ class Throttled(NamedTuple):
     retry_after: float
 
 
-Outcome = Accepted | Refused | TooLarge | Doubted | Throttled
+Outcome = BatchAccepted | Refused | TooLarge | RefusedByIntermediary | Throttled
 
 
 class EventTransport(Protocol):

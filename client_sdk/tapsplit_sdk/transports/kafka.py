@@ -12,7 +12,7 @@ from tapsplit_protocol.wire import main_id
 from tapsplit_sdk.context import Context
 from tapsplit_sdk.events.batches import Batch
 from tapsplit_sdk.timing import Clock, Deadline
-from tapsplit_sdk.transports.interfaces import Accepted, Outcome, TooLarge, Unavailable
+from tapsplit_sdk.transports.interfaces import BatchAccepted, Outcome, TooLarge, Unavailable
 from tapsplit_sdk.transports.per_process import PerProcess
 
 _context = msgspec.json.Decoder(Context)
@@ -24,15 +24,15 @@ class KafkaTransport:
     def __init__(
         self, servers: str, *, topic: str = KAFKA_TOPIC, clock: Clock = time.time, **settings: Any
     ) -> None:
-        from tapsplit_sdk.transports.kafka_producer import Producer
+        from tapsplit_sdk.transports.kafka_producer import BatchProducer
 
         if not servers or "/" in servers:
             raise TapsplitError(f"Name Kafka's servers as HOST:PORT, with commas between, not {servers!r}.")
-        if unknown := settings.keys() - Producer.DEFAULT_CONFIG.keys():
-            raise UnknownName("producer setting", min(unknown), Producer.DEFAULT_CONFIG)
+        if unknown := settings.keys() - BatchProducer.DEFAULT_CONFIG.keys():
+            raise UnknownName("producer setting", min(unknown), BatchProducer.DEFAULT_CONFIG)
         self._topic, self._clock = topic, clock
         addresses = servers.replace(" ", "").split(",")
-        self._producer = PerProcess(lambda: Producer(bootstrap_servers=addresses, **settings))
+        self._producer = PerProcess(lambda: BatchProducer(bootstrap_servers=addresses, **settings))
 
     def send(self, batches: Sequence[Batch], deadline: Deadline) -> Iterator[Outcome]:
         from kafka.errors import MessageSizeTooLargeError
@@ -50,7 +50,7 @@ class KafkaTransport:
                     sent = future and future.get(timeout=deadline.remaining())
                 except MessageSizeTooLargeError:
                     sent = None
-                yield Accepted() if sent else TooLarge("it is larger than Kafka allows.")
+                yield BatchAccepted() if sent else TooLarge("it is larger than Kafka allows.")
         except Exception as error:
             raise Unavailable(f"the Kafka topic {self._topic!r} did not take them: {error!r}.") from error
 

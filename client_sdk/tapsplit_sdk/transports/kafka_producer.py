@@ -23,7 +23,7 @@ DEFAULTS = {
 }
 
 
-class Producer(KafkaProducer):  # type: ignore[misc]
+class BatchProducer(KafkaProducer):  # type: ignore[misc]
     def __init__(self, **settings: Any) -> None:
         networks = []
 

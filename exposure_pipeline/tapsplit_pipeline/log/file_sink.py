@@ -10,7 +10,7 @@ from threading import Event, Lock, Thread
 from typing import Self
 
 from tapsplit_pipeline.log.frames import frame, new_name
-from tapsplit_pipeline.log.record_buffer import EMPTY_GROUP, NoteBuffer, encode_record
+from tapsplit_pipeline.log.record_buffer import EMPTY_GROUP, RecordBuffer, encode_record
 from tapsplit_protocol.disk import lock, sync
 from tapsplit_protocol.records import LogRecord, LogUnavailable
 
@@ -80,7 +80,7 @@ class FileSink:
     def __init__(self, folder: Path, *, fsync: bool = True, journal: bool = True) -> None:
         self.healthy = True
         self._folder, self._fsync = folder, fsync
-        self._notes = NoteBuffer(journal_folder=folder if journal else None)
+        self._notes = RecordBuffer(journal_folder=folder if journal else None)
         self.note = self._notes.add
         self._segment: _Segment | None = None
         self._writing, self._flushing, self._closed = Lock(), Lock(), Event()

@@ -38,7 +38,7 @@ def encode_record(record: LogRecord) -> bytes:
         return _encode(structs.replace(record, **as_text))
 
 
-class NoteBuffer:
+class RecordBuffer:
     """When full it drops fetches and logs that it did. It never drops the index that gives them meaning."""
 
     def __init__(self, max_bytes: int = 64 << 20, journal_folder: Path | None = None) -> None:

@@ -36,7 +36,7 @@ class Arrivals:
         return cls(table, rows, row_keys(table, rows), is_slice)
 
 
-class Tally(Struct):
+class ArrivalCounts(Struct):
     """What became of the rows that arrived."""
 
     added: int = 0
@@ -57,7 +57,7 @@ def retention_cutoff(settings: Settings, now: float) -> datetime | None:
     return datetime.combine(utc(now).date() - timedelta(days), datetime.min.time())
 
 
-class Change:
+class Transaction:
     def __init__(
         self, folder: DataFolder, database: DuckDBPyConnection, manifest: Manifest, now: float
     ) -> None:
@@ -74,7 +74,7 @@ class Change:
     def usable(self) -> Manifest:
         return without(self.manifest, self.damaged)
 
-    def add(self, arrivals: Arrivals, tally: Tally) -> pa.Table:
+    def add(self, arrivals: Arrivals, tally: ArrivalCounts) -> pa.Table:
         """Stores the rows that are new, within retention and of nobody erased. Returns the new ones."""
         table = arrivals.table
         is_new, keys = self.find_new(arrivals, tally)
@@ -90,7 +90,7 @@ class Change:
                 self._recognise_lost_rows(table, file)
         return rows
 
-    def find_new(self, arrivals: Arrivals, tally: Tally) -> tuple[Mask, Keys]:
+    def find_new(self, arrivals: Arrivals, tally: ArrivalCounts) -> tuple[Mask, Keys]:
         """Marks the rows that are within retention and repeat no other, and gives the keys of all."""
         seconds, is_new = seconds_of(arrivals.rows), np.ones(len(arrivals.rows), bool)
         if cutoff := retention_cutoff(self.folder.settings(), self.now):

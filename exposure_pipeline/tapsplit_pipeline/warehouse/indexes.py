@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-from tapsplit_pipeline.warehouse.change import Change
+from tapsplit_pipeline.warehouse.change import Transaction
 from tapsplit_pipeline.warehouse.stored import read_files
 from tapsplit_protocol.records import FIRST_VARIANT_CODE, IndexEntry, IndexRecord
 
 
-def add_indexes(change: Change, indexes: Iterable[IndexRecord]) -> None:
+def add_indexes(change: Transaction, indexes: Iterable[IndexRecord]) -> None:
     """A disk that was rolled back uses a revision's number again. The second index is kept under its key."""
     manifest, new = change.manifest, list[tuple[IndexRecord, int | None]]()
     for index in indexes:
@@ -26,7 +26,7 @@ def add_indexes(change: Change, indexes: Iterable[IndexRecord]) -> None:
         change.append("indexes", _rows(new))
 
 
-def recount_indexes(change: Change) -> None:
+def recount_indexes(change: Transaction) -> None:
     """Sets what the manifest says of the indexes from the table itself."""
     manifest = change.manifest
     found = change.database.sql(f"SELECT revision, index_key, max(run) FROM {_stored(change)} GROUP BY ALL")
@@ -36,11 +36,11 @@ def recount_indexes(change: Change) -> None:
     manifest.has_restarts |= any(run > 1 for *_, run in stored)
 
 
-def _stored(change: Change) -> str:
+def _stored(change: Transaction) -> str:
     return read_files(change.folder, "indexes", change.usable.files.get("indexes", ()))
 
 
-def _first_entries(change: Change, revision: int) -> list[IndexEntry]:
+def _first_entries(change: Transaction, revision: int) -> list[IndexEntry]:
     rows = change.database.execute(
         f"""SELECT experiment, run, unit, map_values(variants) FROM {_stored(change)}
         WHERE revision = {revision} AND index_key IS NULL ORDER BY place"""

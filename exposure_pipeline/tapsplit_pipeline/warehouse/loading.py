@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-from tapsplit_pipeline.warehouse.change import Arrivals, Tally, utc
+from tapsplit_pipeline.warehouse.change import ArrivalCounts, Arrivals, utc
 from tapsplit_pipeline.warehouse.compaction import FULL_ROWS, FULL_WEIGHT
 from tapsplit_pipeline.warehouse.files import GROUP_ROWS, SPILL_PREFIX, workspace
 from tapsplit_pipeline.warehouse.publisher import Clock, publishing, upkeep_lock
@@ -45,7 +45,7 @@ def load(
     rows: pa.Table | Iterable[pa.RecordBatch],
     clock: Clock = time.time,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
-) -> Tally:
+) -> ArrivalCounts:
     """Adds the rows that the store lacks. All are read before the first is stored.
 
     A row without an `event_id` is known by its values and by how many identical rows came before it,
@@ -53,7 +53,7 @@ def load(
     """
     if table not in LOADABLE:
         raise UnknownName("table to import into", table, LOADABLE)
-    tally, done = Tally(), 0
+    tally, done = ArrivalCounts(), 0
     # The lock keeps the sweeper off the spool.
     with (
         upkeep_lock(folder),

@@ -63,7 +63,7 @@ def rows_before(folder: DataFolder, cutoff: datetime) -> int:
         )
 
 
-class Upkeep:
+class Maintenance:
     """Rewrites files while the publisher carries on, and takes its lock only to swap them in."""
 
     def __init__(

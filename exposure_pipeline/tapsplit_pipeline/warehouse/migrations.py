@@ -7,14 +7,14 @@ from contextlib import suppress
 
 import duckdb
 
-from tapsplit_pipeline.warehouse.change import Change
+from tapsplit_pipeline.warehouse.change import Transaction
 from tapsplit_pipeline.warehouse.files import describe_file
 from tapsplit_pipeline.warehouse.integrity.recovery import rebuild_index
 from tapsplit_pipeline.warehouse.retired import retire, unlisted_files
 from tapsplit_protocol.migrations import Format
 
 
-def _add_checksums_and_rekey(change: Change) -> Change:
+def _add_checksums_and_rekey(change: Transaction) -> Transaction:
     """Format 2 has each file's checksum and days, and knows a repeat by its id, person and name."""
     folder, manifest = change.folder, change.manifest
     rebuild_index(change)
@@ -32,4 +32,4 @@ def _add_checksums_and_rekey(change: Change) -> Change:
     return change
 
 
-WAREHOUSE_FORMAT = Format[Change]([_add_checksums_and_rekey])
+WAREHOUSE_FORMAT = Format[Transaction]([_add_checksums_and_rekey])

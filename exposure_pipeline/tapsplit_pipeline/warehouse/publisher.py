@@ -8,7 +8,7 @@ from pathlib import Path
 import duckdb
 
 from tapsplit_pipeline.warehouse.catalog import write_shared_catalog
-from tapsplit_pipeline.warehouse.change import Change
+from tapsplit_pipeline.warehouse.change import Transaction
 from tapsplit_pipeline.warehouse.dedup_index import DamagedKeys
 from tapsplit_pipeline.warehouse.files import STORAGE_ERRORS, unique_name, workspace
 from tapsplit_pipeline.warehouse.integrity.damage import (
@@ -56,7 +56,7 @@ def upkeep_lock(folder: DataFolder, *, wait: bool = True) -> AbstractContextMana
 
 
 @contextmanager
-def publishing(folder: DataFolder, clock: Clock, *, same_answers: bool = False) -> Iterator[Change]:
+def publishing(folder: DataFolder, clock: Clock, *, same_answers: bool = False) -> Iterator[Transaction]:
     """Readers see the change when the block ends. `same_answers` says that it only rearranges rows."""
     with (
         naming_damage(folder, clock),
@@ -73,7 +73,7 @@ def publishing_despite(
     substitute: Manifest | None = None,
     *,
     same_answers: bool = False,
-) -> Iterator[Change]:
+) -> Iterator[Transaction]:
     """A change that records those files as damaged, and can start from a substitute for a lost manifest."""
     # A store that cannot be read is not marked as upgraded.
     if not (substitute or manifest_path(folder).exists()):
@@ -85,7 +85,7 @@ def publishing_despite(
             # From now on, a data file without a manifest means that the manifest was lost.
             before.format = WAREHOUSE_FORMAT.current
             write_manifest(folder, before)
-        change = Change(folder, database, before.copy(), clock())
+        change = Transaction(folder, database, before.copy(), clock())
         after, draft = change.manifest, _catalog_draft(folder)
         try:
             after.damaged |= damaged
@@ -119,7 +119,7 @@ def publishing_despite(
             discard(folder, spent)
 
 
-def _prepare(change: Change) -> None:
+def _prepare(change: Transaction) -> None:
     """Brings the warehouse up to this release's format, with an index that is whole."""
     manifest = change.manifest
     WAREHOUSE_FORMAT.migrate(change, manifest.format, manifest_path(change.folder))

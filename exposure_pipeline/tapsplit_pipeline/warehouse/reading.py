@@ -75,7 +75,7 @@ def _open(database: Path | str, *, read_only: bool) -> duckdb.DuckDBPyConnection
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class WarehouseSnapshot:
     """What another engine needs to see the same tables."""
 
     # Each stored table's columns, and its Parquet files with the characters of a glob pattern escaped.
@@ -84,13 +84,13 @@ class Snapshot:
     views: dict[str, str]
 
 
-def snapshot(folder: DataFolder) -> Snapshot:
+def snapshot(folder: DataFolder) -> WarehouseSnapshot:
     manifest = _current_manifest(folder)
     files = {
         f"{_STORED_PREFIX}{table}": (STORED[table].columns, [glob.escape(str(path)) for path in paths])
         for table, paths in table_paths(manifest, folder.parquet).items()
     }
-    return Snapshot(files, view_queries(manifest, _STORED_PREFIX))
+    return WarehouseSnapshot(files, view_queries(manifest, _STORED_PREFIX))
 
 
 def _current_manifest(folder: DataFolder) -> Manifest:

@@ -11,7 +11,7 @@ import msgspec
 from tapsplit.api.privacy.people import People, find_people, named_ids
 from tapsplit.api.privacy.replay import scrub_definitions
 from tapsplit.api.warehouse import up_to_date
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.sticky import stored_variants
 from tapsplit_assignment.sticky.scopes import scopes_of
@@ -82,7 +82,9 @@ def _own_ids(ids: Mapping[str, str], found: People) -> list[tuple[str, str]]:
 
 
 def _sticky_variants(folder: DataFolder, ids: list[tuple[str, str]]) -> list[dict[str, Any]]:
-    kinds = {scope.kind for scope in scopes_of(stored_snapshot(DefinitionStore(folder.definitions))).values()}
+    kinds = {
+        scope.kind for scope in scopes_of(stored_snapshot(DefinitionRepository(folder.definitions))).values()
+    }
     return [
         {"kind": kind, "unit_id": value} | variant
         for kind, value in ids

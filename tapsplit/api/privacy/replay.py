@@ -20,7 +20,7 @@ from duckdb import DuckDBPyConnection
 
 from tapsplit.api.privacy import replay_position as positions
 from tapsplit_assignment.erasure import Scrubbed, erase_ids, named_in
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.sticky import forget_units
 from tapsplit_pipeline.erasure_log import ErasureLog, ReplayPosition, digest_of
@@ -30,7 +30,7 @@ from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.experiments import publish_runs
 from tapsplit_pipeline.warehouse.files import table_of
 from tapsplit_pipeline.warehouse.integrity.damage import usable_manifest
-from tapsplit_pipeline.warehouse.maintenance import Upkeep
+from tapsplit_pipeline.warehouse.maintenance import Maintenance
 from tapsplit_pipeline.warehouse.manifest import Manifest, read_manifest
 from tapsplit_pipeline.warehouse.privacy import erasure
 from tapsplit_pipeline.warehouse.privacy.erasure import ACTIVITY, Progress, on_sound_files
@@ -61,7 +61,7 @@ class Replay:
     def __init__(self, folder: DataFolder, clock: Clock) -> None:
         folder.upgrade()
         self._folder, self._clock = folder, clock
-        self._upkeep = Upkeep(folder, clock)
+        self._upkeep = Maintenance(folder, clock)
         self.log = ErasureLog(folder)
         manifest = read_manifest(folder)
         position = manifest.erasures
@@ -204,7 +204,7 @@ def scrub_definitions(
             lambda database, manifest: Linker(database, folder, manifest).is_stored(kind, value),
         )
 
-    store, find = DefinitionStore(folder.definitions, clock), partial(_find_erased, unshared(tombstones))
+    store, find = DefinitionRepository(folder.definitions, clock), partial(_find_erased, unshared(tombstones))
     if store.replica_file.exists():
         if named_in(stored_snapshot(store).definitions, find):
             unfinished.append(

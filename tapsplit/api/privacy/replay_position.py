@@ -53,8 +53,8 @@ def file_state(folder: DataFolder, name: str) -> tuple[int, int] | None:
 
 def definitions_stamp(folder: DataFolder) -> tuple[str, int] | None:
     if folder.definitions.exists():
-        from tapsplit_assignment.repository import DefinitionStore
+        from tapsplit_assignment.repository import DefinitionRepository
 
-        with suppress(TapsplitError), DefinitionStore(folder.definitions).reading() as store:
+        with suppress(TapsplitError), DefinitionRepository(folder.definitions).reading() as store:
             return store.stamp()
     return None

@@ -13,7 +13,7 @@ from tapsplit.api.warehouse import up_to_date
 from tapsplit.console.background.shelf import Answer, Asked, Lane, Shelf, Step
 from tapsplit.console.background.topics import Job, work
 from tapsplit.server.monitoring.logs import log_config
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.statistics import data_version
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
@@ -47,7 +47,7 @@ def settle(shelf: Shelf, lane: Lane, asked: Asked) -> None:
     attempt = earlier.attempt + 1 if (earlier := shelf.step(lane, key)) else 1
     # Catching up changes the data's version, so it comes before the version is read.
     up_to_date(folder.root)
-    revision = DefinitionStore(folder.definitions).revision()
+    revision = DefinitionRepository(folder.definitions).revision()
     answer = Answer(data_version=data_version(folder), revision=revision, made_at=asked.now)
 
     def progress(doing: str, done: int, total: int) -> None:

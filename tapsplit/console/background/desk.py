@@ -10,7 +10,7 @@ from typing import Any
 from markupsafe import Markup
 
 from tapsplit.console.background.shelf import Answer, Lane, Question, Shelf, Step
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.statistics import data_version
 from tapsplit_protocol.disk import try_lock
 
@@ -46,7 +46,7 @@ class Stamp:
 
 
 class Desk:
-    def __init__(self, shelf: Shelf, store: DefinitionStore, clock: Callable[[], float]) -> None:
+    def __init__(self, shelf: Shelf, store: DefinitionRepository, clock: Callable[[], float]) -> None:
         self.shelf, self._store, self._clock = shelf, store, clock
         self._children: set[subprocess.Popen[bytes]] = set()
 

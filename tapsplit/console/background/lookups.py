@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from tapsplit_analysis.results import Chart, Result, Row, Table
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.targeting import rule_of
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.rules import leaves
@@ -67,7 +67,7 @@ def seen(warehouse: Warehouse) -> Row:
 
 def reach(warehouse: Warehouse, unit: str, targeting: object = None) -> Row:
     """How many recently active units the rule matches, by the attributes of their latest use of the app."""
-    rule = rule_of(targeting or {}, DefinitionStore(warehouse.folder.definitions).current())
+    rule = rule_of(targeting or {}, DefinitionRepository(warehouse.folder.definitions).current())
     names = sorted({leaf.attribute for leaf in leaves(rule)})
     values: dict[str, object] = {"since": warehouse.ago(days=RECENT_DAYS)}
     unit_id, known = _id_column(unit, values), ["NULL"]

@@ -102,7 +102,7 @@ class Input(Field):
 
 
 @dataclass(frozen=True)
-class Rows(Field):
+class RowsField(Field):
     """A list of rows of inputs, which can be added to and taken from."""
 
     columns: Sequence[Input] = ()

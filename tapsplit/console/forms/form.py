@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tapsplit.console.forms.fields import Errors, Field, Rows, State
+from tapsplit.console.forms.fields import Errors, Field, RowsField, State
 from tapsplit.console.forms.variants import Variants
-from tapsplit_protocol.validation_errors import Mistake
+from tapsplit_protocol.validation_errors import ValidationIssue
 
 # The place of errors that belong to no input.
 WHOLE_FORM = ""
@@ -16,7 +16,7 @@ _DEEPEST_NAME = 4
 
 
 @dataclass(frozen=True)
-class Group:
+class Fieldset:
     title: str
     hint: str
     fields: list[Field]
@@ -25,7 +25,7 @@ class Group:
 
 @dataclass
 class Form:
-    groups: list[Group]
+    groups: list[Fieldset]
     # The definition as it was when the form was opened, or the starting point of a new one.
     original: dict[str, Any]
     state: State = field(init=False)
@@ -50,7 +50,7 @@ class Form:
         """Add or remove a row, as in `targeting.add` or `variants.remove.arms.2`."""
         name, *steps = action.split(".")
         for each in self.fields:
-            if each.name == name and isinstance(each, Rows | Variants):
+            if each.name == name and isinstance(each, RowsField | Variants):
                 each.reshape(self.state[name], steps)
 
     def data(self, base: dict[str, Any]) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class Form:
                 _put(data, each.path, each.read(state, stored, self.errors))
         return data
 
-    def place(self, mistakes: Iterable[Mistake]) -> None:
+    def place(self, mistakes: Iterable[ValidationIssue]) -> None:
         for mistake in mistakes:
             name, message = self._input_for(mistake), mistake.message
             if name == WHOLE_FORM:
@@ -72,7 +72,7 @@ class Form:
             else:
                 self.errors.setdefault(name, message)
 
-    def _input_for(self, mistake: Mistake) -> str:
+    def _input_for(self, mistake: ValidationIssue) -> str:
         # A mistake in the whole definition may still name a field, in backticks.
         path = mistake.path or tuple(re.findall(r"`(\w+)`", mistake.message)[:1])
         for each in self.fields:

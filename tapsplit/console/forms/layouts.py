@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from tapsplit.console.forms.fields import Field, Input
-from tapsplit.console.forms.form import Group
+from tapsplit.console.forms.form import Fieldset
 from tapsplit.console.forms.lists import Numbers, Roles, Steps, Traffic
-from tapsplit.console.forms.rules import Rules
+from tapsplit.console.forms.rules import RuleBuilder
 from tapsplit.console.forms.variants import Variants
 from tapsplit_protocol.definitions import Definitions, Kind
 from tapsplit_protocol.metrics import FIELDS_BY_TYPE, MetricRoles, MetricType
@@ -34,7 +34,7 @@ _KEY = Input("key", "Key", "Its name everywhere. It cannot be changed later.")
 _DESCRIPTION = Input("description", "Description", kind="prose")
 _UNIT = Input("unit", "Randomise by", "Any id that the app sends.", offers="units", placeholder="user_id")
 _END = Input("end", "End (UTC)", "Empty means until it is finished by hand.", kind="time")
-_TARGETING = Rules(
+_TARGETING = RuleBuilder(
     "targeting",
     "Who is eligible",
     "With no conditions, everyone is. “or” groups a condition with the one above.",
@@ -42,7 +42,7 @@ _TARGETING = Rules(
 )
 
 
-def layout(kind: Kind, definitions: Definitions) -> list[Group]:
+def layout(kind: Kind, definitions: Definitions) -> list[Fieldset]:
     match kind:
         case "experiments":
             return _experiment(definitions)
@@ -51,21 +51,21 @@ def layout(kind: Kind, definitions: Definitions) -> list[Group]:
         case "holdouts":
             return _holdout(definitions)
         case "audiences":
-            return [Group("Audience", "A rule that experiments share.", [_KEY, _DESCRIPTION, _TARGETING])]
+            return [Fieldset("Audience", "A rule that experiments share.", [_KEY, _DESCRIPTION, _TARGETING])]
         case "layers":
-            return [Group("Layer", "No user is in two experiments of one layer.", [_KEY, _DESCRIPTION])]
+            return [Fieldset("Layer", "No user is in two experiments of one layer.", [_KEY, _DESCRIPTION])]
     criteria = [
-        Rules("where", "Attributes", "As they were at the user's first fetch."),
+        RuleBuilder("where", "Attributes", "As they were at the user's first fetch."),
         Input("ids", "Ids", "With commas between them.", kind="list"),
         Input("max_daily_events", "More events in a day than", kind="number"),
     ]
     return [
-        Group("Exclusion", "Leaves bots and staff out of results.", [_KEY, _DESCRIPTION]),
-        Group("Who is left out", "Meeting any one of these is enough.", criteria),
+        Fieldset("Exclusion", "Leaves bots and staff out of results.", [_KEY, _DESCRIPTION]),
+        Fieldset("Who is left out", "Meeting any one of these is enough.", criteria),
     ]
 
 
-def _experiment(definitions: Definitions) -> list[Group]:
+def _experiment(definitions: Definitions) -> list[Fieldset]:
     platform = Input("platform", "Platform", offers="platforms")
     traffic = Traffic(
         "traffic",
@@ -76,7 +76,7 @@ def _experiment(definitions: Definitions) -> list[Group]:
     )
     layers = _options(definitions.layers, "None")
     return [
-        Group(
+        Fieldset(
             "Basics",
             "What you expect to happen, and who to ask about it.",
             [
@@ -86,14 +86,14 @@ def _experiment(definitions: Definitions) -> list[Group]:
                 Input("tags", "Tags", "With commas between them.", kind="list"),
             ],
         ),
-        Group(
+        Fieldset(
             "Variants",
             "The first is the control. An empty cell means the app's own default.",
             [Variants("variants", "Variants and parameters")],
         ),
-        Group("Audience", "Who may take part, and how many of them do.", [_TARGETING, traffic]),
+        Fieldset("Audience", "Who may take part, and how many of them do.", [_TARGETING, traffic]),
         _judging(definitions),
-        Group(
+        Fieldset(
             "Schedule and assignment",
             "The defaults suit most experiments.",
             [
@@ -112,7 +112,7 @@ def _experiment(definitions: Definitions) -> list[Group]:
     ]
 
 
-def _holdout(definitions: Definitions) -> list[Group]:
+def _holdout(definitions: Definitions) -> list[Fieldset]:
     fields: list[Field] = [
         _KEY,
         Input("percent", "Percent held out", kind="number"),
@@ -123,22 +123,22 @@ def _holdout(definitions: Definitions) -> list[Group]:
         _END,
     ]
     hint = "Keeps some users out of every experiment and rollout, to measure their joint effect."
-    return [Group("Holdout", hint, fields), _judging(definitions), _analysis()]
+    return [Fieldset("Holdout", hint, fields), _judging(definitions), _analysis()]
 
 
-def _judging(definitions: Definitions) -> Group:
+def _judging(definitions: Definitions) -> Fieldset:
     columns = (
         Input("metric", "Metric", kind="select", options=_options(definitions.metrics, "Choose a metric")),
         Input("role", "Role", kind="select", options={role: role for role in MetricRoles.__struct_fields__}),
     )
-    return Group(
+    return Fieldset(
         "Metrics",
         "The verdict rests on primary metrics, and harm to a guardrail blocks it.",
         [Roles("metrics", "Judged by", columns=columns, add_label="Add a metric")],
     )
 
 
-def _analysis() -> Group:
+def _analysis() -> Fieldset:
     fields: list[Field] = [
         Input("analysis.segments", "Segments", "Attributes to show in every report.", kind="list"),
         Input("analysis.exclusions", "Exclusions", "Keys of exclusions to apply.", kind="list"),
@@ -152,10 +152,10 @@ def _analysis() -> Group:
         Input("analysis.alpha", "False-positive rate", kind="number", placeholder="0.05"),
         Input("analysis.lookback_days", "Days of history", "For adjustment. 0 turns it off.", kind="number"),
     ]
-    return Group("Analysis", "Settle these before it starts.", fields, folded=True)
+    return Fieldset("Analysis", "Settle these before it starts.", fields, folded=True)
 
 
-def _metric(definitions: Definitions) -> list[Group]:
+def _metric(definitions: Definitions) -> list[Fieldset]:
     metrics = _options(definitions.metrics, "Choose a metric")
     event = Input("event", "Event", "Pick one that apps have sent, or name a new one.", offers="events")
     part = Input("metric", "Metric", kind="select", options=metrics)
@@ -180,14 +180,14 @@ def _metric(definitions: Definitions) -> list[Group]:
     types = {str(name): METRIC_TYPES.get(name, name) for name in get_args(MetricType)}
     directions = {"": "Higher is better", "decrease": "Lower is better"}
     return [
-        Group("Metric", "It can be added to an experiment at any time.", [_KEY, _DESCRIPTION]),
-        Group(
+        Fieldset("Metric", "It can be added to an experiment at any time.", [_KEY, _DESCRIPTION]),
+        Fieldset(
             "What it measures",
             "Users with no events count as zero.",
             [
                 Input("type", "Type", kind="select", options=types, reshapes=True),
                 *map(_for_its_types, typed),
-                Rules("where", "Only events where", "On an event's properties and context."),
+                RuleBuilder("where", "Only events where", "On an event's properties and context."),
                 Input(
                     "trusted_only",
                     "Trusted sources only",
@@ -196,7 +196,7 @@ def _metric(definitions: Definitions) -> list[Group]:
                 ),
             ],
         ),
-        Group(
+        Fieldset(
             "How it is judged",
             "The verdict uses both.",
             [

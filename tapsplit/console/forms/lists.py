@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tapsplit.console.forms.fields import Errors, Rows, State, number, one_line
+from tapsplit.console.forms.fields import Errors, RowsField, State, number, one_line
 from tapsplit_protocol.experiments import OTHER_PLATFORMS
 from tapsplit_protocol.validation_errors import FieldPath
 
 
 @dataclass(frozen=True)
-class Numbers(Rows):
+class Numbers(RowsField):
     """A mapping of names to numbers. The first column holds the name, and the second the number."""
 
     def show(self, stored: Any) -> list[State]:
@@ -49,7 +49,7 @@ class Traffic(Numbers):
 
 
 @dataclass(frozen=True)
-class Roles(Rows):
+class Roles(RowsField):
     def show(self, stored: Any) -> list[State]:
         return [{"metric": key, "role": role} for role, keys in (stored or {}).items() for key in keys]
 
@@ -68,7 +68,7 @@ class Roles(Rows):
 
 
 @dataclass(frozen=True)
-class Steps(Rows):
+class Steps(RowsField):
     """A step's own filter is not shown. It stays with the row that it came in."""
 
     def show(self, stored: Any) -> list[State]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from tapsplit.console.forms.fields import Errors, Input, Rows, State, split_list
+from tapsplit.console.forms.fields import Errors, Input, RowsField, State, split_list
 from tapsplit_assignment.documents import read_yaml
 from tapsplit_assignment.reading import read_rule
 from tapsplit_protocol.rules import parse_rule
@@ -89,7 +89,7 @@ def _test(row: State) -> Any:
 
 
 @dataclass(frozen=True)
-class Rules(Rows):
+class RuleBuilder(RowsField):
     columns: Sequence[Input] = (
         Input("attribute", "Attribute", offers="attributes", placeholder="platform"),
         Input("operator", "Condition", kind="select", options=OPERATORS),

@@ -6,7 +6,7 @@ from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from tapsplit.console.context import console, now, store, whole_number
-from tapsplit_assignment.keys import IssuedKey, KeyStore, Role
+from tapsplit_assignment.keys import IssuedKey, KeyRepository, Role
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 
 pages = Blueprint("keys", __name__)
@@ -14,7 +14,7 @@ pages = Blueprint("keys", __name__)
 
 @pages.get("/keys")
 def index(issued: IssuedKey | None = None, mistake: str = "") -> str:
-    keys = KeyStore(store()).list()
+    keys = KeyRepository(store()).list()
     return render_template("keys.html", keys=keys[::-1], issued=issued, mistake=mistake, now=now())
 
 
@@ -25,7 +25,7 @@ def create() -> str:
     try:
         if (role := request.form["role"]) not in roles:
             raise UnknownName("role", role, roles)
-        issued = KeyStore(store()).create(request.form["name"].strip(), roles[role])
+        issued = KeyRepository(store()).create(request.form["name"].strip(), roles[role])
     except TapsplitError as error:
         return index(mistake=str(error))
     console().services.assignments.refresh()
@@ -34,14 +34,14 @@ def create() -> str:
 
 @pages.post("/keys/<int:number>/rotate")
 def rotate(number: int) -> str:
-    issued = KeyStore(store()).rotate(str(number), whole_number(request.form.get("overlap"), None))
+    issued = KeyRepository(store()).rotate(str(number), whole_number(request.form.get("overlap"), None))
     console().services.assignments.refresh()
     return index(issued)
 
 
 @pages.post("/keys/<int:number>/revoke")
 def revoke(number: int) -> ResponseReturnValue:
-    (key,) = KeyStore(store()).revoke(number)
+    (key,) = KeyRepository(store()).revoke(number)
     console().services.assignments.refresh()
     flash(f"Revoked {key.name}.")
     return redirect(url_for(".index"), 303)

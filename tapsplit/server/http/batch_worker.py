@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 
 
-class Rounds(Generic[Item]):
+class BatchWorker(Generic[Item]):
     def __init__(self, name: str, handle: Callable[[Iterator[Item]], None]) -> None:
         """`handle` must take every item of its round, and raise nothing."""
         self._waiting: SimpleQueue[Item | None] = SimpleQueue()

@@ -2,7 +2,7 @@
 
 import zlib
 
-from tapsplit.server.http.http_errors import Refusal
+from tapsplit.server.http.http_errors import HttpError
 from tapsplit_protocol.problems import body_too_large
 
 _GZIP = 16 + zlib.MAX_WBITS
@@ -15,7 +15,7 @@ def unpacked(body: bytes, encoding: str | None, limit: int) -> bytes:
     if not encoding or encoding.lower() == "identity":
         return body
     if encoding.lower() != "gzip":
-        raise Refusal(415, "Content-Encoding must be gzip, or be left out.", ("Accept-Encoding", "gzip"))
+        raise HttpError(415, "Content-Encoding must be gzip, or be left out.", ("Accept-Encoding", "gzip"))
     unpacker = zlib.decompressobj(_GZIP)
     try:
         plain = unpacker.decompress(body, limit + 1)
@@ -24,9 +24,9 @@ def unpacked(body: bytes, encoding: str | None, limit: int) -> bytes:
     if len(plain) > limit:
         raise too_large(limit, " after gunzip")
     if not unpacker.eof or unpacker.unused_data:
-        raise Refusal(400, "Content-Encoding says gzip, but the body is not one whole gzip stream.")
+        raise HttpError(400, "Content-Encoding says gzip, but the body is not one whole gzip stream.")
     return plain
 
 
-def too_large(limit: int, when: str = "") -> Refusal:
-    return Refusal(413, body_too_large(limit, when))
+def too_large(limit: int, when: str = "") -> HttpError:
+    return HttpError(413, body_too_large(limit, when))

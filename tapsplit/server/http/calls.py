@@ -7,7 +7,7 @@ from time import perf_counter
 
 from tapsplit.server.http import cors
 from tapsplit.server.http.bodies import too_large
-from tapsplit.server.http.http_errors import Headers, Refusal, Reply, server_fault
+from tapsplit.server.http.http_errors import Headers, HttpError, Reply, server_fault
 from tapsplit.server.monitoring.counts import route_of
 from tapsplit.server.monitoring.monitor import Monitor
 from tapsplit_protocol.tables import Source
@@ -29,17 +29,17 @@ class Route(ABC):
 
     @abstractmethod
     def admit(self, call: "Call") -> None:
-        """Raises `Refusal` to leave the body unread."""
+        """Raises `HttpError` to leave the body unread."""
 
     @abstractmethod
     def answer(self, call: "Call", body: bytes) -> None:
-        """Raises `Refusal`, or sees that the call is finished, now or from another thread."""
+        """Raises `HttpError`, or sees that the call is finished, now or from another thread."""
 
     def refusal(self, call: "Call", error: Exception) -> Reply:
         return self.as_refusal(error).reply
 
-    def as_refusal(self, error: Exception) -> Refusal:
-        if isinstance(error, Refusal):
+    def as_refusal(self, error: Exception) -> HttpError:
+        if isinstance(error, HttpError):
             return error
         # Not the call's own path, which may hold an id.
         log.error("%s failed.", self.path, exc_info=error)
@@ -66,7 +66,7 @@ class Call:
         route = self._route
         try:
             if method != "POST":
-                raise Refusal(405, "This route takes POST.", ("Allow", "OPTIONS, POST"))
+                raise HttpError(405, "This route takes POST.", ("Allow", "OPTIONS, POST"))
             stated = self.header("content-length")
             if stated and stated.isdecimal() and not self.header("transfer-encoding"):
                 self.length = int(stated)
@@ -85,7 +85,7 @@ class Call:
             self.fail(error)
 
     def lose_body(self) -> None:
-        self.fail(Refusal(408, "The body did not arrive whole. Send the request again."))
+        self.fail(HttpError(408, "The body did not arrive whole. Send the request again."))
 
     def fail(self, error: Exception) -> None:
         self.finish(self._route.refusal(self, error))

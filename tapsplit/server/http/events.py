@@ -6,10 +6,10 @@ from threading import Lock
 import msgspec
 
 from tapsplit.server.app_services import Services
-from tapsplit.server.http.batch_worker import Rounds
+from tapsplit.server.http.batch_worker import BatchWorker
 from tapsplit.server.http.bodies import unpacked
 from tapsplit.server.http.calls import Call, Route
-from tapsplit.server.http.http_errors import JSON, Refusal, log_unavailable, no_key, too_fast
+from tapsplit.server.http.http_errors import JSON, HttpError, log_unavailable, no_key, too_fast
 from tapsplit.server.http.rate_limits import WaitFor
 from tapsplit_pipeline.batches import InvalidBatch
 from tapsplit_pipeline.collector import Accepted
@@ -29,7 +29,7 @@ class EventRoute(Route):
         super().__init__(parts.monitor)
         self._parts, self._wait_for = parts, wait_for
         self._room, self._measuring = MOST_WAITING_BYTES, Lock()
-        self._waiting = Rounds("collector", self._collect)
+        self._waiting = BatchWorker("collector", self._collect)
 
     def admit(self, call: Call) -> None:
         if not (source := self._parts.assignments.source_of(call.header("authorization") or "")):
@@ -72,7 +72,7 @@ class EventRoute(Route):
             plain = unpacked(body, call.header("content-encoding"), MAX_BATCH_BYTES)
             return self._parts.collector.check(plain, self._limit_rate, call.source)
         except InvalidBatch as error:
-            raise Refusal(413 if error.too_large else 400, str(error)) from None
+            raise HttpError(413 if error.too_large else 400, str(error)) from None
 
     def _limit_rate(self, unit_id: str, events: int) -> None:
         if wait := self._wait_for(unit_id, events or 1):

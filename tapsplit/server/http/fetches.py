@@ -8,7 +8,7 @@ from tapsplit.server.app_services import Services
 from tapsplit.server.http.bodies import unpacked
 from tapsplit.server.http.caching import cacheable
 from tapsplit.server.http.calls import Call, Route
-from tapsplit.server.http.http_errors import JSON, Refusal, Reply, no_key, too_fast
+from tapsplit.server.http.http_errors import JSON, HttpError, Reply, no_key, too_fast
 from tapsplit.server.http.rate_limits import WaitFor
 from tapsplit_assignment.ofrep.evaluations import Evaluations, Failure
 from tapsplit_assignment.service import etag
@@ -39,7 +39,7 @@ class FetchRoute(Route):
             raise too_fast(wait)
         if not self._assignments.has_definitions:
             # An empty answer would take the phone out of every experiment.
-            raise Refusal(503, "This server has no definitions yet. Try again later.", ("Retry-After", "1"))
+            raise HttpError(503, "This server has no definitions yet. Try again later.", ("Retry-After", "1"))
         self._attempt(call, request, _NO_LOOKUP)
 
     def _attempt(self, call: Call, request: AssignmentRequest, memory: Settled) -> None:
@@ -58,7 +58,7 @@ class FetchRoute(Route):
         try:
             request = _decode(body)
         except UNDECODABLE as error:
-            raise Refusal(400, f"The request is not valid: {explain_request(error, body)}") from None
+            raise HttpError(400, f"The request is not valid: {explain_request(error, body)}") from None
         return main_id(request.ids), request
 
     def _reply(self, call: Call, request: AssignmentRequest, memory: Settled) -> Reply:

@@ -8,7 +8,7 @@ from granian.rsgi import HTTPProtocol, Scope
 
 from tapsplit.server.http.bridge import run_wsgi
 from tapsplit.server.http.calls import Call
-from tapsplit.server.http.http_errors import Refusal
+from tapsplit.server.http.http_errors import HttpError
 from tapsplit.server.http.middleware import Middleware
 from tapsplit.server.http.threads import Threads
 
@@ -26,7 +26,7 @@ class Gateway:
         if route is None:
             try:
                 self._threads.run(run_wsgi, self._app, protocol, scope)
-            except Refusal as refusal:
+            except HttpError as refusal:
                 protocol.write_bytes(*refusal.reply)
             return
         call = Call(route, path, scope.headers.get, protocol.write_bytes)

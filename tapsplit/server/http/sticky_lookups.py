@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from tapsplit.server.http.batch_worker import Rounds
+from tapsplit.server.http.batch_worker import BatchWorker
 from tapsplit.server.http.calls import Call
 from tapsplit.server.http.http_errors import too_busy
 from tapsplit_assignment.sticky import StickyAssignments
@@ -25,8 +25,8 @@ class _Waiting(NamedTuple):
 
 class StickyLookups:
     def __init__(self, sticky: StickyAssignments) -> None:
-        self._reads = Rounds("sticky-reads", partial(self._take, sticky.recall))
-        self._writes = Rounds("sticky-writes", partial(self._take, sticky.complete))
+        self._reads = BatchWorker("sticky-reads", partial(self._take, sticky.recall))
+        self._writes = BatchWorker("sticky-writes", partial(self._take, sticky.complete))
 
     def settle(self, lookup: Lookup, call: Call, resume: Callable[[], None]) -> None:
         """Returns at once. Another thread then calls `resume`, or fails the call."""
@@ -51,7 +51,7 @@ class StickyLookups:
                 fetch.resume()
 
 
-def _queue(rounds: Rounds[_Waiting], fetch: _Waiting) -> None:
+def _queue(rounds: BatchWorker[_Waiting], fetch: _Waiting) -> None:
     if len(rounds) < MOST_WAITING:
         rounds.add(fetch)
     else:

@@ -18,7 +18,7 @@ class Threads:
         self._places = Semaphore(THREADS + WAITING_REQUESTS)
 
     def run(self, work: Callable[..., object], *arguments: object) -> None:
-        """Returns at once, or raises `Refusal`."""
+        """Returns at once, or raises `HttpError`."""
         if not self._places.acquire(blocking=False):
             raise too_busy()
         self._pool.submit(work, *arguments).add_done_callback(lambda _: self._places.release())

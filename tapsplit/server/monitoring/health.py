@@ -12,13 +12,13 @@ from rich.filesize import decimal
 from tapsplit.server.monitoring.problems import Problems
 from tapsplit.server.monitoring.worker_registry import (
     STALE_SECONDS,
-    ConsumerNote,
-    KafkaNote,
-    Roster,
-    ServerNote,
-    WorkerNote,
+    ConsumerState,
+    KafkaState,
+    ServerState,
+    WorkerRegistry,
+    WorkerState,
 )
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.erasure_log import missing_log
 from tapsplit_pipeline.log.file_source import backlog_bytes, segments
 from tapsplit_pipeline.warehouse.integrity.damage import REMEDY, damaged_files
@@ -43,13 +43,13 @@ _SLOW_CHECK_SECONDS, _CHECK_REST = 0.02, 50
 _Found = Iterator[tuple[str, str]]
 
 
-class Health:
+class HealthChecker:
     def __init__(self, folder: DataFolder) -> None:
         self._folder = folder
         self._of_warehouse: Problems = {}
         self._valid_until = 0.0
 
-    def problems(self, kafka: KafkaNote | None = None) -> Problems:
+    def problems(self, kafka: KafkaState | None = None) -> Problems:
         """Without `kafka`, its state is what a running server or consumer last saw."""
         folder = self._folder
         try:
@@ -73,7 +73,7 @@ class Health:
         return self._of_warehouse
 
 
-def server_problems(server: ServerNote | None, workers: list[WorkerNote]) -> Problems:
+def server_problems(server: ServerState | None, workers: list[WorkerState]) -> Problems:
     problems: Problems = {}
     live = [worker for worker in workers if worker.is_fresh]
     for worker in live:
@@ -86,12 +86,12 @@ def server_problems(server: ServerNote | None, workers: list[WorkerNote]) -> Pro
     return problems
 
 
-def consumers_of(folder: DataFolder) -> list[ConsumerNote]:
-    return [note for roster in Roster.running(folder, "consumer") if (note := roster.consumer())]
+def consumers_of(folder: DataFolder) -> list[ConsumerState]:
+    return [note for roster in WorkerRegistry.running(folder, "consumer") if (note := roster.consumer())]
 
 
-def latest_kafka_note(folder: DataFolder) -> KafkaNote | None:
-    notes = [*(roster.server() for roster in Roster.running(folder)), *consumers_of(folder)]
+def latest_kafka_note(folder: DataFolder) -> KafkaState | None:
+    notes = [*(roster.server() for roster in WorkerRegistry.running(folder)), *consumers_of(folder)]
     states = [note.kafka_state for note in notes if note and note.kafka_state]
     latest = max(states, key=lambda state: state.checked_at, default=None)
     # Whoever saw it may have been stopped since.
@@ -100,13 +100,13 @@ def latest_kafka_note(folder: DataFolder) -> KafkaNote | None:
 
 def readable_revision(folder: DataFolder) -> int | None:
     try:
-        return DefinitionStore(folder.definitions).revision()
+        return DefinitionRepository(folder.definitions).revision()
     except (TapsplitError, OSError, sqlite3.Error):
         return None
 
 
 def is_replica(folder: DataFolder) -> bool:
-    return DefinitionStore(folder.definitions).replica_file.exists()
+    return DefinitionRepository(folder.definitions).replica_file.exists()
 
 
 def describe_loss(loss: Loss) -> str:
@@ -177,8 +177,8 @@ def _some(sentences: list[str]) -> str:
     return " ".join(sentences[:_MAX_NAMED]) + (f" There are {more:,} more." if more > 0 else "")
 
 
-def _consumers(folder: DataFolder, kafka: KafkaNote | None) -> _Found:
-    now, rosters = time.time(), Roster.running(folder, "consumer")
+def _consumers(folder: DataFolder, kafka: KafkaState | None) -> _Found:
+    now, rosters = time.time(), WorkerRegistry.running(folder, "consumer")
     consumers = [note for roster in rosters if (note := roster.consumer())]
     for consumer in consumers:
         who, silence = f"The consumer with pid {consumer.pid}", now - consumer.written_at

@@ -7,8 +7,8 @@ from datetime import timedelta
 from threading import Thread
 
 from tapsplit.server.monitoring.problems import Problems
-from tapsplit.server.monitoring.worker_registry import KafkaNote
-from tapsplit_pipeline.log.kafka.offsets import Holdings, lag
+from tapsplit.server.monitoring.worker_registry import KafkaState
+from tapsplit_pipeline.log.kafka.offsets import TopicContents, lag
 from tapsplit_pipeline.log.kafka.progress import Progress, unread
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
 from tapsplit_pipeline.log.kafka.topic import Metadata, Topic
@@ -38,9 +38,9 @@ class KafkaChecks:
         self._recorder: Thread | None = None
         self._record_after = 0.0
 
-    def run(self, *, is_consumed: bool) -> KafkaNote:
+    def run(self, *, is_consumed: bool) -> KafkaState:
         """A replica's store is not consumed into, so only the topic's safety is checked for it."""
-        note = KafkaNote(checked_at=time.time(), problems={})
+        note = KafkaState(checked_at=time.time(), problems={})
         try:
             if self._read_only and not self._topic.exists():
                 note.problems["kafka_topic_missing"] = (
@@ -76,7 +76,7 @@ class KafkaChecks:
             self._configs, self._faults = self._topic.configs(), self._topic.safety_faults()
             self._checked = topic, time.monotonic()
 
-    def _check_progress(self, topic: Metadata, note: KafkaNote) -> None:
+    def _check_progress(self, topic: Metadata, note: KafkaState) -> None:
         try:
             preview = self._progress.preview(topic)
         except (TapsplitError, OSError):
@@ -104,7 +104,7 @@ class KafkaChecks:
             "retention.ms",
         )
 
-    def _near_size_limit(self, held: Holdings, offsets: dict[int, int]) -> Problems:
+    def _near_size_limit(self, held: TopicContents, offsets: dict[int, int]) -> Problems:
         limit = int(self._configs.get("retention.bytes", -1))
         if limit < 0 or not offsets:
             return {}
@@ -124,7 +124,7 @@ class KafkaChecks:
             f"A partition has about {largest:,.0f} unread bytes, and keeps {limit:,}.", "retention.bytes"
         )
 
-    def _record(self, held: Holdings) -> None:
+    def _record(self, held: TopicContents) -> None:
         """On a thread of its own, since a consumer that is stopped may hold the warehouse's lock."""
 
         def record() -> None:

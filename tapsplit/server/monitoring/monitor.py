@@ -7,9 +7,15 @@ import time
 from msgspec import structs
 
 from tapsplit.server.monitoring.counts import ROUTES, RouteCounter
-from tapsplit.server.monitoring.health import Health, server_problems
+from tapsplit.server.monitoring.health import HealthChecker, server_problems
 from tapsplit.server.monitoring.problems import ProblemLog, Problems
-from tapsplit.server.monitoring.worker_registry import NOTE_SECONDS, Readiness, Roster, ServerNote, WorkerNote
+from tapsplit.server.monitoring.worker_registry import (
+    NOTE_SECONDS,
+    Readiness,
+    ServerState,
+    WorkerRegistry,
+    WorkerState,
+)
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import EventSink
@@ -17,9 +23,13 @@ from tapsplit_protocol.records import EventSink
 
 class Monitor:
     def __init__(
-        self, folder: DataFolder, assignments: AssignmentService, sink: EventSink, roster: Roster | None
+        self,
+        folder: DataFolder,
+        assignments: AssignmentService,
+        sink: EventSink,
+        roster: WorkerRegistry | None,
     ) -> None:
-        self._health, self._log = Health(folder), ProblemLog()
+        self._health, self._log = HealthChecker(folder), ProblemLog()
         self.routes = {route: RouteCounter() for route in ROUTES}
         self._assignments, self._sink, self._roster = assignments, sink, roster
         self._accepted = self._rejected = 0
@@ -52,10 +62,10 @@ class Monitor:
             with self._sharing:
                 self._can_share = self._roster.write(self._note())
 
-    def server(self) -> ServerNote | None:
+    def server(self) -> ServerState | None:
         return self._roster.server() if self._roster else None
 
-    def workers(self) -> list[WorkerNote]:
+    def workers(self) -> list[WorkerState]:
         """Our own note too is read back from its file, so that no later scrape can see a lower count."""
         self.share()
         return self._roster.workers() if self._roster else [self._note()]
@@ -88,8 +98,8 @@ class Monitor:
             named_problems=problems,
         )
 
-    def _note(self) -> WorkerNote:
-        return WorkerNote(
+    def _note(self) -> WorkerState:
+        return WorkerState(
             pid=os.getpid(),
             written_at=time.time(),
             readiness=self._own_readiness(),

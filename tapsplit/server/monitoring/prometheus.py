@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from tapsplit.server.monitoring.counts import BUCKET_SECONDS
 from tapsplit.server.monitoring.monitor import Monitor
 from tapsplit.server.monitoring.status import readable_statistics
-from tapsplit.server.monitoring.worker_registry import Readiness, WorkerNote, route_totals
+from tapsplit.server.monitoring.worker_registry import Readiness, WorkerState, route_totals
 from tapsplit_pipeline.log.file_source import backlog_bytes
 from tapsplit_pipeline.warehouse.statistics import Statistics
 from tapsplit_protocol.folder import DataFolder
@@ -30,7 +30,7 @@ class Metrics(Collector):
         if stored := readable_statistics(self._folder):
             yield from _warehouse(stored)
 
-    def _health(self, readiness: Readiness, workers: list[WorkerNote]) -> Iterator[Metric]:
+    def _health(self, readiness: Readiness, workers: list[WorkerState]) -> Iterator[Metric]:
         states = [readiness, *(worker.readiness for worker in workers)]
         yield from _gauge("workers", "Workers that have reported lately.", len(workers))
         yield from _gauge(
@@ -91,7 +91,7 @@ def _warehouse(stored: Statistics) -> Iterator[Metric]:
     yield from _gauge("damaged_files", "Listed files that cannot be used.", len(stored.damaged_files))
 
 
-def _traffic(workers: list[WorkerNote]) -> Iterator[Metric]:
+def _traffic(workers: list[WorkerState]) -> Iterator[Metric]:
     requests = CounterMetricFamily("tapsplit_requests", "Requests answered.", labels=["route", "status"])
     latency = HistogramMetricFamily("tapsplit_request_seconds", "Time to answer.", labels=["route"])
     bounds = [*map(str, BUCKET_SECONDS), "+Inf"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, structs
 
 from tapsplit.server.monitoring.health import (
-    Health,
+    HealthChecker,
     consumers_of,
     is_replica,
     latest_kafka_note,
@@ -15,11 +15,11 @@ from tapsplit.server.monitoring.health import (
 )
 from tapsplit.server.monitoring.problems import Problems
 from tapsplit.server.monitoring.worker_registry import (
-    ConsumerNote,
-    KafkaNote,
-    Roster,
-    ServerNote,
-    WorkerNote,
+    ConsumerState,
+    KafkaState,
+    ServerState,
+    WorkerRegistry,
+    WorkerState,
     route_totals,
 )
 from tapsplit_pipeline.log.file_source import backlog_bytes
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from tapsplit_pipeline.log.kafka.settings import KafkaSettings
 
 
-class ServerStatus(ServerNote, kw_only=True):
+class ServerStatus(ServerState, kw_only=True):
     workers: int
     ready: bool
     is_replica: bool
@@ -46,7 +46,7 @@ class Status(Struct, kw_only=True):
     # None if the definitions cannot be read.
     revision: int | None
     servers: list[ServerStatus]
-    consumers: list[ConsumerNote]
+    consumers: list[ConsumerState]
     uses_kafka: bool
     # Messages that the store has yet to read. None without Kafka, or while it is down.
     kafka_lag: int | None
@@ -62,9 +62,9 @@ def store_status(
     folder: DataFolder, kafka: "KafkaSettings | None" = None, also: Problems | None = None
 ) -> Status:
     """Without `kafka`, its state is what a running server or consumer last saw. Nothing is written."""
-    rosters, consumers = Roster.running(folder), consumers_of(folder)
+    rosters, consumers = WorkerRegistry.running(folder), consumers_of(folder)
     kafka_state = _check_kafka(folder, kafka) if kafka else latest_kafka_note(folder)
-    problems, servers = Health(folder).problems(kafka_state), []
+    problems, servers = HealthChecker(folder).problems(kafka_state), []
     for roster in rosters:
         if server := roster.server():
             workers = roster.workers()
@@ -88,21 +88,21 @@ def store_status(
 
 
 def readable_statistics(folder: DataFolder) -> Statistics | None:
-    """`Health` says why there are none."""
+    """`HealthChecker` says why there are none."""
     try:
         return statistics(folder)
     except (TapsplitError, OSError):
         return None
 
 
-def _check_kafka(folder: DataFolder, kafka: "KafkaSettings") -> KafkaNote:
+def _check_kafka(folder: DataFolder, kafka: "KafkaSettings") -> KafkaState:
     from tapsplit.server.monitoring.kafka_checks import KafkaChecks
 
     with closing(KafkaChecks(folder, kafka, read_only=True)) as checks:
         return checks.run(is_consumed=not is_replica(folder))
 
 
-def _server_status(server: ServerNote, workers: list[WorkerNote], problems: Problems) -> ServerStatus:
+def _server_status(server: ServerState, workers: list[WorkerState], problems: Problems) -> ServerStatus:
     live = [worker for worker in workers if worker.is_fresh]
     return ServerStatus(
         **structs.asdict(server),

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from tapsplit.server.monitoring.health import Health
+from tapsplit.server.monitoring.health import HealthChecker
 from tapsplit.server.monitoring.problems import ProblemLog
-from tapsplit.server.monitoring.worker_registry import NOTE_SECONDS, ConsumerNote, KafkaNote, Roster
+from tapsplit.server.monitoring.worker_registry import NOTE_SECONDS, ConsumerState, KafkaState, WorkerRegistry
 from tapsplit_protocol.folder import DataFolder
 
 if TYPE_CHECKING:
@@ -55,9 +55,9 @@ def reporting(
     folder: DataFolder, consumer: "Consumer", *, checks: "KafkaChecks | None", logs_problems: bool
 ) -> Iterator[None]:
     """Shows a consumer to `status` and to the servers on its store."""
-    started_at, health, problem_log = time.time(), Health(folder), ProblemLog()
-    kafka_state: KafkaNote | None = None
-    roster: Roster | None = None
+    started_at, health, problem_log = time.time(), HealthChecker(folder), ProblemLog()
+    kafka_state: KafkaState | None = None
+    roster: WorkerRegistry | None = None
 
     def check_kafka() -> None:
         nonlocal kafka_state
@@ -67,9 +67,9 @@ def reporting(
     def share() -> None:
         nonlocal roster
         # Entered here, since on a full disk that fails, and the consumer must start all the same.
-        roster = roster or entered.enter_context(Roster.enter(folder, "consumer"))
+        roster = roster or entered.enter_context(WorkerRegistry.enter(folder, "consumer"))
         roster.write(
-            ConsumerNote(
+            ConsumerState(
                 pid=os.getpid(),
                 started_at=started_at,
                 written_at=time.time(),

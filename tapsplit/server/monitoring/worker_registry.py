@@ -31,7 +31,7 @@ Role = Literal["server", "consumer"]
 _Stored = TypeVar("_Stored", bound=Struct)
 
 
-class KafkaNote(Struct, kw_only=True):
+class KafkaState(Struct, kw_only=True):
     """What was last seen of the topic, and of the store's place in it."""
 
     checked_at: float
@@ -42,7 +42,7 @@ class KafkaNote(Struct, kw_only=True):
     problems: Problems = {}
 
 
-class ConsumerNote(Struct, kw_only=True):
+class ConsumerState(Struct, kw_only=True):
     pid: int
     started_at: float
     written_at: float
@@ -50,10 +50,10 @@ class ConsumerNote(Struct, kw_only=True):
     busy_since: float | None = None
     problems: Problems = {}
     # Only `tapsplit consume` has it. A server's main process watches Kafka for its consumer.
-    kafka_state: KafkaNote | None = None
+    kafka_state: KafkaState | None = None
 
 
-class ServerNote(Struct, kw_only=True):
+class ServerState(Struct, kw_only=True):
     url: str
     pid: int
     started_at: float
@@ -63,7 +63,7 @@ class ServerNote(Struct, kw_only=True):
     consumer_restarts: int = 0
     # Whether the consumer has died more than once lately.
     consumer_crashing: bool = False
-    kafka_state: KafkaNote | None = None
+    kafka_state: KafkaState | None = None
 
 
 class Readiness(Struct, kw_only=True):
@@ -76,7 +76,7 @@ class Readiness(Struct, kw_only=True):
     named_problems: Problems = {}
 
 
-class WorkerNote(Struct, kw_only=True):
+class WorkerState(Struct, kw_only=True):
     pid: int
     written_at: float
     readiness: Readiness
@@ -93,19 +93,19 @@ class WorkerNote(Struct, kw_only=True):
         return time.time() - self.written_at < STALE_SECONDS
 
 
-def route_totals(workers: list[WorkerNote]) -> dict[str, RouteCounts]:
+def route_totals(workers: list[WorkerState]) -> dict[str, RouteCounts]:
     return {route: total(worker.routes[route] for worker in workers) for route in ROUTES}
 
 
 @dataclass(frozen=True)
-class Roster:
+class WorkerRegistry:
     """One server's or consumer's folder. The notes of ended workers stay, so that no count ever falls."""
 
     path: Path
 
     @classmethod
     @contextmanager
-    def enter(cls, folder: DataFolder, role: Role = "server") -> Iterator["Roster"]:
+    def enter(cls, folder: DataFolder, role: Role = "server") -> Iterator["WorkerRegistry"]:
         with ExitStack() as held:
             with locked(_runs(folder) / "lock"):
                 for ended in _folders(folder, role, running=False):
@@ -116,13 +116,13 @@ class Roster:
             yield cls(path)
 
     @classmethod
-    def running(cls, folder: DataFolder, role: Role = "server") -> list["Roster"]:
+    def running(cls, folder: DataFolder, role: Role = "server") -> list["WorkerRegistry"]:
         """It writes nothing and waits for nobody, so it works on a full disk and beside a stopped process."""
         return [cls(path) for path in _folders(folder, role, running=True)]
 
-    def write(self, note: ServerNote | WorkerNote | ConsumerNote) -> bool:
+    def write(self, note: ServerState | WorkerState | ConsumerState) -> bool:
         """If this returns false, the last note stays."""
-        name = {ServerNote: "server", ConsumerNote: "consumer"}.get(type(note), f"worker-{note.pid}")
+        name = {ServerState: "server", ConsumerState: "consumer"}.get(type(note), f"worker-{note.pid}")
         draft, path = self.path / f"{name}.draft", self.path / f"{name}.json"
         encoded = msgspec.json.encode(note).ljust(_NOTE_BYTES)
         with suppress(OSError):
@@ -133,14 +133,14 @@ class Roster:
             return file.write(encoded) == file.truncate() == len(encoded)
         return False
 
-    def consumer(self) -> ConsumerNote | None:
-        return next(self._read("consumer.json", ConsumerNote), None)
+    def consumer(self) -> ConsumerState | None:
+        return next(self._read("consumer.json", ConsumerState), None)
 
-    def server(self) -> ServerNote | None:
-        return next(self._read("server.json", ServerNote), None)
+    def server(self) -> ServerState | None:
+        return next(self._read("server.json", ServerState), None)
 
-    def workers(self) -> list[WorkerNote]:
-        return list(self._read("worker-*.json", WorkerNote))
+    def workers(self) -> list[WorkerState]:
+        return list(self._read("worker-*.json", WorkerState))
 
     def _read(self, pattern: str, kind: type[_Stored]) -> Iterator[_Stored]:
         for file in sorted(self.path.glob(pattern)):

@@ -4,13 +4,13 @@ import os
 import sys
 
 from tapsplit.server.monitoring.health import is_replica
-from tapsplit.server.monitoring.worker_registry import WorkerNote
+from tapsplit.server.monitoring.worker_registry import WorkerState
 from tapsplit.server.processes.options import ServeOptions
 from tapsplit_assignment.keys import FirstStart
 from tapsplit_protocol.text import printable
 
 
-def welcome(options: ServeOptions, url: str, keys: FirstStart, worker: WorkerNote | None) -> str:
+def welcome(options: ServeOptions, url: str, keys: FirstStart, worker: WorkerState | None) -> str:
     kafka = options.kafka
     lines = {
         "Store": str(options.folder.root),

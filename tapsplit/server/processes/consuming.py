@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
-from tapsplit.server.monitoring.health import Health
+from tapsplit.server.monitoring.health import HealthChecker
 from tapsplit.server.monitoring.logs import log_config
 from tapsplit.server.monitoring.problems import ProblemLog, Problems
 from tapsplit.server.monitoring.watch import reporting
@@ -54,7 +54,7 @@ def consume(folder: DataFolder, kafka: "KafkaSettings | None", *, drain: bool) -
             with reporting(folder, consumer, checks=None, logs_problems=False):
                 records = consumer.drain()
             kafka_state = opened.enter_context(closing(checks)).run(is_consumed=False) if checks else None
-            _log_drained(records, Health(folder).problems(kafka_state))
+            _log_drained(records, HealthChecker(folder).problems(kafka_state))
     except LogUnavailable as error:
         raise TapsplitError(str(error)) from None
 

@@ -18,7 +18,7 @@ from granian.server.mp import MPServer
 
 from tapsplit.server.http.threads import WAITING_REQUESTS
 from tapsplit.server.monitoring.logs import log_config
-from tapsplit.server.monitoring.worker_registry import Roster, ServerNote
+from tapsplit.server.monitoring.worker_registry import ServerState, WorkerRegistry
 from tapsplit.server.processes.address import claimable, url_of
 from tapsplit.server.processes.banner import welcome
 from tapsplit.server.processes.options import ServeOptions
@@ -46,7 +46,7 @@ def serve(options: ServeOptions) -> None:
             )
     prepare_store(options.folder, has_kafka=options.kafka is not None)
     keys = first_start(options.folder)
-    note = ServerNote(
+    note = ServerState(
         url=url_of(host, port),
         pid=os.getpid(),
         started_at=time.time(),
@@ -56,15 +56,15 @@ def serve(options: ServeOptions) -> None:
     # granian takes SIGHUP for a reload, and so would outlive the terminal that started it.
     on_hangup = signal.getsignal(signal.SIGHUP) or server.signal_handler_interrupt
     server.on_startup(lambda: signal.signal(signal.SIGHUP, on_hangup))
-    with Roster.enter(options.folder) as roster, Supervisor(options, roster, note):
+    with WorkerRegistry.enter(options.folder) as roster, Supervisor(options, roster, note):
         threading.Thread(target=_greet, args=(options, roster, note.url, keys), daemon=True).start()
         server.serve(target_loader=partial(Worker, options, roster), wrap_loader=False)  # type: ignore[arg-type]
 
 
 def _check_redis_url(url: str) -> None:
-    from tapsplit_assignment.serving.redis_channel import Relay
+    from tapsplit_assignment.serving.redis_channel import RedisChannel
 
-    Relay(url).close()
+    RedisChannel(url).close()
 
 
 def _granian(options: ServeOptions) -> MPServer:
@@ -89,7 +89,7 @@ def _granian(options: ServeOptions) -> MPServer:
     )
 
 
-def _greet(options: ServeOptions, roster: Roster, url: str, keys: FirstStart) -> None:
+def _greet(options: ServeOptions, roster: WorkerRegistry, url: str, keys: FirstStart) -> None:
     """Waits until requests can be answered, so that a script may start on seeing the greeting."""
     where = urlsplit(url)
     while True:

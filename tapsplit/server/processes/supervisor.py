@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec import structs
 
-from tapsplit.server.monitoring.health import Health, is_replica, readable_revision, server_problems
+from tapsplit.server.monitoring.health import HealthChecker, is_replica, readable_revision, server_problems
 from tapsplit.server.monitoring.problems import ProblemLog
 from tapsplit.server.monitoring.watch import repeating, watching_kafka
-from tapsplit.server.monitoring.worker_registry import Roster, ServerNote
+from tapsplit.server.monitoring.worker_registry import ServerState, WorkerRegistry
 from tapsplit.server.processes.consuming import consume_for_server
 from tapsplit.server.processes.options import ServeOptions
 
@@ -32,11 +32,11 @@ _STOP_SECONDS = 20.0
 
 
 class Supervisor:
-    def __init__(self, options: ServeOptions, roster: Roster, note: ServerNote) -> None:
+    def __init__(self, options: ServeOptions, roster: WorkerRegistry, note: ServerState) -> None:
         self._options, self._roster, self._note = options, roster, note
         self._noting, self._stop = threading.Lock(), threading.Event()
         self._keeper = threading.Thread(target=self._keep_consumer, name="consumer-keeper")
-        self._watching, self._health, self._log = ExitStack(), Health(options.folder), ProblemLog()
+        self._watching, self._health, self._log = ExitStack(), HealthChecker(options.folder), ProblemLog()
         self._deaths = [-math.inf, -math.inf]
 
     def __enter__(self) -> Self:

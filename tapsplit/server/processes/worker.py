@@ -13,7 +13,7 @@ from granian._granian import WorkerSignal
 from granian.rsgi import HTTPProtocol, Scope
 from granian.rsgi.impl import AsyncIORSGIApp
 
-from tapsplit.server.monitoring.worker_registry import Roster
+from tapsplit.server.monitoring.worker_registry import WorkerRegistry
 from tapsplit.server.processes.garbage import collect_garbage_seldom
 from tapsplit.server.processes.options import ServeOptions
 from tapsplit.server.processes.orphans import end_with_parent
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 class Worker:
     """granian's RSGI application."""
 
-    def __init__(self, options: ServeOptions, roster: Roster) -> None:
+    def __init__(self, options: ServeOptions, roster: WorkerRegistry) -> None:
         from tapsplit.server.app import create_app, services
         from tapsplit.server.http.gateway import Gateway
 

@@ -8,7 +8,7 @@ from scipy.special import expit
 import tapsplit
 from tapsplit import TapsplitError
 from tapsplit_analysis.analyses.compliance.offer import Offer
-from tapsplit_analysis.analyses.compliance.report import Trial, measure_compliance
+from tapsplit_analysis.analyses.compliance.report import ComplianceColumns, measure_compliance
 from tapsplit_analysis.analyses.compliance.strata import VS_CONTROL, WITHIN_ARM, Strata
 from tapsplit_analysis.causal.design import build_design
 from tests.support import cli
@@ -145,7 +145,7 @@ def test_a_ramp_is_not_pooled_blindly():
     table["q"] = random.random(len(table)) < np.where(late, 0.6, 0.1)
     table = table.assign(u=table.q & table.complier, phase=np.where(late, "2", "1"))
     table["y"] = 10 + 5 * late + 2 * table.u + random.normal(size=len(table))
-    names = Trial(
+    names = ComplianceColumns(
         title="", variant="", assigned="q", received="u", metrics=["y"], covariates=[], allocation="phase"
     )
     result = measure_compliance(pa.table(table), names, lambda *_: None)

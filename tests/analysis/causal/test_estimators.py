@@ -11,7 +11,7 @@ import tapsplit
 from tapsplit_analysis.causal.design import build_design
 from tapsplit_analysis.causal.estimators.registry import ESTIMATORS
 from tapsplit_analysis.causal.regression import LOGIT, PROBIT, fit_binary
-from tapsplit_analysis.causal.study import Study
+from tapsplit_analysis.causal.study import ObservationalStudy
 from tests.support.experiments import effect
 
 COVARIATES = ["a", "b", "c"]
@@ -29,7 +29,9 @@ def confounded(units, seed):
 
 def study_of(table, estimand, **more):
     covariates = {name: table[name].to_numpy() for name in COVARIATES}
-    return Study(build_design(covariates, len(table)), table.t.to_numpy(), estimand, covariates, **more)
+    return ObservationalStudy(
+        build_design(covariates, len(table)), table.t.to_numpy(), estimand, covariates, **more
+    )
 
 
 def observed(table, method, estimand):

@@ -14,7 +14,7 @@ from tapsplit import TapsplitError
 from tapsplit.api.causal import release_history
 from tapsplit_analysis.warehouse import slices
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.folder import DataFolder, Settings
 from tests.support import cli
@@ -162,7 +162,7 @@ def offer(tmp_path_factory):
         {"key": "spend", "type": "sum", "event": "buy"},
         {"key": "basket", "type": "mean", "event": "buy"},
     ]
-    Admin(DefinitionStore(folder.definitions), "tester-1").apply(
+    Admin(DefinitionRepository(folder.definitions), "tester-1").apply(
         {"metrics": metrics, "experiments": [experiment]}
     )
     assigned = {

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.folder import DataFolder
 from tests.support.experiments import START, aware
@@ -65,7 +65,9 @@ class History:
         )
         entries = entries.assign(experiment="past", variant=random.choice(["a", "b"], len(entries)))
         folder = DataFolder.open(path, create=True)
-        Admin(DefinitionStore(folder.definitions, aware(-1).timestamp), "tester-1").apply_yaml(DEFINITIONS)
+        Admin(DefinitionRepository(folder.definitions, aware(-1).timestamp), "tester-1").apply_yaml(
+            DEFINITIONS
+        )
         for table, rows in {"events": events, "assignments": entries}.items():
             load(folder, table, pa.Table.from_pandas(rows), clock=aware(28).timestamp)
         self.store = {"data": path, "clock": aware(28).timestamp}

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tapsplit_analysis.analyses.aa.ranks import Ranked, Tally
+from tapsplit_analysis.analyses.aa.ranks import BucketTotals, Ranked
 from tapsplit_analysis.analyses.analyze.units import UnitRows
 from tapsplit_analysis.experiments.aggregates import WHOLE
 from tapsplit_analysis.experiments.design import Design, Measure
@@ -19,7 +19,7 @@ def test_any_choice_of_buckets_has_the_quantiles_of_its_units(seed, size, quanti
     random = np.random.default_rng(seed)
     values, owners = random.normal(0, 3, size).round(0 if has_ties else 9), random.integers(UNITS, size=size)
     buckets = random.integers(BUCKETS, size=UNITS)
-    tally = Tally(Ranked.of(values, owners), buckets, BUCKETS)
+    tally = BucketTotals(Ranked.of(values, owners), buckets, BUCKETS)
 
     arm = random.integers(2, size=BUCKETS)
     measure = Measure(key="q", form="quantile", quantile=quantile)

@@ -11,7 +11,7 @@ from tapsplit_analysis.render.bars import Scale
 from tapsplit_analysis.render.comparisons import overall
 from tapsplit_analysis.render.html import page
 from tapsplit_analysis.render.outline import outline
-from tapsplit_analysis.render.plots import Panel, Plot, Point
+from tapsplit_analysis.render.plots import Plot, Point, Subplot
 from tapsplit_analysis.render.spreadsheet import as_csv
 from tapsplit_analysis.render.svg import inline_svg
 from tapsplit_analysis.results import Chart, Check, Result, Table
@@ -41,7 +41,7 @@ def test_every_kind_of_chart_is_drawn_with_names_as_text(hostile_page):
 
 def test_a_line_by_day_lies_where_its_axis_says_and_its_band_skips_days_without_an_interval():
     points = [Point(1, 0.0, -0.1, 0.1), Point(2, 0.1, 0.0, 0.2), Point(3, 0.05), Point(4, 0.2, 0.1, 0.3)]
-    panel = Panel("", "lines", "day", "lift", {"all": points}, percent=True)
+    panel = Subplot("", "lines", "day", "lift", {"all": points}, percent=True)
     svg = ElementTree.fromstring(inline_svg(Plot("daily", "", [panel]), panel))
     labels = {text.text: text for text in svg.iter("text")}
     markers = [use for use in svg.iter("use") if use.find("title") is not None]

@@ -5,7 +5,7 @@ import pytest
 
 import tapsplit
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tests.support import cli
 from tests.support.experiments import Store, aware, effect, event, seen
 
@@ -33,9 +33,9 @@ def data(tmp_path_factory):
         for version in ("4.1", "4.10")
     ]
     store = Store(tmp_path_factory.mktemp("commands"), today=14, exposures=people, events=events)
-    Admin(DefinitionStore(store.folder.definitions, lambda: aware(0).timestamp()), "tester-1").apply_yaml(
-        DEFINITIONS
-    )
+    Admin(
+        DefinitionRepository(store.folder.definitions, lambda: aware(0).timestamp()), "tester-1"
+    ).apply_yaml(DEFINITIONS)
     return store.folder.root
 
 

@@ -13,8 +13,8 @@ from tapsplit.console.background import child
 from tapsplit.console.background.desk import Desk
 from tapsplit.console.background.shelf import Shelf
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
-from tapsplit_pipeline.warehouse.maintenance import Upkeep
+from tapsplit_assignment.repository import DefinitionRepository
+from tapsplit_pipeline.warehouse.maintenance import Maintenance
 from tapsplit_protocol.migrations import NewerFormat
 from tests.support.console import visit
 from tests.support.experiments import VIEWS, Store, at, aware, check, effect, event, failed, seen
@@ -39,7 +39,7 @@ class Trial:
         self.apply(0, **{"status": "running", **experiment})
 
     def apply(self, day, metrics=(VIEWS,), **experiment):
-        admin = Admin(DefinitionStore(self.folder.definitions, aware(day).timestamp), "analyst")
+        admin = Admin(DefinitionRepository(self.folder.definitions, aware(day).timestamp), "analyst")
         admin.apply({"metrics": list(metrics), "experiments": [EXPERIMENT | experiment]}, force=True)
 
     def keep(self, days):
@@ -48,7 +48,7 @@ class Trial:
     def expire(self, today, days=30):
         self.keep(days)
         save_final_results(self.folder, at(today - days), aware(today).timestamp)
-        Upkeep(self.folder, aware(today).timestamp).run_once()
+        Maintenance(self.folder, aware(today).timestamp).run_once()
 
     def report(self, today, **options):
         return tapsplit.report("test", data=self.folder.root, clock=aware(today).timestamp, **options)
@@ -142,7 +142,7 @@ def test_a_resumed_run_is_not_given_the_result_of_its_pause(tmp_path):
     trial = Trial(tmp_path)
     trial.apply(29, status="paused")
     trial.expire(35)
-    Admin(DefinitionStore(trial.folder.definitions, aware(36).timestamp), "analyst").set_status(
+    Admin(DefinitionRepository(trial.folder.definitions, aware(36).timestamp), "analyst").set_status(
         "test", "running"
     )
     assert trial.report(37).verdicts[0].decision == "withheld"

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 import tapsplit
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.integrity.repair import accept_losses
 from tapsplit_pipeline.warehouse.loading import load
-from tapsplit_pipeline.warehouse.maintenance import Upkeep
+from tapsplit_pipeline.warehouse.maintenance import Maintenance
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_pipeline.warehouse.publisher import publishing
 from tapsplit_protocol.folder import DataFolder
@@ -44,7 +44,7 @@ def lose(folder, day, table=None):
 
 def expire(folder, days, clock=CLOCK):
     folder.save_settings(replace(folder.settings(), retention_days=days))
-    Upkeep(folder, clock).run_once()
+    Maintenance(folder, clock).run_once()
 
 
 def run(name, folder):
@@ -132,7 +132,7 @@ def test_imported_rows_that_begin_at_the_cut_off_may_be_a_remainder(tmp_path):
     store = Store(tmp_path, today=28, assignments=PEOPLE, events=EVENTS)
     whole = store.report(make_run([VIEWS], status="finished", start=aware(3).isoformat()), adjust=False)
     expire(store.folder, 25)
-    admin = Admin(DefinitionStore(store.folder.definitions, CLOCK), "analyst")
+    admin = Admin(DefinitionRepository(store.folder.definitions, CLOCK), "analyst")
     admin.apply({"metrics": [VIEWS], "experiments": [definition(status="finished")]})
     result = run("report", store.folder)
     assert result.verdicts[0].decision == "withheld" and "`start`" in check(result, "complete_data").message

@@ -9,14 +9,14 @@ from scipy import stats
 from tapsplit_analysis.analyses.report import over_time
 from tapsplit_analysis.warehouse import slices, values
 from tapsplit_analysis.warehouse.passes import plan_passes
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tests.support.experiments import Store, effect, effects, event, failed, make_run, seen
 from tests.support.shop import ALIKE, METRICS, TODAY
 
 
 def passes(metrics):
     defined = make_run(metrics).metrics
-    return list(plan_passes({key: Recipe.of(metric, defined) for key, metric in defined.items()}))
+    return list(plan_passes({key: ResolvedMetric.of(metric, defined) for key, metric in defined.items()}))
 
 
 def figures(result, key):

@@ -7,7 +7,7 @@ import pytest
 
 import tapsplit
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.publisher import publishing
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import BatchRecord
@@ -77,7 +77,7 @@ def add(folder, events, source):
 
 
 def trust(folder, definition):
-    admin = Admin(DefinitionStore(folder.definitions, aware(1).timestamp), "analyst")
+    admin = Admin(DefinitionRepository(folder.definitions, aware(1).timestamp), "analyst")
     admin.apply({"metrics": [definition | {"trusted_only": True}]})
 
 

@@ -10,7 +10,7 @@ from itertools import count
 
 import pytest
 
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.sticky import stored_variants
 from tapsplit_pipeline.log import file_sink
 from tapsplit_pipeline.log.file_sink import FileSink
@@ -148,7 +148,7 @@ def test_a_tester_leaves_the_whole_history_and_nobody_else_does(pipeline):
     ):
         command(pipeline.folder, *arguments)
     stored_names(pipeline.folder)
-    store = DefinitionStore(pipeline.folder.definitions)
+    store = DefinitionRepository(pipeline.folder.definitions)
     revision, phases = store.revision(), store.run("feed").phases
 
     assert "feed, inside, staff" in cli.output("forget", tester, "--data", pipeline.folder.root)

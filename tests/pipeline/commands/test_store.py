@@ -6,7 +6,7 @@ import pytest
 import tapsplit
 from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.admin import Admin
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tests.support import cli
@@ -22,7 +22,7 @@ FEED = {
 
 @pytest.fixture
 def admin(pipeline):
-    return Admin(DefinitionStore(pipeline.folder.definitions, pipeline.clock), "tester-1")
+    return Admin(DefinitionRepository(pipeline.folder.definitions, pipeline.clock), "tester-1")
 
 
 def contents(root):
@@ -103,7 +103,7 @@ def test_a_backup_is_a_store_with_the_definitions(pipeline, admin, tmp_path):
     assert command(pipeline.folder, "backup", tmp_path / "copy").startswith("Copied 1 rows")
     copy = DataFolder.open(tmp_path / "copy")
     assert rows(copy, "SELECT name, experiment FROM events, experiments") == [("purchase", "feed")]
-    assert DefinitionStore(copy.definitions).revision() == 1
+    assert DefinitionRepository(copy.definitions).revision() == 1
 
 
 def test_a_store_from_a_newer_release_is_refused_untouched(pipeline, tmp_path):

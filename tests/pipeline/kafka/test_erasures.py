@@ -3,7 +3,7 @@
 import shutil
 import time
 
-from tapsplit_assignment.repository import DefinitionStore
+from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.erasure_log import LogPaths
 from tapsplit_pipeline.log.record_buffer import encode_record
 from tapsplit_pipeline.warehouse.change import utc
@@ -48,7 +48,7 @@ def test_kafka_alone_keeps_a_person_out_of_a_restored_store_and_a_new_one(settin
         cli.output("consume", "--drain", *options(settings, store))
         assert not files_holding(store.root, "-one")
         assert stored_names(store) == OTHERS
-    assert DefinitionStore(backup.definitions).run("feed-0").experiment.overrides == {}
+    assert DefinitionRepository(backup.definitions).run("feed-0").experiment.overrides == {}
 
 
 def test_an_erasure_covers_events_that_are_still_only_in_kafka(settings, folder):

@@ -8,7 +8,7 @@ import pytest
 
 from tapsplit_pipeline.log import journal
 from tapsplit_pipeline.log.file_source import FileSource, backlog_bytes
-from tapsplit_pipeline.log.record_buffer import NoteBuffer, encode_record
+from tapsplit_pipeline.log.record_buffer import RecordBuffer, encode_record
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_protocol.records import FetchRecord, LogUnavailable
 from tests.support.pipeline import index
@@ -36,7 +36,7 @@ def encoded(*numbers):
 
 def test_the_journal_holds_whatever_has_not_been_sent(tmp_path):
     log = tmp_path / "log"
-    with closing(NoteBuffer(journal_folder=log)) as buffer:
+    with closing(RecordBuffer(journal_folder=log)) as buffer:
         buffer.add(fetch(1))
         with buffer.taken():
             buffer.add(fetch(2))
@@ -56,7 +56,7 @@ def test_the_journal_holds_whatever_has_not_been_sent(tmp_path):
 
 
 def test_a_record_with_a_page_missing_is_left_out(tmp_path):
-    buffer = NoteBuffer(journal_folder=tmp_path / "log")
+    buffer = RecordBuffer(journal_folder=tmp_path / "log")
     for number in range(400):
         buffer.add(fetch(number))
     buffer.close()
@@ -71,7 +71,7 @@ def test_a_record_with_a_page_missing_is_left_out(tmp_path):
 
 def test_records_beyond_the_journal_of_a_dead_server_are_a_loss(pipeline, monkeypatch):
     monkeypatch.setattr(journal, "_HALF_BYTES", 1 << 16)
-    buffer = NoteBuffer(journal_folder=pipeline.folder.log)
+    buffer = RecordBuffer(journal_folder=pipeline.folder.log)
     buffer.add(index(1, "feed"))
     for number in range(2000):
         buffer.add(fetch(number))
@@ -82,7 +82,7 @@ def test_records_beyond_the_journal_of_a_dead_server_are_a_loss(pipeline, monkey
 
 
 def test_records_that_memory_cannot_hold_are_counted_as_one_loss(pipeline):
-    buffer = NoteBuffer(max_bytes=2 * len(encode_record(fetch(0))))
+    buffer = RecordBuffer(max_bytes=2 * len(encode_record(fetch(0))))
     for number in range(7):
         buffer.add(fetch(number))
         fail_to_send(buffer)

@@ -1,7 +1,7 @@
 import pytest
 from msgspec import msgpack
 
-from tapsplit_pipeline.log.record_buffer import NoteBuffer, encode_record
+from tapsplit_pipeline.log.record_buffer import RecordBuffer, encode_record
 from tapsplit_protocol.records import FetchRecord, LogRecord, LogUnavailable, RecordGroup
 from tests.support.pipeline import index
 
@@ -21,7 +21,7 @@ def taken(buffer):
 
 
 def test_a_full_buffer_sheds_fetches_but_keeps_indexes_and_sends_them_first():
-    buffer = NoteBuffer(max_bytes=2 * len(encode_record(fetch("u1"))))
+    buffer = RecordBuffer(max_bytes=2 * len(encode_record(fetch("u1"))))
     for record in (fetch("u1"), fetch("u2"), fetch("u3"), index(1, "feed")):
         buffer.add(record)
     first, drop, *kept = taken(buffer)
@@ -32,7 +32,7 @@ def test_a_full_buffer_sheds_fetches_but_keeps_indexes_and_sends_them_first():
 
 
 def test_what_could_not_be_sent_is_kept_in_order():
-    buffer = NoteBuffer()
+    buffer = RecordBuffer()
     buffer.add(index(1, "feed"))
     buffer.add(fetch("u1"))
     with pytest.raises(LogUnavailable), buffer.taken():
@@ -42,7 +42,7 @@ def test_what_could_not_be_sent_is_kept_in_order():
 
 
 def test_groups_stay_small_enough_for_kafka():
-    buffer, fetches = NoteBuffer(), [fetch(f"{number:200}") for number in range(10_000)]
+    buffer, fetches = RecordBuffer(), [fetch(f"{number:200}") for number in range(10_000)]
     for record in fetches:
         buffer.add(record)
     with pytest.raises(LogUnavailable), buffer.taken() as payloads:
@@ -53,7 +53,7 @@ def test_groups_stay_small_enough_for_kafka():
 
 
 def test_a_number_too_large_for_the_log_is_noted_as_text():
-    buffer = NoteBuffer()
+    buffer = RecordBuffer()
     buffer.add(FetchRecord(1.0, 1, {"user_id": 10**30}, {"debt": -(10**30), "age": 30}, "0"))
     [noted] = taken(buffer)
     assert (noted.ids, noted.attributes) == ({"user_id": str(10**30)}, {"debt": str(-(10**30)), "age": 30})

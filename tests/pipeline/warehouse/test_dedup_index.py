@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tapsplit_pipeline.warehouse.change import Tally
+from tapsplit_pipeline.warehouse.change import ArrivalCounts
 from tapsplit_pipeline.warehouse.dedup_index import DedupIndex, Keys, find, first_copies
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.row_keys import hash_texts
@@ -68,5 +68,5 @@ def test_exposures_and_imported_rows_may_share_an_id_too(pipeline):
     assert pipeline.column("SELECT count(*) FROM exposures") == [3]
     counters = {"event_id": ["1"] * 3, "name": ["open"] * 3, "time": [at("2026-06-01T00:00Z")] * 3}
     rows = pa.table(counters | {"device_id": ["d1", "d2", "d3"]})
-    assert load(pipeline.folder, "events", rows) == Tally(added=3)
-    assert load(pipeline.folder, "events", rows) == Tally(known=3)
+    assert load(pipeline.folder, "events", rows) == ArrivalCounts(added=3)
+    assert load(pipeline.folder, "events", rows) == ArrivalCounts(known=3)

@@ -10,7 +10,7 @@ import pytest
 from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.sticky import unit_key
 from tapsplit_pipeline.log.record_buffer import encode_record
-from tapsplit_pipeline.warehouse.change import Tally
+from tapsplit_pipeline.warehouse.change import ArrivalCounts
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_pipeline.warehouse.privacy.erasure import ACTIVITY, claim_conditions
@@ -132,7 +132,7 @@ def test_an_imported_rows_id_has_the_kind_of_its_experiments_unit(pipeline):
     theirs = {("users", "1"), ("devices", "2"), ("undefined", "1"), ("undefined", long_id)}
     import_units(pipeline, "assignments", *every)
     assert forget(pipeline, {"user_id": "1"}).undefined_experiments == ["undefined"]
-    assert import_units(pipeline, "exposures", *every) == Tally(added=12, forgotten=4)
+    assert import_units(pipeline, "exposures", *every) == ArrivalCounts(added=12, forgotten=4)
     for table in ("assignment_log", "exposures"):
         assert set(pipeline.rows(f"SELECT experiment, unit_id FROM {table}")) == set(every) - theirs
 
@@ -194,7 +194,7 @@ def test_their_past_cannot_come_back_but_they_can(pipeline):
     send(pipeline, "queued before logging in", anonymous_id="anon-one")
     send(pipeline, "came back", "2027-01-01T11:00:00Z", **PERSON)
     send(pipeline, "someone else", user_id="user-two", device_id="phone-one")
-    assert import_units(pipeline, "assignments", ("feed", "user-one")) == Tally(forgotten=1)
+    assert import_units(pipeline, "assignments", ("feed", "user-one")) == ArrivalCounts(forgotten=1)
     assert names(pipeline) == {"came back", "someone else"}
     assert pipeline.rows("FROM assignments") == []
 
@@ -225,7 +225,9 @@ def test_the_first_releases_tombstones_hold_only_for_what_was_the_persons(tmp_pa
     def arrive(when):
         for kind, value in (*linked, ("user_id", "u3")):
             send(pipeline, f"{value} {when}", **{kind: value})
-        assert import_units(pipeline, "assignments", (when, "7"), (when, "u3")) == Tally(added=1, forgotten=1)
+        assert import_units(pipeline, "assignments", (when, "7"), (when, "u3")) == ArrivalCounts(
+            added=1, forgotten=1
+        )
         return names(pipeline)
 
     with pipeline.sink:

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from tapsplit_pipeline.warehouse import loading
-from tapsplit_pipeline.warehouse.change import Tally
+from tapsplit_pipeline.warehouse.change import ArrivalCounts
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.statistics import statistics
 from tapsplit_protocol.errors import UnknownName
@@ -22,8 +22,8 @@ def purchases(*users, **columns):
 def test_identical_rows_all_count_but_only_once(pipeline, monkeypatch):
     monkeypatch.setattr(loading, "FULL_ROWS", 2)
     file = purchases("u1", "u2", "u1", "u1", "u3")
-    assert load(pipeline.folder, "events", file.to_batches(2)) == Tally(added=5)
-    assert load(pipeline.folder, "events", file) == Tally(known=5)
+    assert load(pipeline.folder, "events", file.to_batches(2)) == ArrivalCounts(added=5)
+    assert load(pipeline.folder, "events", file) == ArrivalCounts(known=5)
     assert pipeline.rows("SELECT count(*), count(DISTINCT event_id) FROM events") == [(5, 5)]
 
 
@@ -43,17 +43,17 @@ def test_a_large_load_keeps_each_units_rows_in_one_file(pipeline, monkeypatch):
 def test_a_later_export_adds_only_its_new_rows_in_whatever_order(pipeline):
     load(pipeline.folder, "events", purchases("u1", "u2"))
     longer = purchases("u3", "u2", "u1", "u1", country=pa.nulls(4, pa.string()))
-    assert load(pipeline.folder, "events", longer.select([3, 2, 1, 0])) == Tally(added=2, known=2)
+    assert load(pipeline.folder, "events", longer.select([3, 2, 1, 0])) == ArrivalCounts(added=2, known=2)
 
 
 def test_an_event_id_is_shared_with_the_collector_but_not_between_tables(pipeline):
     pipeline.post(metric(id="1"))
     pipeline.drain()
-    assert load(pipeline.folder, "events", purchases("u1", "u1", "u1", event_id=["1", "2", None])) == Tally(
-        2, 1
-    )
+    assert load(
+        pipeline.folder, "events", purchases("u1", "u1", "u1", event_id=["1", "2", None])
+    ) == ArrivalCounts(2, 1)
     exposed = {"event_id": ["1"], "experiment": ["feed"], "variant": ["a"], "unit_id": ["u1"], "time": [TIME]}
-    assert load(pipeline.folder, "exposures", pa.table(exposed)) == Tally(added=1)
+    assert load(pipeline.folder, "exposures", pa.table(exposed)) == ArrivalCounts(added=1)
 
 
 def test_ids_and_their_columns_agree_and_members_join_their_json(pipeline):

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from tapsplit_pipeline.warehouse import compaction
-from tapsplit_pipeline.warehouse.change import Tally
+from tapsplit_pipeline.warehouse.change import ArrivalCounts
 from tapsplit_pipeline.warehouse.compaction import cheap_slices, next_merge
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.manifest import DataFile, manifest_path, read_manifest
@@ -180,10 +180,10 @@ def test_expired_history_can_be_imported_again_once_retention_is_off(pipeline):
     load(pipeline.folder, "events", history, pipeline.clock)
     keep(pipeline, 30)
     pipeline.drain()
-    assert load(pipeline.folder, "events", history, pipeline.clock) == Tally(known=1, expired=1)
+    assert load(pipeline.folder, "events", history, pipeline.clock) == ArrivalCounts(known=1, expired=1)
     keep(pipeline, None)
-    assert load(pipeline.folder, "events", history, pipeline.clock) == Tally(added=1, known=1)
-    assert load(pipeline.folder, "events", history, pipeline.clock) == Tally(known=2)
+    assert load(pipeline.folder, "events", history, pipeline.clock) == ArrivalCounts(added=1, known=1)
+    assert load(pipeline.folder, "events", history, pipeline.clock) == ArrivalCounts(known=2)
 
 
 def test_slices_are_cheap_only_where_files_hold_ranges_of_keys():

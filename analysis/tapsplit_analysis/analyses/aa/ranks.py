@@ -37,7 +37,7 @@ class Ranked:
         return np.array([np.ones_like(earlier), 2 * earlier + 1, self.sizes[self.owners]])
 
 
-class Tally:
+class BucketTotals:
     """Running totals for each bucket, kept at the start of each block of the sorted values.
 
     A sample says how many times it holds each bucket. Its totals up to any value are then a product with

@@ -27,7 +27,7 @@ _BINS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class AaOptions:
     """The options of `tapsplit aa` that do not say where the units are."""
 
     split: Sequence[float] | None = None
@@ -82,7 +82,7 @@ class _Outcome:
         return _deviation(self.bootstrap)
 
 
-def run_aa(units: UnitRows, trial: Trial, subject: str, progress: Progress) -> Result:
+def run_aa(units: UnitRows, trial: AaOptions, subject: str, progress: Progress) -> Result:
     outcomes = _outcomes(units, trial, progress)
     share = trial.variant_buckets / BUCKETS
     split = f"{100 * (1 - share):.3g}/{100 * share:.3g}"
@@ -125,7 +125,7 @@ def run_aa(units: UnitRows, trial: Trial, subject: str, progress: Progress) -> R
     )
 
 
-def _outcomes(units: UnitRows, trial: Trial, progress: Progress) -> list[_Outcome]:
+def _outcomes(units: UnitRows, trial: AaOptions, progress: Progress) -> list[_Outcome]:
     inference, done = Inference(trial.alpha), 0
     figures: dict[Measure, list[Floats]] = {measure: [] for measure in units.design.measures}
     for deals in deal(units, trial.variant_buckets, trial.runs, np.random.default_rng(trial.seed)):
@@ -149,7 +149,7 @@ def _outcomes(units: UnitRows, trial: Trial, progress: Progress) -> list[_Outcom
     return [_Outcome(measure, *np.hstack(parts)) for measure, parts in figures.items()]
 
 
-def _summary(outcome: _Outcome, trial: Trial) -> Row:
+def _summary(outcome: _Outcome, trial: AaOptions) -> Row:
     share = trial.variant_buckets / BUCKETS
     return {
         "metric": outcome.measure.key,
@@ -162,7 +162,7 @@ def _summary(outcome: _Outcome, trial: Trial) -> Row:
     }
 
 
-def _details(outcome: _Outcome, trial: Trial) -> Row:
+def _details(outcome: _Outcome, trial: AaOptions) -> Row:
     significant = outcome.p_value < trial.alpha
     return {
         "metric": outcome.measure.key,
@@ -185,7 +185,7 @@ def _histogram(outcome: _Outcome) -> Iterator[Row]:
         }
 
 
-def _checks(outcomes: Sequence[_Outcome], trial: Trial) -> Iterator[Check]:
+def _checks(outcomes: Sequence[_Outcome], trial: AaOptions) -> Iterator[Check]:
     if tested := [each for each in outcomes if each.is_tested]:
         yield _false_positives(tested, trial)
         yield _standard_errors(tested, trial)
@@ -207,7 +207,7 @@ def _checks(outcomes: Sequence[_Outcome], trial: Trial) -> Iterator[Check]:
     yield Check(name="enough_data", passed=not faults, message=message)
 
 
-def _false_positives(outcomes: Sequence[_Outcome], trial: Trial) -> Check:
+def _false_positives(outcomes: Sequence[_Outcome], trial: AaOptions) -> Check:
     counts = np.array([(each.p_value < trial.alpha).sum() for each in outcomes])
     p_values = np.minimum(bdtrc(counts - 1, trial.runs, trial.alpha) * len(outcomes), 1)
     failed = [
@@ -226,7 +226,7 @@ def _false_positives(outcomes: Sequence[_Outcome], trial: Trial) -> Check:
     )
 
 
-def _standard_errors(outcomes: Sequence[_Outcome], trial: Trial) -> Check:
+def _standard_errors(outcomes: Sequence[_Outcome], trial: AaOptions) -> Check:
     """A formula that errs wide is only cautious, so it passes."""
     allowed = max(_CLOSE_ENOUGH, 1 + _NOISE_ALLOWED / math.sqrt(2 * trial.runs))
     failed = [

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tapsplit_analysis.analyses.aa.ranks import Ranked, Tally
+from tapsplit_analysis.analyses.aa.ranks import BucketTotals, Ranked
 from tapsplit_analysis.analyses.analyze.units import UnitRows
 from tapsplit_analysis.experiments.aggregates import WHOLE
 from tapsplit_analysis.stats.arrays import Floats, Ints
@@ -20,7 +20,7 @@ _VALUES_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True)
-class Deals:
+class Rerandomisations:
     """Moments by deal, stratum and arm, for each metric."""
 
     # Every unit goes to one arm.
@@ -29,7 +29,9 @@ class Deals:
     bootstrap: dict[str, Moments]
 
 
-def deal(units: UnitRows, variant_buckets: int, runs: int, random: np.random.Generator) -> Iterator[Deals]:
+def deal(
+    units: UnitRows, variant_buckets: int, runs: int, random: np.random.Generator
+) -> Iterator[Rerandomisations]:
     """A few deals at a time."""
     measures = units.design.measures
     mergeable = [measure for measure in measures if measure.form != "quantile"]
@@ -41,11 +43,11 @@ def deal(units: UnitRows, variant_buckets: int, runs: int, random: np.random.Gen
         cells = in_arms(units, buckets, BUCKETS).cells(mergeable, [WHOLE]).moments
         shuffled = random.permuted(np.tile(np.arange(BUCKETS), (count, 1)), axis=1)
         drawn = random.integers(BUCKETS, size=(count, BUCKETS))
-        deals = Deals(
+        deals = Rerandomisations(
             *({key: _merged(cells[key], picks, arm_of_place) for key in cells} for picks in (shuffled, drawn))
         )
         for measure, values in ranked.items():
-            tally = Tally(values, buckets, BUCKETS)
+            tally = BucketTotals(values, buckets, BUCKETS)
             split = tally.moments(_samples(shuffled, arm_of_place), measure.quantile)
             deals.split[measure.key] = split.reshaped(count, 1, 2)
             # The quantiles alone, since a bootstrap needs no standard errors.

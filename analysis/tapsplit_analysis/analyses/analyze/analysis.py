@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tapsplit_analysis.analyses.analyze.columns import Source
+from tapsplit_analysis.analyses.analyze.columns import TableSource
 from tapsplit_analysis.analyses.analyze.from_summaries import gather_summaries
 from tapsplit_analysis.analyses.analyze.from_units import gather_units
-from tapsplit_analysis.analyses.analyze.request import Request
-from tapsplit_analysis.analyses.analyze.table_aggregates import Gathered
+from tapsplit_analysis.analyses.analyze.request import AnalyzeOptions
+from tapsplit_analysis.analyses.analyze.table_aggregates import TableAggregates
 from tapsplit_analysis.experiments.conclusions import conclude
 from tapsplit_analysis.experiments.left_out import LeftOut, left_out_table
 from tapsplit_analysis.experiments.timeline import add_series
@@ -15,7 +15,7 @@ from tapsplit_analysis.results import Check, Result, Table
 from tapsplit_analysis.stats.hypotheses import homogeneity
 
 
-def analyze_table(source: Source, request: Request) -> Result:
+def analyze_table(source: TableSource, request: AnalyzeOptions) -> Result:
     gathered = (gather_summaries if request.size else gather_units)(source, request)
     layout, design, whole = gathered.layout, gathered.design, gathered.evidence.assigned.whole
     result = conclude(design, gathered.evidence, "analyze", f"Analysis of {source.name}")
@@ -41,7 +41,7 @@ def analyze_table(source: Source, request: Request) -> Result:
     return result
 
 
-def _missing_values(gathered: Gathered, missing: list[LeftOut]) -> Check:
+def _missing_values(gathered: TableAggregates, missing: list[LeftOut]) -> Check:
     """Missing values bias an effect when the variant decides who has them."""
     whole, uneven = gathered.evidence.assigned.whole, []
     inference = gathered.design.inference_for_checks

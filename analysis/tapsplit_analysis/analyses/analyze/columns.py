@@ -24,7 +24,7 @@ _WRITTEN_DATE = re.compile(
 )
 
 
-class Source(Protocol):
+class TableSource(Protocol):
     """A user's table, not yet read."""
 
     name: str
@@ -68,7 +68,7 @@ class Columns:
     """The columns that an analysis needs, from the rows that `where` keeps."""
 
     def __init__(
-        self, source: Source, wanted: Iterable[tuple[str | None, Kind]], where: Mapping[str, str]
+        self, source: TableSource, wanted: Iterable[tuple[str | None, Kind]], where: Mapping[str, str]
     ) -> None:
         self.source = source
         self._read: dict[tuple[str, Kind], pa.ChunkedArray] = {}

@@ -4,19 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from tapsplit_analysis.analyses.analyze.columns import Kind, Source
+from tapsplit_analysis.analyses.analyze.columns import Kind, TableSource
 from tapsplit_analysis.analyses.analyze.layout import Layout, segment_columns
-from tapsplit_analysis.analyses.analyze.request import Request
-from tapsplit_analysis.analyses.analyze.table_aggregates import Gathered
+from tapsplit_analysis.analyses.analyze.request import AnalyzeOptions
+from tapsplit_analysis.analyses.analyze.table_aggregates import TableAggregates
 from tapsplit_analysis.analyses.analyze.units import SummaryRows
-from tapsplit_analysis.experiments.aggregates import Evidence, break_down, summarise
+from tapsplit_analysis.experiments.aggregates import ExperimentAggregates, break_down, summarise
 from tapsplit_analysis.experiments.left_out import LeftOut
 from tapsplit_analysis.stats.arrays import Flags, Floats, Ints, divide
 from tapsplit_analysis.stats.moments import Moments
 from tapsplit_protocol.errors import TapsplitError
 
 
-def gather_summaries(source: Source, request: Request) -> Gathered:
+def gather_summaries(source: TableSource, request: AnalyzeOptions) -> TableAggregates:
     assert request.size is not None
     endings = request.wide or [""]
     names = [request.size, *request.roles, *request.variances]
@@ -73,7 +73,9 @@ def gather_summaries(source: Source, request: Request) -> Gathered:
         design=design, arms=arms, strata=strata, levels=levels, counts=sizes, moments=moments
     )
     if not request.day:
-        return Gathered(layout, design, Evidence(assigned=summarise(summaries, design, segments)), left_out)
+        return TableAggregates(
+            layout, design, ExperimentAggregates(assigned=summarise(summaries, design, segments)), left_out
+        )
 
     day, day_of_row = layout.day_dimension, layout.day_of_row[rows]
     days = break_down(replace(summaries, levels={day.name: day_of_row}), design, day)
@@ -97,10 +99,10 @@ def gather_summaries(source: Source, request: Request) -> Gathered:
             f"in order. Give {request.day} as full dates or numbers, or drop --cumulative.",
         )
         summaries = replace(summaries, members=is_latest)
-    evidence = Evidence(
+    evidence = ExperimentAggregates(
         assigned=summarise(summaries, design, segments), entries=None if request.cumulative else days
     )
-    return Gathered(layout, design, evidence, left_out, days={"all": days})
+    return TableAggregates(layout, design, evidence, left_out, days={"all": days})
 
 
 def _is_repeat(keys: Ints) -> Flags:

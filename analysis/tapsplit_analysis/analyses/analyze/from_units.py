@@ -6,12 +6,12 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from tapsplit_analysis.analyses.analyze.columns import Kind, Source, dimension_of
+from tapsplit_analysis.analyses.analyze.columns import Kind, TableSource, dimension_of
 from tapsplit_analysis.analyses.analyze.layout import Layout
-from tapsplit_analysis.analyses.analyze.request import Formula, Request
-from tapsplit_analysis.analyses.analyze.table_aggregates import Gathered
+from tapsplit_analysis.analyses.analyze.request import AnalyzeOptions, Formula
+from tapsplit_analysis.analyses.analyze.table_aggregates import TableAggregates
 from tapsplit_analysis.analyses.analyze.units import UnitRows
-from tapsplit_analysis.experiments.aggregates import Breakdown, Evidence, break_down
+from tapsplit_analysis.experiments.aggregates import Breakdown, ExperimentAggregates, break_down
 from tapsplit_analysis.experiments.design import Form
 from tapsplit_analysis.experiments.left_out import TWO_VARIANTS, LeftOut, two_variants_check
 from tapsplit_analysis.results import Check
@@ -53,12 +53,12 @@ class _Owners:
         return np.bincount(self.of_row, values, units)[:units].astype(float, copy=False)
 
 
-def read_units(source: Source, request: Request) -> tuple[Layout, UnitRows]:
+def read_units(source: TableSource, request: AnalyzeOptions) -> tuple[Layout, UnitRows]:
     layout, formulas = _read(source, request)
     return layout, _unit_rows(layout, formulas, _find_units(layout)[0])
 
 
-def _read(source: Source, request: Request) -> tuple[Layout, dict[str, Formula]]:
+def _read(source: TableSource, request: AnalyzeOptions) -> tuple[Layout, dict[str, Formula]]:
     formulas = {key: Formula.parse(key, source.find) for key in request.roles}
     wanted: list[tuple[str | None, Kind]] = []
     for key, formula in formulas.items():
@@ -67,7 +67,7 @@ def _read(source: Source, request: Request) -> tuple[Layout, dict[str, Formula]]
     return Layout.read(source, request, wanted), formulas
 
 
-def gather_units(source: Source, request: Request) -> Gathered:
+def gather_units(source: TableSource, request: AnalyzeOptions) -> TableAggregates:
     layout, formulas = _read(source, request)
     owners, left_out, checks = _find_units(layout)
     units = _unit_rows(layout, formulas, owners)
@@ -75,8 +75,8 @@ def gather_units(source: Source, request: Request) -> Gathered:
     segments, levels = layout.segments(rows)
     evidence = replace(units, levels=levels).evidence(segments, _triggered(layout, owners))
     if not request.day:
-        return Gathered(layout, units.design, evidence, left_out, checks)
-    return Gathered(
+        return TableAggregates(layout, units.design, evidence, left_out, checks)
+    return TableAggregates(
         layout,
         units.design,
         replace(evidence, entries=_entries(layout, units, owners)),
@@ -86,7 +86,7 @@ def gather_units(source: Source, request: Request) -> Gathered:
     )
 
 
-def _populations(evidence: Evidence) -> list[str]:
+def _populations(evidence: ExperimentAggregates) -> list[str]:
     return ["diluted", "triggered"] if evidence.triggered else ["all"]
 
 
@@ -191,7 +191,7 @@ def _unit_rows(layout: Layout, formulas: Mapping[str, Formula], owners: _Owners 
 
 
 def _per_unit(
-    variables: list[Floats], formula: Formula, owners: _Owners | None, request: Request
+    variables: list[Floats], formula: Formula, owners: _Owners | None, request: AnalyzeOptions
 ) -> list[Floats]:
     """Where units have several rows, a mean over rows is a ratio of each unit's total to its rows."""
     if formula.denominator is not None:
@@ -208,7 +208,7 @@ def _per_unit(
     return variables if is_mean_of_rows else [_capped(variables[0], request), *variables[1:]]
 
 
-def _capped(values: Floats, request: Request) -> Floats:
+def _capped(values: Floats, request: AnalyzeOptions) -> Floats:
     if request.cap_percentile is None or not (sizes := np.abs(values[np.abs(values) > 0])).size:
         return values
     cap = np.percentile(sizes, request.cap_percentile)

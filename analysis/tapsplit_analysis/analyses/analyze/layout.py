@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tapsplit_analysis.analyses.analyze.columns import Columns, Kind, Source, dimension_of
-from tapsplit_analysis.analyses.analyze.request import Request
+from tapsplit_analysis.analyses.analyze.columns import Columns, Kind, TableSource, dimension_of
+from tapsplit_analysis.analyses.analyze.request import AnalyzeOptions
 from tapsplit_analysis.experiments.aggregates import Dimension, crossed
 from tapsplit_analysis.experiments.design import Design, Form, Measure
 from tapsplit_analysis.experiments.left_out import LeftOut
@@ -21,7 +21,7 @@ _MOST_DAYS = 2000
 
 @dataclass(frozen=True)
 class Layout:
-    request: Request
+    request: AnalyzeOptions
     columns: Columns
     variants: tuple[str, ...]
     arms: Ints
@@ -34,7 +34,9 @@ class Layout:
     left_out: list[LeftOut]
 
     @classmethod
-    def read(cls, source: Source, request: Request, also: Iterable[tuple[str | None, Kind]]) -> "Layout":
+    def read(
+        cls, source: TableSource, request: AnalyzeOptions, also: Iterable[tuple[str | None, Kind]]
+    ) -> "Layout":
         placing: list[tuple[str | None, Kind]] = [
             (request.variant, "text"),
             (request.unit, "text"),
@@ -124,11 +126,11 @@ class Layout:
         )
 
 
-def segment_columns(segment: str, source: Source) -> list[str]:
+def segment_columns(segment: str, source: TableSource) -> list[str]:
     return [segment] if source.find(segment) else crossed(segment)
 
 
-def _variants(request: Request, present: list[str]) -> tuple[str, ...]:
+def _variants(request: AnalyzeOptions, present: list[str]) -> tuple[str, ...]:
     _at_most(MAX_VARIANTS, present, request.variant, "variants")
     control = request.control
     if control not in present and not request.wide:

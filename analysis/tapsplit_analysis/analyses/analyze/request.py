@@ -17,7 +17,7 @@ _FUNCTION = re.compile(r"(sum|median|p\d\d?(?:\.\d+)?)\((.+)\)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class AnalyzeOptions:
     # None where units are yet to be randomised, as in an A/A test. They then all start in the first arm.
     variant: str | None
     control: str

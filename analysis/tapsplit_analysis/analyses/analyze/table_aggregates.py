@@ -3,17 +3,17 @@
 from dataclasses import dataclass, field
 
 from tapsplit_analysis.analyses.analyze.layout import Layout
-from tapsplit_analysis.experiments.aggregates import Breakdown, Evidence
+from tapsplit_analysis.experiments.aggregates import Breakdown, ExperimentAggregates
 from tapsplit_analysis.experiments.design import Design
 from tapsplit_analysis.experiments.left_out import LeftOut
 from tapsplit_analysis.results import Check
 
 
 @dataclass(frozen=True)
-class Gathered:
+class TableAggregates:
     layout: Layout
     design: Design
-    evidence: Evidence
+    evidence: ExperimentAggregates
     left_out: list[LeftOut] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     # By the name of each population.

@@ -11,7 +11,7 @@ from tapsplit_analysis.experiments.aggregates import (
     WHOLE,
     Cells,
     Dimension,
-    Evidence,
+    ExperimentAggregates,
     cell_shape,
     summarise,
 )
@@ -56,11 +56,13 @@ class UnitRows(Placed):
     # For each quantile, its values and the row of each one's unit.
     observations: Mapping[str, tuple[Floats, Ints]] = field(default_factory=dict)
 
-    def evidence(self, segments: Sequence[Dimension] = (), triggered: Flags | None = None) -> Evidence:
+    def evidence(
+        self, segments: Sequence[Dimension] = (), triggered: Flags | None = None
+    ) -> ExperimentAggregates:
         if triggered is None:
-            return Evidence(assigned=summarise(self, self.design, segments))
+            return ExperimentAggregates(assigned=summarise(self, self.design, segments))
         everyone = replace(self, levels={**self.levels, TRIGGER.name: triggered.astype(np.int64)})
-        return Evidence(
+        return ExperimentAggregates(
             assigned=summarise(everyone, self.design, [TRIGGER, *segments]),
             triggered=summarise(replace(self, members=triggered), self.design, segments),
         )

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tapsplit_analysis.analyses.compliance.report import Trial
+from tapsplit_analysis.analyses.compliance.report import ComplianceColumns
 from tapsplit_analysis.analyses.release.versions import version_parts
-from tapsplit_analysis.analyses.report.study import Study
+from tapsplit_analysis.analyses.report.study import ExperimentStudy
 from tapsplit_analysis.experiments.aggregates import Dimension, cell_shape
 from tapsplit_analysis.experiments.design import Measure
 from tapsplit_analysis.stats.arrays import Floats
 from tapsplit_analysis.warehouse import sql
-from tapsplit_analysis.warehouse.measurement_windows import Spans
+from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.rules import parse_rule
 
@@ -24,7 +24,7 @@ _OFFERED, _RECEIVED, _RECEIVED_DAY, _PHASE = "(offered)", "(received)", "(day re
 
 
 @dataclass(frozen=True)
-class Receipt:
+class UptakeDefinition:
     """What shows that a unit has the feature: an event, or any event from an app version on."""
 
     event: str | None
@@ -40,8 +40,8 @@ class Receipt:
 
 
 def read_trial(
-    study: Study, receipt: Receipt, variant: str | None, early_day: int | None
-) -> tuple[pa.Table, Trial]:
+    study: ExperimentStudy, receipt: UptakeDefinition, variant: str | None, early_day: int | None
+) -> tuple[pa.Table, ComplianceColumns]:
     """Every assigned unit is measured from its first fetch, as in a report's diluted rows."""
     key, variants = study.request.run.experiment.key, study.design.variants
     if study.assigned is None:
@@ -74,7 +74,7 @@ def read_trial(
         early = {measure.key: f"{measure.key} (early)" for measure in measures}
         columns |= {name: then[variables[key][0]] for key, name in early.items()}
 
-    trial = Trial(
+    trial = ComplianceColumns(
         title=f"{key}: {receipt.event or f'reaching {receipt.version}'}",
         variant=variant,
         assigned=_OFFERED,
@@ -97,7 +97,7 @@ def _offered_variant(variants: Sequence[str], named: str | None) -> str:
     return named or variants[1]
 
 
-def _measures(study: Study) -> list[Measure]:
+def _measures(study: ExperimentStudy) -> list[Measure]:
     named = study.request.metrics
     wanted = [measure for measure in study.design.measures if not named or measure.key in named]
     measures = [measure for measure in wanted if measure.form == "mean"]
@@ -111,13 +111,16 @@ def _measures(study: Study) -> list[Measure]:
 
 
 def _values(
-    study: Study, spans: Spans, measures: Sequence[Measure], dimensions: Sequence[Dimension] = ()
+    study: ExperimentStudy,
+    spans: MeasurementWindows,
+    measures: Sequence[Measure],
+    dimensions: Sequence[Dimension] = (),
 ) -> tuple[pa.Table, dict[str, list[str]]]:
     queries, variables = study.units(spans).values(measures, dimensions)
     return pa.concat_tables(map(study.scope.engine.fetch, queries)).sort_by("unit"), variables
 
 
-def _levels(study: Study, spans: Spans, dimension: Dimension) -> pa.Array:
+def _levels(study: ExperimentStudy, spans: MeasurementWindows, dimension: Dimension) -> pa.Array:
     cells = _values(study, spans, [], [dimension])[0]["cell"].to_numpy()
     texts = [", ".join(filter(None, label.values())) or None for label in dimension.labels]
     return pa.array(texts, pa.string()).take(
@@ -125,14 +128,16 @@ def _levels(study: Study, spans: Spans, dimension: Dimension) -> pa.Array:
     )
 
 
-def _entry_day(study: Study, spans: Spans) -> pa.ChunkedArray:
+def _entry_day(study: ExperimentStudy, spans: MeasurementWindows) -> pa.ChunkedArray:
     """Units that entered early have had longer both to take the offer and to add to every metric."""
     day = f"CAST(anchor - {study.scope.first} AS DOUBLE) / {sql.DAY}"
     found = study.scope.engine.fetch(f"SELECT unit, {day} AS entry_day FROM ({spans.query()}) AS spans")
     return found.sort_by("unit")["entry_day"]
 
 
-def _received_day(study: Study, spans: Spans, receipt: Receipt, units: pa.ChunkedArray) -> Floats:
+def _received_day(
+    study: ExperimentStudy, spans: MeasurementWindows, receipt: UptakeDefinition, units: pa.ChunkedArray
+) -> Floats:
     """1 within a day of entry, and NaN for a unit that has not received it."""
     scope = study.scope
     events = scope.events(names=[receipt.event] if receipt.event else None)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tapsplit_analysis.causal.arrays import Integers, count
-from tapsplit_analysis.causal.design import Design
+from tapsplit_analysis.causal.design import DesignMatrix
 from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
 from tapsplit_analysis.causal.estimators.outcome_models import plain_difference
 from tapsplit_analysis.causal.regression import LeastSquares
@@ -20,9 +20,9 @@ _LEAST_EVIDENCE_OF_UPTAKE = 2
 class Offer:
     offered: Flags
     took: Flags
-    design: Design
+    design: DesignMatrix
     # Indicators of the periods or platforms that were split between the arms in different shares.
-    allocation: Design
+    allocation: DesignMatrix
 
     def take(self, units: Integers | Flags) -> "Offer":
         return Offer(
@@ -50,7 +50,7 @@ class Offer:
             raise Undefined("The offer did not clearly raise uptake, so there are no compliers to measure.")
         return self._instrumented(outcome, self.took, self.design if adjusted else self.allocation)
 
-    def _instrumented(self, outcome: Floats, received: Flags, design: Design) -> Estimate:
+    def _instrumented(self, outcome: Floats, received: Flags, design: DesignMatrix) -> Estimate:
         """Two-stage least squares with HC0 errors. With no covariates it is the ratio of two differences."""
         fit = LeastSquares(design.matrix, np.ones_like(self.offered))
         if fit.spare_units < 3:

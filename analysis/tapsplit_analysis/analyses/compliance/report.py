@@ -12,7 +12,7 @@ from tapsplit_analysis.causal.arrays import categories, numbers
 from tapsplit_analysis.causal.design import build_design
 from tapsplit_analysis.causal.estimate import Answer, Undefined, adjust_recommended, attempt, effect_row
 from tapsplit_analysis.causal.regression import one_thread
-from tapsplit_analysis.causal.units import Units
+from tapsplit_analysis.causal.units import UnitTable
 from tapsplit_analysis.results import Chart, Check, Effect, Progress, Result, Row, Table
 from tapsplit_analysis.stats.arrays import Floats
 
@@ -43,7 +43,7 @@ _CHARTS = [
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class ComplianceColumns:
     """Names the columns of the table of units."""
 
     title: str
@@ -62,8 +62,8 @@ class Trial:
 
 
 @one_thread()
-def measure_compliance(table: pa.Table, trial: Trial, progress: Progress) -> Result:
-    units = Units.having(table, [trial.assigned, trial.received])
+def measure_compliance(table: pa.Table, trial: ComplianceColumns, progress: Progress) -> Result:
+    units = UnitTable.having(table, [trial.assigned, trial.received])
     allocation = {trial.allocation: categories(units.table[trial.allocation])} if trial.allocation else {}
     offer = Offer(
         offered=units.two_groups(trial.assigned),
@@ -151,7 +151,7 @@ class _Look:
         return cls(answers | {"takers_vs_controls": attempt(offer.takers_vs_controls, outcome)}, strata)
 
 
-def _row(answer: Answer, method: str, metric: str, trial: Trial) -> Effect:
+def _row(answer: Answer, method: str, metric: str, trial: ComplianceColumns) -> Effect:
     return effect_row(
         answer,
         metric=metric,

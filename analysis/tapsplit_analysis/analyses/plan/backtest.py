@@ -15,9 +15,9 @@ from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.aggregates import floats, with_caps
 from tapsplit_analysis.warehouse.audience import active_units, unit_values
 from tapsplit_analysis.warehouse.lost_rows import LostRows, retained_from
-from tapsplit_analysis.warehouse.measurement_windows import Spans
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
-from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
+from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.slices import key_ranges
 from tapsplit_analysis.warehouse.values import ValueQuery
 from tapsplit_protocol.errors import TapsplitError, UnknownName
@@ -33,14 +33,14 @@ _EVERYONE = AllOf(())
 
 
 @dataclass(frozen=True, kw_only=True)
-class Audience:
+class PlannedAudience:
     rule: Rule = _EVERYONE
     # The event that stands for reaching the change.
     trigger: str | None = None
     exclusions: Sequence[Exclusion] = ()
 
 
-def logged_days(scope: Scope) -> range:
+def logged_days(scope: QueryScope) -> range:
     """The whole days that have events, numbered from 1970."""
     if scope.last_event is None:
         raise TapsplitError(
@@ -65,16 +65,16 @@ def logged_days(scope: Scope) -> range:
 
 
 @dataclass(frozen=True)
-class Rehearsal:
-    scope: Scope
+class Backtest:
+    scope: QueryScope
     days: range
-    spans: Spans
+    spans: MeasurementWindows
     # Units so far, at the end of each day.
     assigned: Floats
     exposed: Floats
 
     @classmethod
-    def of(cls, scope: Scope, audience: Audience, days: range) -> "Rehearsal":
+    def of(cls, scope: QueryScope, audience: PlannedAudience, days: range) -> "Backtest":
         start, end = scope.calendar.start(days.start), scope.calendar.start(days.stop)
         scope = replace(scope, first=start, until=end)
         spans = active_units(scope, start, end, audience.rule)
@@ -99,7 +99,7 @@ class Rehearsal:
             scope, days, replace(spans, condition=f"{spans.condition} AND {sample}"), assigned, exposed
         )
 
-    def units(self, recipes: Sequence[Recipe], day: int) -> UnitRows:
+    def units(self, recipes: Sequence[ResolvedMetric], day: int) -> UnitRows:
         """The exposed units, as of the end of a day, counted from 1. Later days add rows at the end."""
         end = self.scope.calendar.start(self.days.start + day)
         scope = replace(self.scope, until=end, known_until=min(end, self.scope.known_until))
@@ -138,7 +138,7 @@ class Rehearsal:
         }
 
 
-def _growth(scope: Scope, spans: Spans, days: range) -> Floats:
+def _growth(scope: QueryScope, spans: MeasurementWindows, days: range) -> Floats:
     day = scope.day("anchor")
     rows = scope.engine.fetch(
         f"SELECT {day} AS began, count(*) AS units FROM ({spans.query()}) AS spans GROUP BY {day}"
@@ -147,7 +147,7 @@ def _growth(scope: Scope, spans: Spans, days: range) -> Floats:
     return np.bincount(places, floats(rows, "units"), len(days)).cumsum().astype(float)
 
 
-def _not_excluded(scope: Scope, exclusions: Sequence[Exclusion]) -> str:
+def _not_excluded(scope: QueryScope, exclusions: Sequence[Exclusion]) -> str:
     owner, events, filters = sql.event_key(scope.unit), scope.events(), scope.filters
     owners = f"SELECT {owner} FROM {events} AND {owner} IS NOT NULL"
     excluded = []
@@ -165,7 +165,7 @@ def _not_excluded(scope: Scope, exclusions: Sequence[Exclusion]) -> str:
     return " AND ".join(f"unit NOT IN ({query})" for query in excluded) or "TRUE"
 
 
-def _triggered(scope: Scope, spans: Spans, event: str) -> Spans:
+def _triggered(scope: QueryScope, spans: MeasurementWindows, event: str) -> MeasurementWindows:
     scope.engine.keep(
         "reached",
         f"""SELECT unit, unit_key, min(t) AS entered FROM (
@@ -177,7 +177,7 @@ def _triggered(scope: Scope, spans: Spans, event: str) -> Spans:
     return replace(spans, source="reached", condition="TRUE", size=size)
 
 
-def _refuse_trigger(scope: Scope, event: str) -> None:
+def _refuse_trigger(scope: QueryScope, event: str) -> None:
     names = scope.engine.fetch(f"SELECT DISTINCT name FROM {scope.events()} ORDER BY name LIMIT 1000")
     if event not in (known := names["name"].to_pylist()):
         raise UnknownName("event", event, known, "the recent history")

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tapsplit_analysis.analyses.plan.backtest import Audience
-from tapsplit_analysis.analyses.plan.metric_baseline import History
-from tapsplit_analysis.analyses.plan.options import Question, refuse
-from tapsplit_analysis.analyses.plan.report import Answer
+from tapsplit_analysis.analyses.plan.backtest import PlannedAudience
+from tapsplit_analysis.analyses.plan.metric_baseline import MetricBaseline
+from tapsplit_analysis.analyses.plan.options import PlanOptions, refuse
+from tapsplit_analysis.analyses.plan.report import PlanWriter
 from tapsplit_analysis.analyses.plan.solving import Solver
 from tapsplit_analysis.results import Progress, Result
 from tapsplit_analysis.warehouse.audience import active_units
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
-from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
+from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.trusted_sources import trusted_events
 from tapsplit_protocol.definitions import Definitions
 from tapsplit_protocol.errors import TapsplitError, UnknownName
@@ -23,12 +23,12 @@ _ALL_DEFAULTS = Experiment(key="unnamed", variants=(Variant(key="control"), Vari
 
 
 @dataclass(frozen=True)
-class Brief:
+class PlanInputs:
     definitions: Definitions
     experiment: Experiment
 
     @classmethod
-    def of(cls, definitions: Definitions, key: str | None) -> "Brief":
+    def of(cls, definitions: Definitions, key: str | None) -> "PlanInputs":
         """With no key, an experiment that has every default."""
         known = definitions.by_key("experiments") | {
             each.key: each.as_experiment() for each in definitions.holdouts
@@ -37,22 +37,27 @@ class Brief:
             raise UnknownName("experiment", key, known)
         return cls(definitions, _ALL_DEFAULTS if key is None else known[key])
 
-    def recipe(self, key: str) -> Recipe:
+    def recipe(self, key: str) -> ResolvedMetric:
         metrics = self.definitions.by_key("metrics")
         if key not in metrics:
             raise UnknownName("metric", key, metrics)
-        return Recipe.of(metrics[key], metrics)
+        return ResolvedMetric.of(metrics[key], metrics)
 
-    def audience(self, rule: Rule, trigger: str | None, exclude: Sequence[str]) -> Audience:
+    def audience(self, rule: Rule, trigger: str | None, exclude: Sequence[str]) -> PlannedAudience:
         exclusions = self.definitions.by_key("exclusions")
         keys = dict.fromkeys([*self.experiment.analysis.exclusions, *exclude])
         for key in keys:
             if key not in exclusions:
                 raise UnknownName("exclusion", key, exclusions)
-        return Audience(rule=rule, trigger=trigger, exclusions=[exclusions[key] for key in keys])
+        return PlannedAudience(rule=rule, trigger=trigger, exclusions=[exclusions[key] for key in keys])
 
     def plan(
-        self, question: Question, metric: str | None, scope: Scope, audience: Audience, progress: Progress
+        self,
+        question: PlanOptions,
+        metric: str | None,
+        scope: QueryScope,
+        audience: PlannedAudience,
+        progress: Progress,
     ) -> Result:
         experiment = self.experiment
         primary = experiment.metrics.primary
@@ -74,14 +79,14 @@ class Brief:
             days = horizon or (None if lift else _USUAL_DAYS)
             question = replace(question, lift=lift and sign * lift, days=days)
         rules = question.rules(experiment.analysis, list(weights.values()), len(primary) or 1)
-        history = History.read(scope, recipe, audience, progress)
+        history = MetricBaseline.read(scope, recipe, audience, progress)
         traffic = question.traffic or _traffic(experiment.traffic_by_platform(), history, audience)
         refuse(
             (not traffic, f"{experiment.key} enrols nobody from this audience. Give the planned --traffic.")
         )
         forecast = history.forecast(traffic / 100, (question.trigger_rate or 100) / 100)
         solver = Solver(question, forecast, rules, sign)
-        result = Answer(solver, metric, () if is_resplit else list(weights)).result()
+        result = PlanWriter(solver, metric, () if is_resplit else list(weights)).result()
         result.checks += history.cautions(result.about["days"])
         result.checks += trusted_events(history.rehearsal.scope, [recipe])
         history.rehearsal.check_losses(result)
@@ -89,7 +94,7 @@ class Brief:
         return result
 
 
-def _traffic(percents: Mapping[str, float], history: History, audience: Audience) -> float:
+def _traffic(percents: Mapping[str, float], history: MetricBaseline, audience: PlannedAudience) -> float:
     """The percent enrolled over all platforms, each weighted by its units."""
     named = {
         parse_rule({"platform": name}): percent

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tapsplit_analysis.analyses.plan.backtest import Audience, Rehearsal, logged_days
+from tapsplit_analysis.analyses.plan.backtest import Backtest, PlannedAudience, logged_days
 from tapsplit_analysis.analyses.plan.forecasts import LONGEST_DAYS, FromHistory
 from tapsplit_analysis.analyses.plan.power import Looks, Spread
-from tapsplit_analysis.analyses.plan.snapshots import Snapshot, delay, take_snapshots
+from tapsplit_analysis.analyses.plan.snapshots import MetricSnapshot, delay, take_snapshots
 from tapsplit_analysis.analyses.plan.trends import DAYS, WEEK, continued, growing, so_far
 from tapsplit_analysis.experiments.wording import counted
 from tapsplit_analysis.results import Check, Progress, Row
 from tapsplit_analysis.stats.arrays import Floats, divide
 from tapsplit_analysis.stats.moments import Moments
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
-from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
+from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_protocol.errors import TapsplitError
 
 # The metric is measured on these days after its window first closes, and interpolated between them.
@@ -24,15 +24,17 @@ _MEASURED_DAYS = (1, 2, 3, 5, 7, 10, 14, 21, 28, 42, 56)
 
 
 @dataclass(frozen=True)
-class History:
-    recipe: Recipe
-    rehearsal: Rehearsal
-    snapshots: list[Snapshot]
+class MetricBaseline:
+    recipe: ResolvedMetric
+    rehearsal: Backtest
+    snapshots: list[MetricSnapshot]
     # How much history the rehearsal's first units had for adjustment.
     days_before: int
 
     @classmethod
-    def read(cls, scope: Scope, recipe: Recipe, audience: Audience, progress: Progress) -> "History":
+    def read(
+        cls, scope: QueryScope, recipe: ResolvedMetric, audience: PlannedAudience, progress: Progress
+    ) -> "MetricBaseline":
         logged, wait = logged_days(scope), math.floor(delay(recipe))
         # The rehearsal leaves room before it for the look-back, but takes half of a short history.
         length = max(len(logged) - scope.lookback_days, math.ceil(len(logged) / 2), wait + WEEK)
@@ -42,7 +44,7 @@ class History:
                 f"{recipe.key} needs over {counted(wait, 'day')} of events for its window to close, and the "
                 f"warehouse has {len(days)}. Plan from --rate, or from --mean and --sd, until it has more."
             )
-        rehearsal = Rehearsal.of(scope, audience, days)
+        rehearsal = Backtest.of(scope, audience, days)
         measured = sorted({min(wait + day, len(days)) for day in _MEASURED_DAYS})
         snapshots = list(take_snapshots(rehearsal, recipe, measured, progress))
         if not snapshots or snapshots[-1].day < len(days):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tapsplit_analysis.analyses.plan.forecasts import LONGEST_DAYS, MOST_UNITS, FromFigures
-from tapsplit_analysis.analyses.plan.power import Rules
+from tapsplit_analysis.analyses.plan.power import DecisionRules
 from tapsplit_analysis.stats.inference import Inference
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.limits import MAX_VARIANTS
@@ -30,7 +30,7 @@ _SMALLEST, _LARGEST = 1e-12, 1e15
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class PlanOptions:
     """The options of `tapsplit plan`. A rate, lift, reduction or traffic is in percent."""
 
     rate: float | None = None
@@ -92,11 +92,13 @@ class Question:
         figures = (self.rate, self.mean, self.sd, self.daily_units, self.variance_reduction)
         return any(figure is not None for figure in figures)
 
-    def rules(self, analysis: AnalysisPlan, weights: Sequence[float] = (1, 1), primaries: int = 1) -> Rules:
+    def rules(
+        self, analysis: AnalysisPlan, weights: Sequence[float] = (1, 1), primaries: int = 1
+    ) -> DecisionRules:
         """The arguments are what a definition says, and the options come before them."""
         is_fixed = self.fixed or (analysis.horizon_days and not self.planned_units)
         planned_units = None if is_fixed else self.planned_units or analysis.planned_units
-        return Rules(
+        return DecisionRules(
             weights=shares(self.split or ([1] * int(self.variants) if self.variants else weights)),
             inference=Inference(self.alpha or analysis.alpha, planned_units),
             primary_metrics=self.primary_metrics or primaries,

@@ -44,7 +44,7 @@ class Looks:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rules:
+class DecisionRules:
     """How the experiment will be split and judged."""
 
     # Each arm's share. The first is the control's.
@@ -63,11 +63,11 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Prospect:
+class PowerModel:
     """An experiment of one size. An effect is absolute, and is its size at the last look."""
 
     looks: Looks
-    rules: Rules
+    rules: DecisionRules
 
     def power(self, effect: float) -> float:
         """The chance of a significant result in the right direction, on enough units for a verdict."""

@@ -20,7 +20,7 @@ _WELL_TUNED = 3
 
 
 @dataclass(frozen=True)
-class Answer:
+class PlanWriter:
     solver: Solver
     metric: str = ""
     variants: Sequence[str] = ()

@@ -7,7 +7,7 @@ import numpy as np
 
 from tapsplit_analysis.analyses.aa.rerandomisation import in_arms
 from tapsplit_analysis.analyses.analyze.units import UnitRows
-from tapsplit_analysis.analyses.plan.backtest import Rehearsal
+from tapsplit_analysis.analyses.plan.backtest import Backtest
 from tapsplit_analysis.analyses.plan.trends import so_far
 from tapsplit_analysis.experiments.aggregates import WHOLE, summarise
 from tapsplit_analysis.experiments.design import Measure
@@ -15,7 +15,7 @@ from tapsplit_analysis.experiments.effects import estimate, sample_saved
 from tapsplit_analysis.results import Progress
 from tapsplit_analysis.stats.arrays import Floats, divide
 from tapsplit_analysis.stats.moments import Moments
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 
 _LEAST_CORRELATION = 0.01
 _TAIL_VALUES_IN_A_GROUP = 50
@@ -23,7 +23,7 @@ _MOST_GROUPS = 64
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class MetricSnapshot:
     day: int
     # Of the units whose window has closed.
     share_measured: float
@@ -37,7 +37,7 @@ class Snapshot:
     correlation: float = 1.0
 
 
-def delay(recipe: Recipe) -> float:
+def delay(recipe: ResolvedMetric) -> float:
     """The days that pass between a unit's entry and the first look at which it has a value."""
     return max(
         each.day + (each.window_days or 1) - 1 if each.day else each.window_days or 0
@@ -46,8 +46,8 @@ def delay(recipe: Recipe) -> float:
 
 
 def take_snapshots(
-    rehearsal: Rehearsal, recipe: Recipe, days: Sequence[int], progress: Progress
-) -> Iterator[Snapshot]:
+    rehearsal: Backtest, recipe: ResolvedMetric, days: Sequence[int], progress: Progress
+) -> Iterator[MetricSnapshot]:
     """Days on which the metric has no variance give none."""
     earlier: Floats | None = None
     for done, day in enumerate(days):
@@ -64,7 +64,7 @@ def take_snapshots(
         sampled = len(units.arms) / rehearsal.exposed[day - 1]
         variance = float(found.variance[0] * found.n[0] / 2)
         unadjusted = estimate(measure, arms.of_variables(range(measure.width)))
-        snapshot = Snapshot(
+        snapshot = MetricSnapshot(
             day=day,
             share_measured=float(
                 divide(found.n[0], sampled * so_far(rehearsal.exposed, day - delay(recipe)), 1.0)

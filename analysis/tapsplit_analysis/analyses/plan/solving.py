@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tapsplit_analysis.analyses.plan.forecasts import Forecast
-from tapsplit_analysis.analyses.plan.options import Question
-from tapsplit_analysis.analyses.plan.power import Looks, Prospect, Rules
+from tapsplit_analysis.analyses.plan.options import PlanOptions
+from tapsplit_analysis.analyses.plan.power import DecisionRules, Looks, PowerModel
 from tapsplit_protocol.errors import TapsplitError
 
 _STEPS_IN_A_STANDARD_ERROR = 4096
@@ -17,7 +17,7 @@ _MOST_STANDARD_ERRORS = 1024
 @dataclass(frozen=True)
 class Solution:
     size: int
-    prospect: Prospect
+    prospect: PowerModel
     # None where no effect can be detected.
     effect: float | None
     power: float | None
@@ -46,9 +46,9 @@ class Solution:
 
 @dataclass(frozen=True)
 class Solver:
-    question: Question
+    question: PlanOptions
     forecast: Forecast
-    rules: Rules
+    rules: DecisionRules
     # The direction in which to look for a detectable effect.
     good_sign: int = 1
 
@@ -67,12 +67,12 @@ class Solver:
         return self.given(size) if question.has_change else self.detectable(size)
 
     def given(self, size: int) -> Solution:
-        prospect = Prospect(self.forecast.looks(size), self.rules)
+        prospect = PowerModel(self.forecast.looks(size), self.rules)
         effect = self._effect(prospect.looks)
         return Solution(size, prospect, effect, prospect.power(effect))
 
     def detectable(self, size: int) -> Solution:
-        prospect = Prospect(self.forecast.looks(size), self.rules)
+        prospect = PowerModel(self.forecast.looks(size), self.rules)
         sign = math.copysign(1, self.question.lift or self.question.effect or self.good_sign)
         step = sign * prospect.standard_error() / _STEPS_IN_A_STANDARD_ERROR
         most = _MOST_STANDARD_ERRORS * _STEPS_IN_A_STANDARD_ERROR
@@ -84,7 +84,7 @@ class Solver:
         return Solution(size, prospect, steps * step, prospect.power(steps * step))
 
     def _is_enough(self, size: int) -> bool:
-        prospect = Prospect(self.forecast.looks(size), self.rules)
+        prospect = PowerModel(self.forecast.looks(size), self.rules)
         return prospect.reaches(self._effect(prospect.looks), self.question.power)
 
     def _effect(self, looks: Looks) -> float:

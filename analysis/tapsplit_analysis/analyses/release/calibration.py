@@ -16,7 +16,7 @@ _PRIOR_FLOOR = 0.002
 
 
 @dataclass(frozen=True)
-class Reading:
+class PlaceboLift:
     """A method's lift on one day of one placebo."""
 
     lift: float
@@ -25,7 +25,7 @@ class Reading:
     shortfall: float = 0
 
     @classmethod
-    def of(cls, answer: Answer, shortfall: float) -> "Reading | None":
+    def of(cls, answer: Answer, shortfall: float) -> "PlaceboLift | None":
         if isinstance(answer, Undefined) or answer.lift is None or answer.lift_variance is None:
             return None
         return cls(answer.lift, answer.lift_variance, shortfall) if answer.lift > -0.9 else None
@@ -43,7 +43,7 @@ class Bias:
     transfer_variance: float = 0
 
     @classmethod
-    def of(cls, readings: Sequence[Reading]) -> "Bias":
+    def of(cls, readings: Sequence[PlaceboLift]) -> "Bias":
         if not (count := len(readings)):
             return cls()
         lifts = np.array([reading.lift for reading in readings])

@@ -5,10 +5,10 @@ from math import exp
 
 import numpy as np
 
-from tapsplit_analysis.analyses.release.evaluation import Judgement
-from tapsplit_analysis.analyses.release.methods import SEQUENTIAL, Variant
+from tapsplit_analysis.analyses.release.evaluation import PlatformEvaluation
+from tapsplit_analysis.analyses.release.methods import SEQUENTIAL, MethodSetting
 from tapsplit_analysis.analyses.release.plan import ENOUGH_PLACEBOS, Plan
-from tapsplit_analysis.analyses.release.request import Request
+from tapsplit_analysis.analyses.release.request import ReleaseOptions
 from tapsplit_analysis.analyses.release.staging import ALIKE_WITHIN
 from tapsplit_analysis.causal.arrays import totals
 from tapsplit_analysis.causal.diagnostics import outlier_check
@@ -20,7 +20,10 @@ _LOOKS_STAGED = 0.5
 
 
 def release_checks(
-    request: Request, judgements: Mapping[str, Sequence[Judgement]], skipped: list[str], notes: list[str]
+    request: ReleaseOptions,
+    judgements: Mapping[str, Sequence[PlatformEvaluation]],
+    skipped: list[str],
+    notes: list[str],
 ) -> list[Check]:
     first = next(iter(judgements.values()))
     plans = [judgement.plan for judgement in first]
@@ -70,17 +73,19 @@ def _unit_totals(plans: Sequence[Plan], metric: str) -> Floats:
     return np.concatenate([totals(panel.unit, panel.metrics[metric], panel.units) for panel in panels])
 
 
-def _placebo_faults(judgement: Judgement, request: Request) -> Iterator[str]:
+def _placebo_faults(judgement: PlatformEvaluation, request: ReleaseOptions) -> Iterator[str]:
     plan = judgement.plan
     used = {placebo.window.launch.rank for placebo in plan.placebos}
     for version in request.placebos:
         if plan.panel.versions.rank(version) not in used:
             yield f"{version} was not used{where(plan)}: the data shows no launch of it with history before."
-    if not judgement.validation.first_week(Variant(SEQUENTIAL)):
+    if not judgement.validation.first_week(MethodSetting(SEQUENTIAL)):
         yield f"There is no usable placebo{where(plan)}, so the estimate is unvalidated."
 
 
-def _disagreements(judgements: Mapping[str, Sequence[Judgement]], request: Request) -> Iterator[str]:
+def _disagreements(
+    judgements: Mapping[str, Sequence[PlatformEvaluation]], request: ReleaseOptions
+) -> Iterator[str]:
     action = "It was kept, as you named it." if request.placebos else "It was set aside."
     for metric, platforms in judgements.items():
         for one in platforms:

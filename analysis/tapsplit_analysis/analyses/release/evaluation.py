@@ -14,12 +14,12 @@ from tapsplit_analysis.analyses.release.methods import (
     METHODS,
     RAW,
     SEQUENTIAL,
-    Comparison,
+    LaunchComparison,
+    MethodSetting,
     Trial,
-    Variant,
 )
 from tapsplit_analysis.analyses.release.plan import FIRST_WEEK, Plan
-from tapsplit_analysis.analyses.release.request import Request
+from tapsplit_analysis.analyses.release.request import ReleaseOptions
 from tapsplit_analysis.analyses.release.validation import Validation
 from tapsplit_analysis.analyses.release.window import Measure, Window
 from tapsplit_analysis.causal.estimate import Estimate, Undefined
@@ -46,27 +46,31 @@ class Curves:
 
 
 @dataclass(frozen=True)
-class Judgement:
+class PlatformEvaluation:
     plan: Plan
     cumulative: Curves
     # From the first day after the early adopters' cohort closes.
     novelty: Curves
     validation: Validation
-    settings: dict[str, list[Variant]]
+    settings: dict[str, list[MethodSetting]]
     # A placebo that disagrees with the rest. It is set aside unless the user named it.
     odd_placebo: str | None
 
 
 def judge(
-    plan: Plan, measure: Measure, request: Request, rivals: Sequence[str], step: Callable[[Window], None]
-) -> Judgement:
+    plan: Plan,
+    measure: Measure,
+    request: ReleaseOptions,
+    rivals: Sequence[str],
+    step: Callable[[Window], None],
+) -> PlatformEvaluation:
     days = plan.release.days
     novelty_days = min(days, max((placebo.window.days for placebo in plan.placebos), default=days))
 
     def tried(window: Window, redrawn: Sequence[Window]) -> tuple[Trial, Trial]:
-        comparison = Comparison(plan, window, measure)
+        comparison = LaunchComparison(plan, window, measure)
         trial = comparison.cumulative([RAW, SEQUENTIAL], days)
-        trial[Variant(SEQUENTIAL)] = comparison.steadied(trial[Variant(SEQUENTIAL)], redrawn)
+        trial[MethodSetting(SEQUENTIAL)] = comparison.steadied(trial[MethodSetting(SEQUENTIAL)], redrawn)
         trial |= comparison.cumulative(rivals, FIRST_WEEK, SAMPLE_FOR_RIVALS)
         has_novelty = rivals and window.days >= novelty_days > EARLY_DAYS
         return trial, comparison.daily(novelty_days) if has_novelty else {}
@@ -89,14 +93,14 @@ def judge(
     if method in rivals:
         with _threads() as pool:
             again = pool.map(
-                lambda each: Comparison(plan, each, measure).cumulative([method], days), plan.windows
+                lambda each: LaunchComparison(plan, each, measure).cumulative([method], days), plan.windows
             )
             trials = [trial | in_full for trial, in_full in zip(trials, again, strict=True)]
 
     validation, daily_validation = validate(trials), validate(daily_trials)
     adopters = np.cumsum(np.bincount(plan.release.adoption, minlength=days)[:days]).tolist()
     early_adopters = adopters[:EARLY_DAYS][-1:] * days
-    return Judgement(
+    return PlatformEvaluation(
         plan=plan,
         cumulative=_curves(trials[0], validation, adopters, method),
         novelty=_curves(
@@ -122,7 +126,7 @@ def all_rivals() -> list[str]:
     return [method for method in METHODS if method not in (RAW, SEQUENTIAL)]
 
 
-def _settings(trial: Trial) -> dict[str, list[Variant]]:
+def _settings(trial: Trial) -> dict[str, list[MethodSetting]]:
     grouped = {method: [variant for variant in trial if variant.method == method] for method in METHODS}
     return {method: variants for method, variants in grouped.items() if variants}
 
@@ -130,12 +134,12 @@ def _settings(trial: Trial) -> dict[str, list[Variant]]:
 def _choose(trial: Trial, validation: Validation) -> str:
     """Among the methods that answer on as many of the release's own days as the default does."""
 
-    def answered(variant: Variant) -> int:
+    def answered(variant: MethodSetting) -> int:
         return sum(isinstance(answer, Estimate) for answer in trial.get(variant, [])[:FIRST_WEEK])
 
     tuned = map(validation.best_setting, _settings(trial).values())
     return validation.choose(
-        [variant for variant in tuned if answered(variant) >= answered(Variant(SEQUENTIAL))]
+        [variant for variant in tuned if answered(variant) >= answered(MethodSetting(SEQUENTIAL))]
     ).method
 
 

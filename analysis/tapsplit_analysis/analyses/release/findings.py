@@ -8,12 +8,12 @@ import numpy as np
 from tapsplit_analysis.analyses.release.adoption import platform_name
 from tapsplit_analysis.analyses.release.calibration import Corrected
 from tapsplit_analysis.analyses.release.effects import combine
-from tapsplit_analysis.analyses.release.evaluation import Judgement
+from tapsplit_analysis.analyses.release.evaluation import PlatformEvaluation
 from tapsplit_analysis.analyses.release.methods import RAW
 from tapsplit_analysis.results import Effect, Row, Table
 
 # Each metric's judgement on each platform.
-Judgements = Mapping[str, Sequence[Judgement]]
+Judgements = Mapping[str, Sequence[PlatformEvaluation]]
 
 _BIASES = ("placebo_bias", "leave_one_out_bias")
 
@@ -47,7 +47,7 @@ def methods(judgements: Judgements, by_day: Table) -> Table:
         known = [value for value in found if value is not None]
         return float(np.mean(known)) if known else None
 
-    def recommended(platforms: Sequence[Judgement], method: str) -> str | None:
+    def recommended(platforms: Sequence[PlatformEvaluation], method: str) -> str | None:
         names = [platform_name(one.plan.panel) for one in platforms if one.cumulative.recommended == method]
         return "yes" if len(names) == len(platforms) else ", ".join(names) or None
 
@@ -87,7 +87,7 @@ def placebos(judgements: Judgements) -> Table:
     )
 
 
-def engagement(judgements: Judgements, active_days: Sequence[Judgement]) -> Table:
+def engagement(judgements: Judgements, active_days: Sequence[PlatformEvaluation]) -> Table:
     rows: list[Row] = []
     visits = combine([one.cumulative for one in active_days])
     for metric, platforms in judgements.items():

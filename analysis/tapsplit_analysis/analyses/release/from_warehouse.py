@@ -9,15 +9,15 @@ import pyarrow.compute as pc
 
 from tapsplit_analysis.analyses.release.panel import CONTEXT_COLUMNS, PLATFORM
 from tapsplit_analysis.analyses.release.plan import LONGEST_LOOKBACK
-from tapsplit_analysis.analyses.release.request import MOST_DAYS, Request
+from tapsplit_analysis.analyses.release.request import MOST_DAYS, ReleaseOptions
 from tapsplit_analysis.results import Result
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.aggregates import with_caps
 from tapsplit_analysis.warehouse.calendar import day_number
 from tapsplit_analysis.warehouse.lost_rows import LostRows, retained_from
-from tapsplit_analysis.warehouse.measurement_windows import Spans
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
-from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
+from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.slices import slice_units
 from tapsplit_analysis.warehouse.values import ValueQuery
 from tapsplit_protocol.errors import TapsplitError, UnknownName
@@ -39,12 +39,12 @@ class _DailyValues(ValueQuery):
         return f"{super()._joined(spans, events, join)} AND cell = {day}"
 
 
-def daily_recipes(keys: Sequence[str], defined: Mapping[str, Metric]) -> list[Recipe]:
+def daily_recipes(keys: Sequence[str], defined: Mapping[str, Metric]) -> list[ResolvedMetric]:
     """The metrics named or, if none is, all that can be added up by day."""
     for key in keys:
         if key not in defined:
             raise UnknownName("metric", key, defined, "the store's definitions")
-    recipes = [Recipe.of(defined[key], defined) for key in keys or defined]
+    recipes = [ResolvedMetric.of(defined[key], defined) for key in keys or defined]
     daily = [recipe for recipe in recipes if recipe.form == "mean" and not recipe.has_window]
     if keys and (unfit := [recipe.key for recipe in recipes if recipe not in daily]):
         raise TapsplitError(
@@ -61,11 +61,11 @@ def daily_recipes(keys: Sequence[str], defined: Mapping[str, Metric]) -> list[Re
 class ReleaseDays:
     """The days that are read for a release. They begin after any loss that is long before it."""
 
-    scope: Scope
+    scope: QueryScope
     lost_history: LostRows
 
     @classmethod
-    def find(cls, scope: Scope, request: Request) -> "ReleaseDays":
+    def find(cls, scope: QueryScope, request: ReleaseOptions) -> "ReleaseDays":
         first_days = _first_days(scope, [request.version, *request.placebos])
         scope = _during(scope, min(first_days) - _HISTORY_DAYS, max(first_days) + _DAYS_AFTER_FIRST_SEEN)
         lost = LostRows.between(scope, scope.first, scope.calendar.start(min(first_days) - LONGEST_LOOKBACK))
@@ -83,11 +83,11 @@ class ReleaseDays:
         self.lost_history.note(result, "Only later days were read, so fewer releases can serve as placebos.")
 
 
-def read_unit_days(scope: Scope, recipes: Sequence[Recipe], request: Request) -> pa.Table:
+def read_unit_days(scope: QueryScope, recipes: Sequence[ResolvedMetric], request: ReleaseOptions) -> pa.Table:
     attributes = list(dict.fromkeys([*CONTEXT_COLUMNS, *request.covariates]))
     # For a cap, days of 24 hours are near enough. Values join on the calendar's own days.
     midnight = f"{scope.first} + CAST(visit_day - {scope.calendar.day(scope.first)} AS BIGINT) * {sql.DAY}"
-    days = Spans(
+    days = MeasurementWindows(
         source=f"(SELECT DISTINCT unit, visit_day FROM {_happenings(scope, {}, 'TRUE')}) AS visits",
         anchor=midnight,
         opens=midnight,
@@ -117,19 +117,19 @@ def read_unit_days(scope: Scope, recipes: Sequence[Recipe], request: Request) ->
     return table
 
 
-def read_versions_by_day(scope: Scope) -> pa.Table:
+def read_versions_by_day(scope: QueryScope) -> pa.Table:
     """The last year's unit-days, with no metrics."""
     last = scope.calendar.day(scope.last_event or scope.until)
     scope = _during(scope, last - _LAUNCHES_LISTED_DAYS, last)
     return _as_unit_days(_fetch_visits(scope, [], lambda events: "SELECT * FROM visits"), [])
 
 
-def _during(scope: Scope, first_day: int, last_day: int) -> Scope:
+def _during(scope: QueryScope, first_day: int, last_day: int) -> QueryScope:
     first, end = (scope.calendar.start(day) for day in (first_day, last_day + 1))
     return replace(scope, first=max(first, retained_from(scope)), until=min(scope.until, end))
 
 
-def _first_days(scope: Scope, versions: Sequence[str]) -> list[int]:
+def _first_days(scope: QueryScope, versions: Sequence[str]) -> list[int]:
     """About when each version appeared. A few events with wrong clocks do not move it."""
     rows = scope.engine.fetch(
         f"SELECT app_version, CAST(floor({sql.TIME} / {sql.DAY}) AS INTEGER) AS seen, count(*) AS sent, "
@@ -149,7 +149,7 @@ def _first_days(scope: Scope, versions: Sequence[str]) -> list[int]:
     return days
 
 
-def _fetch_visits(scope: Scope, attributes: Sequence[str], query: Callable[[str], str]) -> pa.Table:
+def _fetch_visits(scope: QueryScope, attributes: Sequence[str], query: Callable[[str], str]) -> pa.Table:
     """Runs a query on `visits`: a row for each unit and day, with the last context that its events gave.
 
     The query is given the condition on events that picks a slice of the units.
@@ -172,7 +172,7 @@ def _fetch_visits(scope: Scope, attributes: Sequence[str], query: Callable[[str]
     return pa.concat_tables(parts)
 
 
-def _happenings(scope: Scope, fields: Mapping[str, str], events: str) -> str:
+def _happenings(scope: QueryScope, fields: Mapping[str, str], events: str) -> str:
     columns = {"unit": sql.event_key(scope.unit), "visit_day": scope.day(sql.TIME), "t": sql.TIME, **fields}
     return (
         f"(SELECT {sql.select_list(columns)} FROM {scope.events()} AND {events}) AS happenings\n"
@@ -180,7 +180,7 @@ def _happenings(scope: Scope, fields: Mapping[str, str], events: str) -> str:
     )
 
 
-def _slices(scope: Scope) -> list[str]:
+def _slices(scope: QueryScope) -> list[str]:
     """The engine needs several times the memory for a unit-day that its result does."""
     if scope.engine.is_distributed or not scope.is_keyed:
         return ["TRUE"]

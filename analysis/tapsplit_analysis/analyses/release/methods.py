@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tapsplit_analysis.analyses.release.plan import Plan
-from tapsplit_analysis.analyses.release.pre_launch import Habits, PastAdoption, context
+from tapsplit_analysis.analyses.release.pre_launch import PastAdoption, UsageHistory, context
 from tapsplit_analysis.analyses.release.sequential import PENALTY, Cohorts, follow_cohorts
 from tapsplit_analysis.analyses.release.window import Measure, Window
 from tapsplit_analysis.causal.arrays import Covariate, Integers, count
-from tapsplit_analysis.causal.design import Design, build_design
+from tapsplit_analysis.causal.design import DesignMatrix, build_design
 from tapsplit_analysis.causal.estimate import Answer, Estimate, Undefined, attempt
 from tapsplit_analysis.causal.estimators.matching import ExactMatch, matched_regression
 from tapsplit_analysis.causal.estimators.outcome_models import plain_difference, switching
 from tapsplit_analysis.causal.estimators.registry import ESTIMATORS
-from tapsplit_analysis.causal.study import Study
+from tapsplit_analysis.causal.study import ObservationalStudy
 from tapsplit_analysis.stats.arrays import Flags
 
 RAW = "raw"
@@ -35,7 +35,7 @@ _GEOMETRIC_THRESHOLDS = (0.5, 0.7, 0.9, 0.99)
 _IMMINENT_THRESHOLDS = (0.5, 0.9)
 
 
-class Variant(NamedTuple):
+class MethodSetting(NamedTuple):
     """A method with one choice of its settings. The placebos choose among them."""
 
     method: str
@@ -43,16 +43,16 @@ class Variant(NamedTuple):
 
 
 # Each variant's answers, for day 1, 2 and so on.
-Trial = dict[Variant, list[Answer]]
+Trial = dict[MethodSetting, list[Answer]]
 
 
-class Comparison:
+class LaunchComparison:
     """One launch and one metric."""
 
     def __init__(self, plan: Plan, window: Window, measure: Measure) -> None:
         self._plan, self._window = plan, window
         self._values = window.daily(measure)
-        self._habits = Habits.of(window, measure, plan.lookback)
+        self._habits = UsageHistory.of(window, measure, plan.lookback)
         self._context = context(window)
         self._followed: Cohorts | None = None
 
@@ -87,26 +87,26 @@ class Comparison:
         never = (window.adoption >= days) & (window.first_active < EARLY_DAYS)
         later = range(EARLY_DAYS, days)
         if too_few := _too_few(count(early), count(never)):
-            return {Variant(method): [too_few for _ in later] for method in (MATCHED, SEQUENTIAL)}
+            return {MethodSetting(method): [too_few for _ in later] for method in (MATCHED, SEQUENTIAL)}
         units = np.flatnonzero(early | never)
         match = ExactMatch(self._study(units, early[units]))
         return {
-            Variant(MATCHED): [attempt(match.estimate, self._values[day, units]) for day in later],
-            Variant(SEQUENTIAL): [attempt(self._cohorts.daily, EARLY_DAYS - 1, day) for day in later],
+            MethodSetting(MATCHED): [attempt(match.estimate, self._values[day, units]) for day in later],
+            MethodSetting(SEQUENTIAL): [attempt(self._cohorts.daily, EARLY_DAYS - 1, day) for day in later],
         }
 
     def _work(
         self, methods: Sequence[str], day: int, sample: int | None
-    ) -> Iterator[tuple[Variant, Callable[[], Estimate]]]:
+    ) -> Iterator[tuple[MethodSetting, Callable[[], Estimate]]]:
         window = self._window
         total, visits = self._values[: day + 1].sum(axis=0), window.active[: day + 1].sum(axis=0)
         adopted = window.adoption <= day
         others = (visits > 0) & ~adopted
         if RAW in methods:
             seen = np.flatnonzero(visits)
-            yield Variant(RAW), lambda: plain_difference(total[seen], adopted[seen], others[seen])
+            yield MethodSetting(RAW), lambda: plain_difference(total[seen], adopted[seen], others[seen])
         if SEQUENTIAL in methods:
-            yield Variant(SEQUENTIAL), lambda: self._cohorts.cumulative(day)
+            yield MethodSetting(SEQUENTIAL), lambda: self._cohorts.cumulative(day)
         if set(methods) <= {RAW, SEQUENTIAL}:
             return
 
@@ -134,21 +134,23 @@ class Comparison:
                 for setting, variables in self._matched_variables.items():
                     match_on = {name: values[units] for name, values in variables.items()}
                     yield (
-                        Variant(method, setting),
+                        MethodSetting(method, setting),
                         partial(matched_regression, replace(study, match_on=match_on), outcome),
                     )
             elif method == "geometric":
                 for threshold in _GEOMETRIC_THRESHOLDS:
-                    yield Variant(method, f"above {threshold}"), partial(geometric, threshold)
+                    yield MethodSetting(method, f"above {threshold}"), partial(geometric, threshold)
             elif method == "drop_imminent":
                 for threshold in _IMMINENT_THRESHOLDS:
-                    yield Variant(method, f"above {threshold}"), partial(drop_imminent, threshold)
+                    yield MethodSetting(method, f"above {threshold}"), partial(drop_imminent, threshold)
             elif method not in (RAW, SEQUENTIAL):
-                yield Variant(method), partial(ESTIMATORS[method], study, outcome)
+                yield MethodSetting(method), partial(ESTIMATORS[method], study, outcome)
 
-    def _study(self, units: Integers, adopted: Flags) -> Study:
+    def _study(self, units: Integers, adopted: Flags) -> ObservationalStudy:
         match_on = {name: values[units] for name, values in self._matched_variables["habits"].items()}
-        return Study(self._design_with_past.take(units), adopted, "att", match_on, penalty=PENALTY)
+        return ObservationalStudy(
+            self._design_with_past.take(units), adopted, "att", match_on, penalty=PENALTY
+        )
 
     @property
     def _cohorts(self) -> Cohorts:
@@ -159,11 +161,11 @@ class Comparison:
         return self._followed
 
     @cached_property
-    def _design(self) -> Design:
+    def _design(self) -> DesignMatrix:
         return build_design(self._habits.covariates() | self._context, len(self._window.units), _MOST_LEVELS)
 
     @cached_property
-    def _design_with_past(self) -> Design:
+    def _design_with_past(self) -> DesignMatrix:
         if not self._plan.past_adoptions:
             return self._design
         covariates = self._habits.covariates() | self._context | self._past.covariates()

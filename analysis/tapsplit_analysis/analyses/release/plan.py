@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from tapsplit_analysis.analyses.release.launches import LAUNCHED_SHARE, Launch, Uptake
 from tapsplit_analysis.analyses.release.panel import Panel
-from tapsplit_analysis.analyses.release.request import Request
+from tapsplit_analysis.analyses.release.request import ReleaseOptions
 from tapsplit_analysis.analyses.release.staging import adoption_gap, stage_like
 from tapsplit_analysis.analyses.release.versions import same_series
-from tapsplit_analysis.analyses.release.window import Audience, Window, audience
+from tapsplit_analysis.analyses.release.window import ActiveUnits, Window, audience
 from tapsplit_analysis.causal.estimate import Undefined
 from tapsplit_analysis.stats.arrays import Floats
 
@@ -35,7 +35,7 @@ class Placebo:
 class Plan:
     panel: Panel
     launches: list[Launch]
-    audience: Audience
+    audience: ActiveUnits
     placebos: list[Placebo]
     # The same for the release and every placebo, or their biases would differ.
     lookback: int
@@ -62,7 +62,7 @@ class Plan:
         ]
 
 
-def make_plan(panel: Panel, request: Request) -> Plan:
+def make_plan(panel: Panel, request: ReleaseOptions) -> Plan:
     """Raises `Undefined` where this platform cannot be judged."""
     uptake, rank = Uptake(panel), panel.versions.rank(request.version)
     launches = uptake.launches({rank: _launch_day(panel, request, uptake, rank)})
@@ -109,7 +109,7 @@ def make_plan(panel: Panel, request: Request) -> Plan:
     )
 
 
-def _launch_day(panel: Panel, request: Request, uptake: Uptake, rank: int) -> int:
+def _launch_day(panel: Panel, request: ReleaseOptions, uptake: Uptake, rank: int) -> int:
     if not (panel.version == rank).any():
         raise Undefined(f"no unit was seen on {request.version}")
     if stated := request.launch_date(panel.platform):
@@ -136,7 +136,9 @@ def _launch_day(panel: Panel, request: Request, uptake: Uptake, rank: int) -> in
     return day
 
 
-def _choose_placebos(panel: Panel, request: Request, launches: list[Launch], release: Launch) -> list[Launch]:
+def _choose_placebos(
+    panel: Panel, request: ReleaseOptions, launches: list[Launch], release: Launch
+) -> list[Launch]:
     usable = [launch for launch in launches if launch.day >= _SHORTEST_LOOKBACK and launch != release]
     if not request.placebos:
         return _propose([launch for launch in usable if _precedes(launch, release)], release)

@@ -23,7 +23,7 @@ _MOST_WAITING_VISITS = 14
 
 
 @dataclass(frozen=True)
-class Habits:
+class UsageHistory:
     """A unit's use of the app over the look-back."""
 
     days: int
@@ -37,7 +37,7 @@ class Habits:
     total_last_week: Floats
 
     @classmethod
-    def of(cls, window: Window, measure: Measure, days: int) -> "Habits":
+    def of(cls, window: Window, measure: Measure, days: int) -> "UsageHistory":
         first = window.launch.day - days
         active, values = (
             daily_totals(window.panel, what, window.units, first, days) for what in (ACTIVE_DAYS, measure)

@@ -7,12 +7,17 @@ import pyarrow as pa
 from tapsplit_analysis.analyses.release import adoption, findings
 from tapsplit_analysis.analyses.release.checks import release_checks, where
 from tapsplit_analysis.analyses.release.effects import effect_rows
-from tapsplit_analysis.analyses.release.evaluation import SAMPLE_FOR_RIVALS, Judgement, all_rivals, judge
+from tapsplit_analysis.analyses.release.evaluation import (
+    SAMPLE_FOR_RIVALS,
+    PlatformEvaluation,
+    all_rivals,
+    judge,
+)
 from tapsplit_analysis.analyses.release.launches import Uptake
 from tapsplit_analysis.analyses.release.methods import EARLY_DAYS, METHODS, RAW
 from tapsplit_analysis.analyses.release.panel import Panel, build_panels
 from tapsplit_analysis.analyses.release.plan import Plan, make_plan
-from tapsplit_analysis.analyses.release.request import Request
+from tapsplit_analysis.analyses.release.request import ReleaseOptions
 from tapsplit_analysis.analyses.release.verdicts import give_verdicts
 from tapsplit_analysis.analyses.release.versions import UNKNOWN
 from tapsplit_analysis.analyses.release.window import ACTIVE_DAYS, Window
@@ -69,7 +74,7 @@ _CHARTS = [
 
 
 @one_thread()
-def measure_release(unit_days: pa.Table, request: Request, progress: Progress) -> Result:
+def measure_release(unit_days: pa.Table, request: ReleaseOptions, progress: Progress) -> Result:
     if request.method is not None and (request.method == RAW or request.method not in METHODS):
         raise UnknownName("method", request.method, [method for method in METHODS if method != RAW])
     for metric in request.lower_is_better:
@@ -80,7 +85,7 @@ def measure_release(unit_days: pa.Table, request: Request, progress: Progress) -
     plans, skipped = _plans(panels, request)
     steps, done = (len(request.metrics) + 1) * sum(len(plan.windows) for plan in plans), count()
 
-    def judged(plan: Plan, measure: str | None) -> Judgement:
+    def judged(plan: Plan, measure: str | None) -> PlatformEvaluation:
         def step(window: Window) -> None:
             progress(
                 f"Measuring {measure or 'active days'} in {window.launch.version}{where(plan)}",
@@ -150,7 +155,7 @@ def list_launches(unit_days: pa.Table) -> Result:
     return Result(kind="releases", title="Releases", tables={"launches": table})
 
 
-def _plans(panels: list[Panel], request: Request) -> tuple[list[Plan], list[str]]:
+def _plans(panels: list[Panel], request: ReleaseOptions) -> tuple[list[Plan], list[str]]:
     """A plan for each platform that can be judged, and why each of the others cannot."""
     versions, platforms = panels[0].versions, [panel.platform for panel in panels if panel.platform]
     for version in (request.version, *request.placebos):

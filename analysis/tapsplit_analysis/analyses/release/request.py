@@ -20,7 +20,7 @@ _STEP = re.compile(
 
 
 @dataclass(frozen=True)
-class Step:
+class RolloutStage:
     """From `start` on, or else from launch, a platform's store offered the release to `share` of users."""
 
     platform: str | None
@@ -29,13 +29,13 @@ class Step:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class ReleaseOptions:
     version: str
     metrics: list[str]
     covariates: list[str] = field(default_factory=list)
     placebos: list[str] = field(default_factory=list)
-    rollout: list[Step] = field(default_factory=list)
-    launches: list[Step] = field(default_factory=list)
+    rollout: list[RolloutStage] = field(default_factory=list)
+    launches: list[RolloutStage] = field(default_factory=list)
     days: int | None = None
     method: str | None = None
     lower_is_better: list[str] = field(default_factory=list)
@@ -69,7 +69,7 @@ class Request:
         return shares
 
 
-def parse_rollout(given: Sequence[object]) -> list[Step]:
+def parse_rollout(given: Sequence[object]) -> list[RolloutStage]:
     usage = "--rollout takes a percentage above 0 and up to 100, such as 20, ios=100 or android:2026-03-02=20"
     steps = [_parse(item, usage) for item in given]
     for item, step in zip(given, steps, strict=True):
@@ -82,7 +82,7 @@ def parse_rollout(given: Sequence[object]) -> list[Step]:
     return steps
 
 
-def parse_launches(given: Sequence[object]) -> list[Step]:
+def parse_launches(given: Sequence[object]) -> list[RolloutStage]:
     usage = "--launch takes a date, such as 2026-03-02 or ios=2026-03-02"
     steps = [_parse(item, usage) for item in given]
     for item, step in zip(given, steps, strict=True):
@@ -91,18 +91,20 @@ def parse_launches(given: Sequence[object]) -> list[Step]:
     return steps
 
 
-def _parse(item: object, usage: str) -> Step:
+def _parse(item: object, usage: str) -> RolloutStage:
     found = _STEP.fullmatch(str(item).lower().replace(" ", ""))
     try:
         if found:
             start = date.fromisoformat(found["date"]) if found["date"] else None
-            return Step(found["platform"], start, float(found["percent"]) / 100 if found["percent"] else None)
+            return RolloutStage(
+                found["platform"], start, float(found["percent"]) / 100 if found["percent"] else None
+            )
     except ValueError:
         pass
     raise TapsplitError(f"{usage}, but got {item!r}.")
 
 
-def _for_platform(steps: list[Step], platform: str | None) -> list[Step]:
+def _for_platform(steps: list[RolloutStage], platform: str | None) -> list[RolloutStage]:
     own = [step for step in steps if step.platform == platform]
     return sorted(
         own or [step for step in steps if not step.platform], key=lambda step: step.start or date.min

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tapsplit_analysis.analyses.release.pre_launch import Habits
+from tapsplit_analysis.analyses.release.pre_launch import UsageHistory
 from tapsplit_analysis.analyses.release.window import Window
 from tapsplit_analysis.causal.arrays import Integers, totals
-from tapsplit_analysis.causal.design import Design, build_design
+from tapsplit_analysis.causal.design import DesignMatrix, build_design
 from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
 from tapsplit_analysis.causal.regression import LeastSquares, fit_binary
 from tapsplit_analysis.stats.arrays import Floats, divide
@@ -62,7 +62,7 @@ class Cohorts:
         )
 
 
-def follow_cohorts(window: Window, values: Floats, habits: Habits, before: Design) -> Cohorts:
+def follow_cohorts(window: Window, values: Floats, habits: UsageHistory, before: DesignMatrix) -> Cohorts:
     days, adoption = window.days, window.adoption
     group = np.arange(len(adoption)) % _GROUPS
     observed, otherwise, removed_error = np.zeros((3, days, days, _GROUPS))
@@ -114,7 +114,7 @@ def follow_cohorts(window: Window, values: Floats, habits: Habits, before: Desig
     return Cohorts(observed, otherwise, sizes, compared, unmatched_from)
 
 
-def _since_launch(window: Window, values: Floats, habits: Habits, day: int, units: Integers) -> Floats:
+def _since_launch(window: Window, values: Floats, habits: UsageHistory, day: int, units: Integers) -> Floats:
     """Standardised features that bring each unit's habits up to the eve of this day."""
     active = window.active[:day].take(units, axis=1)
     visits, total = active.sum(axis=0, dtype=float), values[:day].take(units, axis=1).sum(axis=0)

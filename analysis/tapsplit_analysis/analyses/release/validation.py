@@ -6,8 +6,8 @@ from math import inf
 
 import numpy as np
 
-from tapsplit_analysis.analyses.release.calibration import Bias, Reading
-from tapsplit_analysis.analyses.release.methods import RAW, SEQUENTIAL, Trial, Variant
+from tapsplit_analysis.analyses.release.calibration import Bias, PlaceboLift
+from tapsplit_analysis.analyses.release.methods import RAW, SEQUENTIAL, MethodSetting, Trial
 from tapsplit_analysis.analyses.release.plan import ENOUGH_PLACEBOS, FIRST_WEEK, Placebo
 from tapsplit_analysis.analyses.release.staging import ALIKE_WITHIN
 
@@ -21,7 +21,7 @@ _ODD_BEYOND_ERRORS = 4
 class Validation:
     """Every variant's readings, by placebo version and then by day."""
 
-    readings: dict[str, dict[Variant, list[Reading | None]]]
+    readings: dict[str, dict[MethodSetting, list[PlaceboLift | None]]]
 
     @classmethod
     def of(cls, placebos: Sequence[Placebo], trials: Sequence[Trial]) -> "Validation":
@@ -29,7 +29,7 @@ class Validation:
         for placebo, trial in zip(placebos, trials, strict=True):
             shortfall = -placebo.gap if placebo.gap < -ALIKE_WITHIN else 0
             readings[placebo.window.launch.version] = {
-                variant: [Reading.of(answer, shortfall) for answer in answers]
+                variant: [PlaceboLift.of(answer, shortfall) for answer in answers]
                 for variant, answers in trial.items()
             }
         return cls(readings)
@@ -37,26 +37,26 @@ class Validation:
     def without(self, version: str | None) -> "Validation":
         return replace(self, readings={name: its for name, its in self.readings.items() if name != version})
 
-    def reading(self, version: str, variant: Variant, day: int) -> Reading | None:
+    def reading(self, version: str, variant: MethodSetting, day: int) -> PlaceboLift | None:
         days = self.readings[version].get(variant, [])
         return days[day] if day < len(days) else None
 
-    def bias(self, variant: Variant, day: int) -> Bias:
+    def bias(self, variant: MethodSetting, day: int) -> Bias:
         return Bias.of([found for version in self.readings if (found := self.reading(version, variant, day))])
 
-    def first_week(self, variant: Variant) -> list[Bias]:
+    def first_week(self, variant: MethodSetting) -> list[Bias]:
         return [bias for day in range(FIRST_WEEK) if (bias := self.bias(variant, day)).placebos]
 
-    def expected_error(self, variant: Variant) -> float:
+    def expected_error(self, variant: MethodSetting) -> float:
         errors = [bias.expected_error for bias in self.first_week(variant)]
         return float(np.sqrt(np.mean(np.square(errors)))) if errors else inf
 
-    def best_setting(self, variants: Sequence[Variant]) -> Variant:
+    def best_setting(self, variants: Sequence[MethodSetting]) -> MethodSetting:
         return min(
             variants, key=lambda variant: (-len(self.first_week(variant)), self.expected_error(variant))
         )
 
-    def left_out_errors(self, variants: Sequence[Variant]) -> list[list[float]]:
+    def left_out_errors(self, variants: Sequence[MethodSetting]) -> list[list[float]]:
         """By day, each placebo's lift after the others alone have chosen a setting and corrected it."""
         errors: list[list[float]] = [[] for _ in range(FIRST_WEEK)]
         for version in self.readings:
@@ -68,8 +68,8 @@ class Validation:
                     found.append((1 + reading.lift) / (1 + bias.mean) - 1)
         return errors
 
-    def choose(self, candidates: Sequence[Variant]) -> Variant:
-        default = Variant(SEQUENTIAL)
+    def choose(self, candidates: Sequence[MethodSetting]) -> MethodSetting:
+        default = MethodSetting(SEQUENTIAL)
         evidence = sum(bias.placebos for bias in self.first_week(default))
         rivals = [
             variant
@@ -84,7 +84,7 @@ class Validation:
         """A placebo that stands so far from the others, which agree, that it must have changed something."""
         if len(self.readings) < ENOUGH_PLACEBOS:
             return None
-        default, distances = Variant(SEQUENTIAL), {}
+        default, distances = MethodSetting(SEQUENTIAL), {}
         for version in self.readings:
             others, gaps, errors = self.without(version), [], []
             for day in range(FIRST_WEEK):

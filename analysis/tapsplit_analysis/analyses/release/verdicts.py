@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 from tapsplit_analysis.analyses.release.effects import UNVALIDATED
 from tapsplit_analysis.analyses.release.plan import FIRST_WEEK
-from tapsplit_analysis.analyses.release.request import Request
+from tapsplit_analysis.analyses.release.request import ReleaseOptions
 from tapsplit_analysis.causal.estimate import adjust_recommended
 from tapsplit_analysis.results import Check, Decision, Effect, Verdict
 
 _ALPHA = 0.05
 
 
-def give_verdicts(effects: Sequence[Effect], checks: Sequence[Check], request: Request) -> list[Verdict]:
+def give_verdicts(
+    effects: Sequence[Effect], checks: Sequence[Check], request: ReleaseOptions
+) -> list[Verdict]:
     """From the recommended cumulative rows. Fills in their `p_adjusted`, by Holm over the metrics."""
     by_scope: dict[str, dict[int, list[Effect]]] = {}
     for row in effects:
@@ -31,7 +33,7 @@ def _withheld(scope: str, reason: str) -> Verdict:
     return Verdict(variant=scope, decision="withheld", message=f"No verdict on {scope}. {reason}")
 
 
-def _verdict(scope: str, days: dict[int, list[Effect]], request: Request) -> Verdict:
+def _verdict(scope: str, days: dict[int, list[Effect]], request: ReleaseOptions) -> Verdict:
     sound = {
         day: found
         for day, rows in days.items()

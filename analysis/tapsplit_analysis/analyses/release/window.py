@@ -51,7 +51,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Audience:
+class ActiveUnits:
     """Everyone who was active after a launch, in the groups that are treated differently."""
 
     known: Window
@@ -61,7 +61,7 @@ class Audience:
     downgraded: int
 
 
-def audience(panel: Panel, launch: Launch, days: int, history: int) -> Audience:
+def audience(panel: Panel, launch: Launch, days: int, history: int) -> ActiveUnits:
     """Only units seen in the last `history` days before launch count as known."""
     before = panel.rows(0, launch.day)
     is_known, is_tester = np.zeros((2, panel.units), bool)
@@ -78,7 +78,7 @@ def audience(panel: Panel, launch: Launch, days: int, history: int) -> Audience:
         units = np.flatnonzero(chosen & active.any(axis=0))
         return Window(panel, launch, units, active.take(units, axis=1), adoption[units])
 
-    return Audience(
+    return ActiveUnits(
         window(is_known & ~is_tester),
         window(~is_known & ~is_tester),
         int(is_tester.sum()),

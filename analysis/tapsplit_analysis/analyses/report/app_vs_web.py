@@ -7,14 +7,14 @@ from typing import Any
 
 from msgspec import structs
 
-from tapsplit_analysis.analyses.report.study import Study
+from tapsplit_analysis.analyses.report.study import ExperimentStudy
 from tapsplit_analysis.experiments import effects
 from tapsplit_analysis.experiments.aggregates import Breakdown, summarise
 from tapsplit_analysis.experiments.design import Measure
 from tapsplit_analysis.experiments.wording import listed
 from tapsplit_analysis.results import Check, Effect, Result, Table
 from tapsplit_analysis.warehouse import sql
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe, both
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric, both
 from tapsplit_protocol.rules import leaves, parse_rule
 
 _WEB_PLATFORMS = ["web", "mobile_web", "mweb"]
@@ -26,14 +26,14 @@ _SURFACES: dict[str, dict[str, Any]] = {
 _FIGURES = ("control_mean", "effect", "ci_low", "ci_high", "lift", "p_value")
 
 
-def judges_one_surface(study: Study) -> bool:
+def judges_one_surface(study: ExperimentStudy) -> bool:
     """Whether the verdict could be fooled, because a primary metric counts only some platforms."""
     return any(
         each.role == "primary" and _names_platform(study.recipes[each.key]) for each in study.design.measures
     )
 
 
-def add_surfaces(result: Result, study: Study, whole: Breakdown) -> None:
+def add_surfaces(result: Result, study: ExperimentStudy, whole: Breakdown) -> None:
     splittable = [each for each in study.design.measures if _can_split(study.recipes[each.key])]
     if not splittable or not _has_both_surfaces(study):
         return
@@ -93,15 +93,15 @@ def _only_moved(measure: Measure, app: Effect, web: Effect, together: Effect) ->
     return sign(app) * sign(web) < 0 and sign(together) <= 0
 
 
-def _can_split(recipe: Recipe) -> bool:
+def _can_split(recipe: ResolvedMetric) -> bool:
     return recipe.form == "mean" and not recipe.parts and not recipe.metric.steps
 
 
-def _names_platform(recipe: Recipe) -> bool:
+def _names_platform(recipe: ResolvedMetric) -> bool:
     return _can_split(recipe) and any(map(_is_about_platform, _clauses(recipe)))
 
 
-def _clauses(recipe: Recipe) -> Iterator[dict[str, Any]]:
+def _clauses(recipe: ResolvedMetric) -> Iterator[dict[str, Any]]:
     return ({name: test} for name, test in recipe.metric.where.items())
 
 
@@ -109,14 +109,14 @@ def _is_about_platform(clause: dict[str, Any]) -> bool:
     return all(leaf.attribute == "platform" for leaf in leaves(parse_rule(clause)))
 
 
-def _on_surface(recipe: Recipe, rule: dict[str, Any]) -> Recipe:
+def _on_surface(recipe: ResolvedMetric, rule: dict[str, Any]) -> ResolvedMetric:
     rest = {
         name: test for each in _clauses(recipe) if not _is_about_platform(each) for name, test in each.items()
     }
-    return Recipe(structs.replace(recipe.metric, where=both(rest, rule)))
+    return ResolvedMetric(structs.replace(recipe.metric, where=both(rest, rule)))
 
 
-def _has_both_surfaces(study: Study) -> bool:
+def _has_both_surfaces(study: ExperimentStudy) -> bool:
     is_web = f"coalesce({sql.one_of('platform', _WEB_PLATFORMS)}, FALSE)"
     return (
         len(study.scope.engine.fetch(f"SELECT DISTINCT {is_web} AS is_web FROM {study.scope.events()}")) == 2

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from tapsplit_analysis.analyses.report.request import Request
+from tapsplit_analysis.analyses.report.request import ReportOptions
 from tapsplit_analysis.results import Check, Result
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.lost_rows import LostRows, midnight
-from tapsplit_analysis.warehouse.scope import EARLIEST, Scope
+from tapsplit_analysis.warehouse.scope import EARLIEST, QueryScope
 from tapsplit_protocol.runs import Run
 
 _ENTRY_TABLES = ("assignments", "exposures")
@@ -40,21 +40,21 @@ class Beginning:
         return min(self.earliest, self.moment - days * sql.DAY)
 
 
-def lost_entries(scope: Scope, run: Run) -> LostRows:
+def lost_entries(scope: QueryScope, run: Run) -> LostRows:
     """Losses of the rows that say which variant a run's units have."""
     return LostRows.between(scope, Beginning.of(run, None).moment, scope.until, _VARIANT_TABLES)
 
 
 @dataclass(frozen=True)
 class Coverage:
-    request: Request
-    scope: Scope
+    request: ReportOptions
+    scope: QueryScope
     beginning: Beginning
     lost: LostRows
     lost_history: LostRows
 
     @classmethod
-    def of(cls, request: Request, scope: Scope, first_row: int | None) -> "Coverage":
+    def of(cls, request: ReportOptions, scope: QueryScope, first_row: int | None) -> "Coverage":
         beginning = Beginning.of(request.run, first_row)
         began = beginning.moment
         lost = LostRows.between(scope, began, scope.until, (*_VARIANT_TABLES, "events"))

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from tapsplit_analysis.analyses.report.study import Study
+from tapsplit_analysis.analyses.report.study import ExperimentStudy
 from tapsplit_analysis.experiments.aggregates import Breakdown
 from tapsplit_analysis.experiments.wording import counted, listed
 from tapsplit_analysis.results import Check
@@ -20,7 +20,7 @@ _MOST_NAMES_COMPARED = 1000
 _FEWEST_UNITS_EXPECTING_EVENTS = 100
 
 
-def data_checks(study: Study, whole: Breakdown) -> Iterator[Check]:
+def data_checks(study: ExperimentStudy, whole: Breakdown) -> Iterator[Check]:
     yield _freshness(study)
     if names := list(
         dict.fromkeys(name for recipe in study.recipes.values() for name in recipe.event_names())
@@ -30,7 +30,7 @@ def data_checks(study: Study, whole: Breakdown) -> Iterator[Check]:
     yield from _event_values(study)
 
 
-def future_events(study: Study) -> Iterator[Check]:
+def future_events(study: ExperimentStudy) -> Iterator[Check]:
     """Only an import can store them, and a report that stops at the present would pass them over unseen."""
     scope = study.scope
     if scope.until < study.request.now * 10**6 or (scope.newest_event or 0) < scope.until:
@@ -48,7 +48,7 @@ def future_events(study: Study) -> Iterator[Check]:
         )
 
 
-def _freshness(study: Study) -> Check:
+def _freshness(study: ExperimentStudy) -> Check:
     scope = study.scope
     if scope.last_event is None:
         message = "The warehouse has no events for this time. Check that the app calls track, or import them."
@@ -63,7 +63,7 @@ def _freshness(study: Study) -> Check:
     return Check(name="fresh_data", passed=passed, message=f"{message}.")
 
 
-def _event_names(study: Study, whole: Breakdown) -> Check:
+def _event_names(study: ExperimentStudy, whole: Breakdown) -> Check:
     """The events are searched only for metrics that might have found none."""
     suspects = {
         name
@@ -90,7 +90,7 @@ def _event_names(study: Study, whole: Breakdown) -> Check:
     return Check(name="event_names", passed=False, message=message)
 
 
-def _unmatched_ids(study: Study, whole: Breakdown) -> Check | None:
+def _unmatched_ids(study: ExperimentStudy, whole: Breakdown) -> Check | None:
     """Two exports that spell an id differently, as 7 and 7.0, would leave every metric at zero."""
     scope, cohort = study.scope, study.census.cohort
     if study.census.sizes[0] < _FEWEST_UNITS_EXPECTING_EVENTS or any(
@@ -114,7 +114,7 @@ def _unmatched_ids(study: Study, whole: Breakdown) -> Check | None:
     return Check(name="unit_ids", passed=False, message=message)
 
 
-def _unit_ids(study: Study, names: list[str]) -> Check:
+def _unit_ids(study: ExperimentStudy, names: list[str]) -> Check:
     unit = study.scope.unit
     shares = _shares(study, names, f"{sql.event_key(unit)} IS NULL")
     passed = all(share <= _TOLERATED_WITHOUT_ID for share in shares.values())
@@ -126,7 +126,7 @@ def _unit_ids(study: Study, names: list[str]) -> Check:
     return Check(name="unit_ids", passed=passed, message=message)
 
 
-def _event_values(study: Study) -> Iterator[Check]:
+def _event_values(study: ExperimentStudy) -> Iterator[Check]:
     read: dict[str | None, list[str]] = {}
     for recipe in study.recipes.values():
         for metric in recipe.metrics():
@@ -146,7 +146,7 @@ def _event_values(study: Study) -> Iterator[Check]:
         )
 
 
-def _shares(study: Study, names: list[str], fault: str) -> dict[str, float]:
+def _shares(study: ExperimentStudy, names: list[str], fault: str) -> dict[str, float]:
     """The share of each event that has a fault. Where none has, file statistics make this nearly free."""
 
     def counts(events: list[str], condition: str) -> dict[str, int]:

@@ -22,7 +22,7 @@ _RECENT_DAYS = 2
 
 
 @dataclass(frozen=True)
-class Census:
+class EnrolmentCounts:
     cohort: Cohort
     fates: Ints
     # -1 for a variant that the experiment does not have.
@@ -34,7 +34,7 @@ class Census:
     entered: Floats
 
     @classmethod
-    def take(cls, cohort: Cohort) -> "Census":
+    def take(cls, cohort: Cohort) -> "EnrolmentCounts":
         rows = cohort.scope.engine.fetch(
             f"""SELECT fate, entry, entry_day, count(*) AS units, count(exposed) AS exposed,
                 min(entered) AS first_entered

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tapsplit_analysis.analyses.report.study import Study
+from tapsplit_analysis.analyses.report.study import ExperimentStudy
 from tapsplit_analysis.experiments.aggregates import TRIGGER, cell_shape
 from tapsplit_analysis.experiments.design import Measure
-from tapsplit_analysis.warehouse.populations import Group
+from tapsplit_analysis.warehouse.populations import PopulationQuery
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.text import spreadsheet_text
 
@@ -24,7 +24,7 @@ def check_units_file(path: Path) -> None:
         raise TapsplitError(f"--units writes .csv or .parquet, but got {path}.")
 
 
-def export_units(study: Study, path: Path) -> list[str]:
+def export_units(study: ExperimentStudy, path: Path) -> list[str]:
     """A quantile has no value for each unit, so it is not there."""
     measures = [each for each in study.design.measures if each.form != "quantile"]
     names = Counter(["unit_id", "variant", "phase", "triggered", *study.request.segment_names()])
@@ -60,7 +60,11 @@ def _column_names(measure: Measure, ending: str) -> list[str]:
 
 
 def _columns(
-    study: Study, group: Group, units: pa.ChunkedArray, measures: list[Measure], ending: str
+    study: ExperimentStudy,
+    group: PopulationQuery,
+    units: pa.ChunkedArray,
+    measures: list[Measure],
+    ending: str,
 ) -> dict[str, pa.ChunkedArray]:
     """In the order of `units`, with nulls for those that are not in the group."""
     columns: dict[str, pa.ChunkedArray] = {}
@@ -95,7 +99,7 @@ def _safe(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     )
 
 
-def _command(study: Study, measures: list[Measure], path: Path, ending: str) -> Iterator[str]:
+def _command(study: ExperimentStudy, measures: list[Measure], path: Path, ending: str) -> Iterator[str]:
     design, phases = study.design, study.request.run.phases
     yield from ("tapsplit", "analyze", str(path), "--variant", "variant", "--control", design.variants[0])
     for measure in measures:

@@ -2,14 +2,14 @@
 
 from msgspec import structs
 
-from tapsplit_analysis.analyses.report.study import Study
+from tapsplit_analysis.analyses.report.study import ExperimentStudy
 from tapsplit_analysis.experiments.aggregates import summarise
 from tapsplit_analysis.experiments.design import Measure
 from tapsplit_analysis.results import Result, Table
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 
 
-def add_funnel_steps(result: Result, study: Study) -> None:
+def add_funnel_steps(result: Result, study: ExperimentStudy) -> None:
     steps = {
         f"{number} {key}": (recipe.metric, number)
         for key, recipe in study.recipes.items()
@@ -20,7 +20,7 @@ def add_funnel_steps(result: Result, study: Study) -> None:
     partial = study.measuring(
         [Measure(key=key) for key in steps],
         {
-            key: Recipe(structs.replace(metric, steps=metric.funnel[:number]))
+            key: ResolvedMetric(structs.replace(metric, steps=metric.funnel[:number]))
             for key, (metric, number) in steps.items()
         },
     )

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from tapsplit_analysis.analyses.report.coverage import lost_entries
-from tapsplit_analysis.analyses.report.study import Study
+from tapsplit_analysis.analyses.report.study import ExperimentStudy
 from tapsplit_analysis.experiments import effects, segments
 from tapsplit_analysis.experiments.aggregates import Breakdown, Dimension, break_down
 from tapsplit_analysis.experiments.design import CHECK_ALPHA
@@ -14,7 +14,7 @@ from tapsplit_analysis.warehouse.cohort import COUNTED, Cohort
 from tapsplit_protocol.runs import Run
 
 
-def add_interactions(result: Result, study: Study, whole: Breakdown) -> None:
+def add_interactions(result: Result, study: ExperimentStudy, whole: Breakdown) -> None:
     for other in study.request.interactions:
         if lost := lost_entries(study.scope, other):
             message = f"There is no test of an interaction with {other.experiment.key}. {lost}"
@@ -43,7 +43,7 @@ def add_interactions(result: Result, study: Study, whole: Breakdown) -> None:
     result.checks.append(Check(name="interaction", passed=not strong, p_value=p_value, message=message))
 
 
-def _by_variant_of(other: Run, study: Study, basis: str) -> Breakdown:
+def _by_variant_of(other: Run, study: ExperimentStudy, basis: str) -> Breakdown:
     exposures = study.request.exposure_filter(study.scope, other, "other_exposures")
     cohort = Cohort(study.scope, other, name="other_cohort", exposures=exposures)
     cohort.build()

@@ -12,8 +12,8 @@ from tapsplit_analysis.stats.arrays import defined, divide
 from tapsplit_analysis.warehouse.aggregates import with_caps
 from tapsplit_analysis.warehouse.audience import active_units
 from tapsplit_analysis.warehouse.lost_rows import LostRows, retained_from
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
-from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
+from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.stored_units import StoredUnits
 from tapsplit_analysis.warehouse.trusted_sources import trusted_events
 from tapsplit_protocol.errors import TapsplitError
@@ -21,7 +21,7 @@ from tapsplit_protocol.errors import TapsplitError
 _MOST_WEEKS = 104
 
 
-def weekly_history(scope: Scope, recipe: Recipe, weeks: int) -> Result:
+def weekly_history(scope: QueryScope, recipe: ResolvedMetric, weeks: int) -> Result:
     """The last week ends with the latest whole day that has events."""
     if not 1 <= weeks <= _MOST_WEEKS:
         raise TapsplitError(f"--weeks must be from 1 to {_MOST_WEEKS}.")

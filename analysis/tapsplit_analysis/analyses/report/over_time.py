@@ -7,7 +7,7 @@ from itertools import starmap
 
 import numpy as np
 
-from tapsplit_analysis.analyses.report.study import Study
+from tapsplit_analysis.analyses.report.study import ExperimentStudy
 from tapsplit_analysis.experiments.aggregates import WHOLE, Breakdown, Dimension, break_down
 from tapsplit_analysis.experiments.design import Measure
 from tapsplit_analysis.experiments.timeline import add_novelty, add_series
@@ -15,8 +15,8 @@ from tapsplit_analysis.results import Chart, Result, Table
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.calendar import day_number
 from tapsplit_analysis.warehouse.cohort import COUNTED
-from tapsplit_analysis.warehouse.measurement_windows import Spans
-from tapsplit_analysis.warehouse.populations import PRIOR_ACTIVITY, Group, keep_prior_activity
+from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
+from tapsplit_analysis.warehouse.populations import PRIOR_ACTIVITY, PopulationQuery, keep_prior_activity
 from tapsplit_analysis.warehouse.scope import EARLIEST
 from tapsplit_analysis.warehouse.series import EachPeriod, EarlyLessLate, SoFar, adds_up, days_since_anchor
 from tapsplit_analysis.warehouse.values import first_day_known
@@ -28,7 +28,7 @@ _MOST_EARLY_DAYS = 6
 _DAY = "(day)"
 
 
-def add_cumulative(result: Result, study: Study) -> None:
+def add_cumulative(result: Result, study: ExperimentStudy) -> None:
     days = _days(study)
     result.tables["days"] = Table(
         title="Days",
@@ -47,7 +47,7 @@ def add_cumulative(result: Result, study: Study) -> None:
     add_series(result, study.design, series, "cumulative", replace(entries, counts=so_far))
 
 
-def add_daily(result: Result, study: Study, whole: Breakdown) -> None:
+def add_daily(result: Result, study: ExperimentStudy, whole: Breakdown) -> None:
     if not (study := _without_history(study)).design.measures:
         return
     days, start = _days(study)[-_MOST_DAYS:], study.scope.calendar.start
@@ -64,7 +64,7 @@ def add_daily(result: Result, study: Study, whole: Breakdown) -> None:
     add_series(result, study.design, series, "daily", whole)
 
 
-def add_since_exposure(result: Result, study: Study, whole: Breakdown) -> None:
+def add_since_exposure(result: Result, study: ExperimentStudy, whole: Breakdown) -> None:
     study, days = _without_history(study), _days(study)
     count = min(days[-1] - study.first_day + 1, _MOST_DAYS_SINCE_EXPOSURE)
     if not study.design.measures:
@@ -80,9 +80,9 @@ def add_since_exposure(result: Result, study: Study, whole: Breakdown) -> None:
         add_novelty(result, study.design, fading, early_days, whole)
 
 
-def add_activation(result: Result, study: Study) -> None:
+def add_activation(result: Result, study: ExperimentStudy) -> None:
     """An assignment acts a session after it is fetched, so keen users are exposed first."""
-    group: Group = study.group("diluted")
+    group: PopulationQuery = study.group("diluted")
     if PRIOR_ACTIVITY not in group.segments:
         group = group.joined(PRIOR_ACTIVITY, keep_prior_activity(study.census.cohort))
     found = study.scope.engine.fetch(
@@ -124,7 +124,7 @@ def add_activation(result: Result, study: Study) -> None:
     )
 
 
-def _days(study: Study) -> list[int]:
+def _days(study: ExperimentStudy) -> list[int]:
     """From the first day asked for to the last on which anything happened."""
     scope, since = study.scope, study.request.since
     last = max(scope.calendar.day(scope.last_event or EARLIEST), study.census.last_day, study.first_day)
@@ -133,7 +133,7 @@ def _days(study: Study) -> list[int]:
     )
 
 
-def _without_history(study: Study) -> Study:
+def _without_history(study: ExperimentStudy) -> ExperimentStudy:
     """A single day is not adjusted, and has no value of a metric with a window."""
     return study.measuring(
         [
@@ -144,7 +144,7 @@ def _without_history(study: Study) -> Study:
     )
 
 
-def _spans(result: Result, study: Study) -> Spans:
+def _spans(result: Result, study: ExperimentStudy) -> MeasurementWindows:
     return replace(study.group(result.about["basis"]).spans, levels={_DAY: "0"})
 
 
@@ -152,7 +152,7 @@ def _numbered(days: Iterable[int]) -> Dimension:
     return Dimension(_DAY, [{"day": str(day)} for day in days])
 
 
-def _cumulative(study: Study, spans: Spans, days: list[int], step: int) -> Breakdown:
+def _cumulative(study: ExperimentStudy, spans: MeasurementWindows, days: list[int], step: int) -> Breakdown:
     """As of the end of each of `days`, which are `step` apart."""
     scope, dimension = study.scope, _numbered(day - study.first_day + 1 for day in days)
 
@@ -189,7 +189,9 @@ def _cumulative(study: Study, spans: Spans, days: list[int], step: int) -> Break
     return series
 
 
-def _whole_days(study: Study, spans: Spans, first: int, end: int) -> Spans:
+def _whole_days(
+    study: ExperimentStudy, spans: MeasurementWindows, first: int, end: int
+) -> MeasurementWindows:
     """Cut to the days since each unit's anchor, from `first` up to `end`, that are known in full."""
     anchor, closes = spans.anchor, f"least({spans.closes}, {study.scope.known_until})"
     days = (
@@ -199,7 +201,7 @@ def _whole_days(study: Study, spans: Spans, first: int, end: int) -> Spans:
     return spans.between(*(f"({anchor} + CAST({day} AS BIGINT) * {sql.DAY})" for day in days))
 
 
-def _fading(study: Study, spans: Spans, split_day: int) -> Breakdown:
+def _fading(study: ExperimentStudy, spans: MeasurementWindows, split_day: int) -> Breakdown:
     split = f"{spans.anchor} + {split_day * sql.DAY}"
     spans = replace(
         spans, condition=f"{spans.condition} AND {spans.opens} < {split} AND {split} < {spans.closes}"

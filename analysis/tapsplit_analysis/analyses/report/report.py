@@ -9,9 +9,9 @@ from tapsplit_analysis.analyses.report.data_checks import data_checks, future_ev
 from tapsplit_analysis.analyses.report.export import check_units_file, export_units
 from tapsplit_analysis.analyses.report.funnels import add_funnel_steps
 from tapsplit_analysis.analyses.report.interactions import add_interactions
-from tapsplit_analysis.analyses.report.request import Request
-from tapsplit_analysis.analyses.report.study import Study
-from tapsplit_analysis.experiments.aggregates import TRIGGER, Breakdown, Evidence, summarise
+from tapsplit_analysis.analyses.report.request import ReportOptions
+from tapsplit_analysis.analyses.report.study import ExperimentStudy
+from tapsplit_analysis.experiments.aggregates import TRIGGER, Breakdown, ExperimentAggregates, summarise
 from tapsplit_analysis.experiments.conclusions import conclude, describe
 from tapsplit_analysis.experiments.left_out import left_out_table
 from tapsplit_analysis.results import Chart, Progress, Result, Row, Verdict
@@ -29,15 +29,15 @@ def _quietly(doing: str, done: int, total: int) -> None:
     pass
 
 
-def report_run(engine: Engine, request: Request, progress: Progress | None = None) -> Result:
+def report_run(engine: Engine, request: ReportOptions, progress: Progress | None = None) -> Result:
     tell = progress or _quietly
     if request.units_file:
         check_units_file(request.units_file)
     tell("Finding units", 0, 4)
-    return report_on(Study.prepare(engine, request), tell)
+    return report_on(ExperimentStudy.prepare(engine, request), tell)
 
 
-def report_on(study: Study, tell: Progress = _quietly) -> Result:
+def report_on(study: ExperimentStudy, tell: Progress = _quietly) -> Result:
     request, title = study.request, study.request.run.title
     detail = study.census.sizes[0] <= DETAIL_UP_TO_UNITS if request.detail is None else request.detail
     if study.assigned is None or len(study.design.variants) < 2:
@@ -50,7 +50,7 @@ def report_on(study: Study, tell: Progress = _quietly) -> Result:
         if study.exposed:
             tell("Measuring exposed units", 2, steps)
             triggered = summarise(study.units(study.exposed.spans), study.design, study.exposed.segments)
-        evidence = Evidence(assigned=assigned, triggered=triggered, entries=study.census.by_day())
+        evidence = ExperimentAggregates(assigned=assigned, triggered=triggered, entries=study.census.by_day())
         result = conclude(study.design, evidence, "report", title)
         tell("Checking the data", 3, steps)
         result.checks += [
@@ -75,7 +75,9 @@ def report_on(study: Study, tell: Progress = _quietly) -> Result:
     return result
 
 
-def _extras(result: Result, study: Study, whole: Breakdown, detail: bool) -> dict[str, Callable[[], None]]:
+def _extras(
+    result: Result, study: ExperimentStudy, whole: Breakdown, detail: bool
+) -> dict[str, Callable[[], None]]:
     extras: dict[str, Callable[[], None]] = {}
     if detail and study.design.measures:
         extras["Cumulative effects"] = partial(over_time.add_cumulative, result, study)
@@ -93,7 +95,7 @@ def _extras(result: Result, study: Study, whole: Breakdown, detail: bool) -> dic
     return extras
 
 
-def _nothing_to_compare(study: Study, title: str) -> Result:
+def _nothing_to_compare(study: ExperimentStudy, title: str) -> Result:
     experiment = study.request.run.experiment
     if len(study.design.variants) < 2:
         why = "it is the only variant, so there is nothing to compare it with. Add a second."
@@ -124,7 +126,7 @@ def _nothing_to_compare(study: Study, title: str) -> Result:
     )
 
 
-def _about(study: Study) -> Row:
+def _about(study: ExperimentStudy) -> Row:
     request, scope = study.request, study.scope
     experiment = request.run.experiment
     return {

@@ -10,7 +10,7 @@ from tapsplit_analysis.experiments.aggregates import crossed
 from tapsplit_analysis.experiments.design import Role
 from tapsplit_analysis.warehouse.exposures import ExposureFilter
 from tapsplit_analysis.warehouse.populations import PRIOR_ACTIVITY
-from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.metrics import Exclusion, Metric
 from tapsplit_protocol.runs import Run, ServingHistory
@@ -22,7 +22,7 @@ _PLAIN_NAME = re.compile(r"\w[\w .:/-]*")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class ReportOptions:
     run: Run
     # Says what a run's revisions could have served.
     history: Callable[[Run], ServingHistory] | None = None
@@ -67,7 +67,7 @@ class Request:
         declared = set(self.segments) <= {"platform", *self.run.experiment.analysis.segments}
         return declared and self.adjust and not self.fixed and not any(extras)
 
-    def exposure_filter(self, scope: Scope, run: Run, name: str) -> ExposureFilter | None:
+    def exposure_filter(self, scope: QueryScope, run: Run, name: str) -> ExposureFilter | None:
         return ExposureFilter(scope, run, self.history(run), name) if self.history else None
 
     def segment_names(self) -> list[str]:
@@ -84,7 +84,7 @@ class Request:
                 raise UnknownName("exclusion", key, self.run.exclusions)
         return [self.run.exclusions[key] for key in keys]
 
-    def chosen_metrics(self, scope: Scope) -> list[tuple[Metric, Role]]:
+    def chosen_metrics(self, scope: QueryScope) -> list[tuple[Metric, Role]]:
         """An experiment that lists none gets every metric, or failing that the commonest events."""
         roles: dict[str, Role] = {}
         for role in _ROLES:

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tapsplit_analysis.analyses.report.coverage import Coverage
-from tapsplit_analysis.analyses.report.enrolment_counts import Census
-from tapsplit_analysis.analyses.report.request import Request
+from tapsplit_analysis.analyses.report.enrolment_counts import EnrolmentCounts
+from tapsplit_analysis.analyses.report.request import ReportOptions
 from tapsplit_analysis.experiments.aggregates import crossed
 from tapsplit_analysis.experiments.design import Design, Measure
 from tapsplit_analysis.stats.inference import Inference
@@ -15,30 +15,35 @@ from tapsplit_analysis.warehouse.aggregates import with_caps
 from tapsplit_analysis.warehouse.calendar import Calendar, day_number
 from tapsplit_analysis.warehouse.cohort import Cohort
 from tapsplit_analysis.warehouse.engines import Engine
-from tapsplit_analysis.warehouse.measurement_windows import Spans
-from tapsplit_analysis.warehouse.populations import PRIOR_ACTIVITY, Group, groups, keep_prior_activity
-from tapsplit_analysis.warehouse.resolved_metrics import Recipe
-from tapsplit_analysis.warehouse.scope import Scope
+from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
+from tapsplit_analysis.warehouse.populations import (
+    PRIOR_ACTIVITY,
+    PopulationQuery,
+    groups,
+    keep_prior_activity,
+)
+from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
+from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.stored_units import StoredUnits
 from tapsplit_protocol.errors import TapsplitError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Study:
-    request: Request
-    scope: Scope
-    census: Census
+class ExperimentStudy:
+    request: ReportOptions
+    scope: QueryScope
+    census: EnrolmentCounts
     design: Design
-    recipes: Mapping[str, Recipe]
+    recipes: Mapping[str, ResolvedMetric]
     # Both are None until there are units, and `exposed` is None while there is no exposure.
-    assigned: Group | None
-    exposed: Group | None
+    assigned: PopulationQuery | None
+    exposed: PopulationQuery | None
     first_day: int
     is_past_horizon: bool
     coverage: Coverage
 
     @classmethod
-    def prepare(cls, engine: Engine, request: Request) -> "Study":
+    def prepare(cls, engine: Engine, request: ReportOptions) -> "ExperimentStudy":
         experiment, plan = request.run.experiment, request.run.experiment.analysis
         calendar = Calendar(request.time_zone)
         stop = sql.to_micros(end) if (end := request.run.measured_until) else None
@@ -74,7 +79,7 @@ class Study:
             scope = replace(scope, first=calendar.start(int(census.days.min())))
         census = replace(census, cohort=replace(census.cohort, scope=scope))
         chosen = request.chosen_metrics(scope)
-        recipes = {metric.key: Recipe.of(metric, request.run.metrics) for metric, _ in chosen}
+        recipes = {metric.key: ResolvedMetric.of(metric, request.run.metrics) for metric, _ in chosen}
         assigned, exposed = _groups(request, census)
         if assigned:
             recipes = {key: with_caps(scope, recipe, assigned.spans) for key, recipe in recipes.items()}
@@ -103,23 +108,25 @@ class Study:
             coverage=coverage,
         )
 
-    def units(self, spans: Spans) -> StoredUnits:
+    def units(self, spans: MeasurementWindows) -> StoredUnits:
         return StoredUnits(self.scope, self.design, self.recipes, spans)
 
-    def measuring(self, measures: Sequence[Measure], recipes: Mapping[str, Recipe] | None = None) -> "Study":
+    def measuring(
+        self, measures: Sequence[Measure], recipes: Mapping[str, ResolvedMetric] | None = None
+    ) -> "ExperimentStudy":
         return replace(
             self, design=replace(self.design, measures=tuple(measures)), recipes=recipes or self.recipes
         )
 
-    def group(self, population: str) -> Group:
+    def group(self, population: str) -> PopulationQuery:
         group = self.exposed if population == "triggered" else self.assigned
         assert group is not None
         return group
 
 
-def _census(engine: Engine, request: Request, until: int | None) -> Census:
+def _census(engine: Engine, request: ReportOptions, until: int | None) -> EnrolmentCounts:
     experiment = request.run.experiment
-    scope = Scope.open(
+    scope = QueryScope.open(
         engine, unit=experiment.unit, time_zone=request.time_zone, now=request.now, until=until
     )
     scope = replace(scope, lookback_days=experiment.analysis.lookback_days if request.adjust else 0)
@@ -136,10 +143,12 @@ def _census(engine: Engine, request: Request, until: int | None) -> Census:
         exposures=request.exposure_filter(scope, request.run, "exposures"),
     )
     cohort.build()
-    return Census.take(cohort)
+    return EnrolmentCounts.take(cohort)
 
 
-def _groups(request: Request, census: Census) -> tuple[Group | None, Group | None]:
+def _groups(
+    request: ReportOptions, census: EnrolmentCounts
+) -> tuple[PopulationQuery | None, PopulationQuery | None]:
     if not census.sizes[0]:
         return None, None
     cohort = census.cohort

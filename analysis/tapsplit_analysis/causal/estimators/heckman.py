@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from tapsplit_analysis.causal.design import Design
+from tapsplit_analysis.causal.design import DesignMatrix
 from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
 from tapsplit_analysis.causal.regression import PROBIT, BinaryFit, LeastSquares, fit_binary, gram
-from tapsplit_analysis.causal.study import Study, weighted_mean
+from tapsplit_analysis.causal.study import ObservationalStudy, weighted_mean
 from tapsplit_analysis.results import Row
 from tapsplit_analysis.stats.arrays import Flags, Floats
 
 
 @dataclass(frozen=True)
 class _FirstStep:
-    design: Design
+    design: DesignMatrix
     probit: BinaryFit
     # The outcome's design, with the inverse Mills ratio as its last row.
     matrix: Floats
@@ -23,7 +23,7 @@ class _FirstStep:
     decline: Floats
 
     @classmethod
-    def of(cls, study: Study) -> "_FirstStep":
+    def of(cls, study: ObservationalStudy) -> "_FirstStep":
         design = study.selection or study.design
         probit = fit_binary(design.matrix, study.treated, PROBIT, study.penalty)
         mills = probit.residual
@@ -40,7 +40,7 @@ class _FirstStep:
         return fit
 
 
-def heckman(study: Study, outcome: Floats) -> Estimate:
+def heckman(study: ObservationalStudy, outcome: Floats) -> Estimate:
     first, target = _FirstStep.of(study), study.target_weights
 
     def mean_if(group: Flags) -> Mean:
@@ -60,7 +60,7 @@ def heckman(study: Study, outcome: Floats) -> Estimate:
     return study.compare(*map(mean_if, study.groups))
 
 
-def selection_model(study: Study, outcome: Floats) -> list[Row]:
+def selection_model(study: ObservationalStudy, outcome: Floats) -> list[Row]:
     """Both equations, for an outcome that is seen only in the treated, with Heckman's standard errors."""
     first, seen = _FirstStep.of(study), study.treated
     fit = first.second_step(seen)
@@ -82,7 +82,7 @@ def selection_model(study: Study, outcome: Floats) -> list[Row]:
 
 
 def _terms(
-    equation: str, design: Design, coefficients: Floats, covariance: Floats, extra: list[str]
+    equation: str, design: DesignMatrix, coefficients: Floats, covariance: Floats, extra: list[str]
 ) -> list[Row]:
     """In the columns' own units."""
     unscale = np.eye(len(coefficients))

@@ -7,7 +7,7 @@ import numpy as np
 from tapsplit_analysis.causal.arrays import Categories, Covariate, Integers, count, totals
 from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
 from tapsplit_analysis.causal.estimators.outcome_models import regression_mean
-from tapsplit_analysis.causal.study import Study, normalised, weighted_mean
+from tapsplit_analysis.causal.study import ObservationalStudy, normalised, weighted_mean
 from tapsplit_analysis.stats.arrays import Flags, Floats, divide
 from tapsplit_analysis.stats.grouping import renumbered
 
@@ -17,7 +17,7 @@ _LEAST_MATCHED = 0.97
 _UNITS_PER_SUBCLASS = 20
 
 
-def matching(study: Study, outcome: Floats) -> Estimate:
+def matching(study: ObservationalStudy, outcome: Floats) -> Estimate:
     """Each unit of the target takes the nearest of the other group in log-odds, with replacement.
 
     Ties share the match. The variance is Abadie and Imbens's, with the propensity taken as known.
@@ -36,7 +36,7 @@ def matching(study: Study, outcome: Floats) -> Estimate:
     return study.compare(*map(mean_if, study.groups))
 
 
-def subclassification(study: Study, outcome: Floats) -> Estimate:
+def subclassification(study: ObservationalStudy, outcome: Floats) -> Estimate:
     """Controls whose propensity lies outside the target's range are left out."""
     score = study.propensity_fit.index
     within = (score >= score[study.in_target].min()) & (score <= score[study.in_target].max())
@@ -49,14 +49,14 @@ def subclassification(study: Study, outcome: Floats) -> Estimate:
     return Estimate.between(treated, control, *map(count, groups))
 
 
-def matched_regression(study: Study, outcome: Floats) -> Estimate:
+def matched_regression(study: ObservationalStudy, outcome: Floats) -> Estimate:
     return ExactMatch(study).estimate(outcome)
 
 
 class ExactMatch:
     """Coarsened exact matching, followed by a weighted regression in each group."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: ObservationalStudy) -> None:
         cell = _finest_cells(study, study.match_on.values())
         self._study, self._kept = study, _holding_both(cell, study.treated)
         target = study.in_target & self._kept
@@ -91,7 +91,7 @@ def coarsen(values: Covariate) -> Integers:
     return buckets
 
 
-def _finest_cells(study: Study, variables: Iterable[Covariate]) -> Integers:
+def _finest_cells(study: ObservationalStudy, variables: Iterable[Covariate]) -> Integers:
     cell: Integers = np.zeros(len(study.treated), np.int64)
     used = 0
     for values in variables:
@@ -111,7 +111,7 @@ def _holding_both(cell: Integers, treated: Flags) -> Flags:
     return both
 
 
-def _subclasses(study: Study, groups: Sequence[Flags]) -> Integers:
+def _subclasses(study: ObservationalStudy, groups: Sequence[Flags]) -> Integers:
     """Quantiles of the target's propensity, joined where one would lack two units of each group."""
     smaller = min(map(count, groups))
     if smaller < 2:
@@ -131,7 +131,7 @@ def _subclasses(study: Study, groups: Sequence[Flags]) -> Integers:
 
 
 def _mean_by_subclass(
-    study: Study, outcome: Floats, group: Flags, weights: Floats, subclass: Integers
+    study: ObservationalStudy, outcome: Floats, group: Flags, weights: Floats, subclass: Integers
 ) -> Mean:
     """A weighted mean, whose noise is judged from the spread within each subclass."""
     classes = int(subclass.max()) + 1

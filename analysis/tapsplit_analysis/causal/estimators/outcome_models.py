@@ -7,14 +7,14 @@ from scipy.special import boxcox, inv_boxcox
 
 from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
 from tapsplit_analysis.causal.regression import LeastSquares
-from tapsplit_analysis.causal.study import Study, normalised, weighted_mean
+from tapsplit_analysis.causal.study import ObservationalStudy, normalised, weighted_mean
 from tapsplit_analysis.stats.arrays import Flags, Floats
 
 _BOX_COX_POWERS = np.linspace(0, 1.5, 16)
 _UNITS_TO_CHOOSE_POWER = 5000
 
 
-def raw(study: Study, outcome: Floats) -> Estimate:
+def raw(study: ObservationalStudy, outcome: Floats) -> Estimate:
     return plain_difference(outcome, *study.groups)
 
 
@@ -33,7 +33,7 @@ def plain_difference(outcome: Floats, treated: Flags, control: Flags) -> Estimat
     return replace(estimate, degrees_of_freedom=float(1 / np.sum(shares**2 / (counts - 1))))
 
 
-def ols(study: Study, outcome: Floats) -> Estimate:
+def ols(study: ObservationalStudy, outcome: Floats) -> Estimate:
     """One regression with a term for treatment, and HC1 standard errors."""
     shift = _shift(study, study.pooled_fit, outcome)
     untreated = weighted_mean(outcome - study.treated * shift.value, study.target_weights)
@@ -42,7 +42,7 @@ def ols(study: Study, outcome: Floats) -> Estimate:
     return study.compare(Mean(control.value + shift.value, control.influence + shift.influence), control)
 
 
-def box_cox(study: Study, outcome: Floats) -> Estimate:
+def box_cox(study: ObservationalStudy, outcome: Floats) -> Estimate:
     """`ols` on a power of the outcome. Each unit keeps its own residual on the way back to its scale."""
     if outcome.min() < 0 or not outcome.any():
         raise Undefined("Box-Cox needs a metric that is never negative, and not always zero.")
@@ -65,7 +65,7 @@ def box_cox(study: Study, outcome: Floats) -> Estimate:
     return study.compare(mean_if(True), mean_if(False))
 
 
-def switching(study: Study, outcome: Floats) -> Estimate:
+def switching(study: ObservationalStudy, outcome: Floats) -> Estimate:
     """A regression for each group, each predicting for the whole target."""
     treated, control = (
         regression_mean(study, outcome, study.target_weights, normalised(group)) for group in study.groups
@@ -73,7 +73,7 @@ def switching(study: Study, outcome: Floats) -> Estimate:
     return study.compare(treated, control)
 
 
-def regression_mean(study: Study, outcome: Floats, target: Floats, weights: Floats) -> Mean:
+def regression_mean(study: ObservationalStudy, outcome: Floats, target: Floats, weights: Floats) -> Mean:
     """One group's weighted regression, averaged over the target."""
     if np.array_equal(target, weights):
         return weighted_mean(outcome, weights)
@@ -81,7 +81,7 @@ def regression_mean(study: Study, outcome: Floats, target: Floats, weights: Floa
 
 
 def augmented_mean(
-    study: Study, outcome: Floats, target: Floats, weights: Floats, fit: LeastSquares
+    study: ObservationalStudy, outcome: Floats, target: Floats, weights: Floats, fit: LeastSquares
 ) -> tuple[Mean, Mean]:
     """The target's mean prediction plus a group's weighted mean residual, and that last part alone."""
     centre = weights @ outcome
@@ -93,7 +93,7 @@ def augmented_mean(
     return Mean(modelled.value + missed.value, influence), missed
 
 
-def _shift(study: Study, everyone: LeastSquares, outcome: Floats) -> Mean:
+def _shift(study: ObservationalStudy, everyone: LeastSquares, outcome: Floats) -> Mean:
     """The coefficient of treatment, from what the covariates leave of it and of the outcome."""
     both = np.array([study.treated, outcome - outcome.mean()])
     treated, unexplained = both - everyone.predict(both)
@@ -104,7 +104,7 @@ def _shift(study: Study, everyone: LeastSquares, outcome: Floats) -> Mean:
     return Mean(shift, overfit * treated * (unexplained - shift * treated) / variation)
 
 
-def _likeliest_power(study: Study, positive: Floats) -> float:
+def _likeliest_power(study: ObservationalStudy, positive: Floats) -> float:
     """With the geometric mean at one, the likeliest power is the one with the smallest residuals."""
     some = np.unique(np.linspace(0, len(positive) - 1, _UNITS_TO_CHOOSE_POWER).astype(int))
     matrix = np.vstack([study.design.matrix[:, some], study.treated[some]])

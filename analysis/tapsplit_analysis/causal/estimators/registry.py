@@ -7,10 +7,10 @@ from tapsplit_analysis.causal.estimators.heckman import heckman
 from tapsplit_analysis.causal.estimators.matching import matched_regression, matching, subclassification
 from tapsplit_analysis.causal.estimators.outcome_models import box_cox, ols, raw, switching
 from tapsplit_analysis.causal.estimators.weighting import aipw, ipw
-from tapsplit_analysis.causal.study import Study
+from tapsplit_analysis.causal.study import ObservationalStudy
 from tapsplit_analysis.stats.arrays import Floats
 
-Estimator = Callable[[Study, Floats], Estimate]
+Estimator = Callable[[ObservationalStudy, Floats], Estimate]
 
 ESTIMATORS: dict[str, Estimator] = {
     "raw": raw,

@@ -2,21 +2,21 @@
 
 from tapsplit_analysis.causal.estimate import Estimate, Mean
 from tapsplit_analysis.causal.estimators.outcome_models import augmented_mean
-from tapsplit_analysis.causal.study import Study, weighted_mean
+from tapsplit_analysis.causal.study import ObservationalStudy, weighted_mean
 from tapsplit_analysis.stats.arrays import Floats
 
 
-def ipw(study: Study, outcome: Floats) -> Estimate:
+def ipw(study: ObservationalStudy, outcome: Floats) -> Estimate:
     """Inverse propensity weights, normalised in each group."""
     return _weighted(study, outcome, augment=False)
 
 
-def aipw(study: Study, outcome: Floats) -> Estimate:
+def aipw(study: ObservationalStudy, outcome: Floats) -> Estimate:
     """Right if either the propensity model or the two outcome regressions are."""
     return _weighted(study, outcome, augment=True)
 
 
-def _weighted(study: Study, outcome: Floats, *, augment: bool) -> Estimate:
+def _weighted(study: ObservationalStudy, outcome: Floats, *, augment: bool) -> Estimate:
     def group_mean(is_treated: bool, weights: Floats, log_weight_slope: Floats | float) -> Mean:
         if augment:
             fit = study.treated_fit if is_treated else study.control_fit

@@ -28,7 +28,7 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Holdings:
+class TopicContents:
     """What a topic held at one moment, with what is needed to place a store that has not read it yet."""
 
     topic: Metadata
@@ -63,7 +63,7 @@ def advance(manifest: Manifest, spans: Iterable[Span]) -> None:
                 manifest.furthest_offsets[key] = end, time or then
 
 
-def lag(manifest: Manifest, held: Holdings) -> int:
+def lag(manifest: Manifest, held: TopicContents) -> int:
     """The manifest must have been reconciled."""
     return sum(
         max(0, end - manifest.offsets[offset_key(held.topic, number)])
@@ -71,7 +71,7 @@ def lag(manifest: Manifest, held: Holdings) -> int:
     )
 
 
-def reconcile(manifest: Manifest, held: Holdings) -> list[Loss]:
+def reconcile(manifest: Manifest, held: TopicContents) -> list[Loss]:
     """Gives every partition an offset that the topic holds. Records and returns what the store has missed."""
     adopted, losses = _adopt(manifest, held)
     expired: list[tuple[int, float, float]] = []
@@ -98,7 +98,7 @@ def reconcile(manifest: Manifest, held: Holdings) -> list[Loss]:
     return losses
 
 
-def _adopt(manifest: Manifest, held: Holdings) -> tuple[set[str], list[Loss]]:
+def _adopt(manifest: Manifest, held: TopicContents) -> tuple[set[str], list[Loss]]:
     """Gives an offset to each partition that has none, and returns their keys."""
     topic, losses = held.topic, []
     # A repair cannot ask for a replay in a store of the first release, which has no offsets to reset.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tapsplit_pipeline.log.kafka.group import consumer_group, is_consumed_into
-from tapsplit_pipeline.log.kafka.offsets import Holdings, has_read, offset_key, reconcile
+from tapsplit_pipeline.log.kafka.offsets import TopicContents, has_read, offset_key, reconcile
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
 from tapsplit_pipeline.log.kafka.topic import Metadata, Topic
 from tapsplit_pipeline.warehouse.manifest import Manifest, read_manifest
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 class Preview(NamedTuple):
     manifest: Manifest
-    holdings: Holdings
+    holdings: TopicContents
     # Those that the stored manifest does not have yet.
     losses: list[Loss]
     is_changed: bool
@@ -46,12 +46,12 @@ class Progress:
         losses = reconcile(manifest, held)
         return Preview(manifest, held, losses, is_changed=bool(losses) or manifest.offsets != before)
 
-    def reconciled(self, topic: Metadata) -> tuple[Manifest, Holdings]:
+    def reconciled(self, topic: Metadata) -> tuple[Manifest, TopicContents]:
         """The manifest, once any gap is recorded in it and every partition has an offset."""
         preview = self.preview(topic)
         return self.record(preview.holdings) if preview.is_changed else preview.manifest, preview.holdings
 
-    def record(self, held: Holdings) -> Manifest:
+    def record(self, held: TopicContents) -> Manifest:
         """Publishes any gap, with the offsets after it."""
         # Imported here, since it loads Arrow, which a server's main process seldom needs.
         from tapsplit_pipeline.warehouse.publisher import publishing
@@ -77,7 +77,7 @@ class Progress:
             middle = (low + high) // 2
         return _AGES[low - 1] if low else 0
 
-    def _holdings(self, manifest: Manifest, topic: Metadata) -> Holdings:
+    def _holdings(self, manifest: Manifest, topic: Metadata) -> TopicContents:
         """`manifest` must have been read before this call."""
         is_new = not has_read(manifest, topic)
         committed = {} if manifest.offsets else self._group_offsets(topic)
@@ -91,7 +91,7 @@ class Progress:
             unplaced = {number: edge for number, edge in edges.items() if committed[number] == edge[0]}
         else:
             unplaced = edges if is_new and not committed else {}
-        return Holdings(
+        return TopicContents(
             topic=topic,
             time=time.time(),
             edges=edges,
@@ -135,7 +135,7 @@ class Progress:
         return min(times)
 
 
-def unread(manifest: Manifest, held: Holdings, *, ever: bool = False) -> dict[int, int]:
+def unread(manifest: Manifest, held: TopicContents, *, ever: bool = False) -> dict[int, int]:
     """The partitions with messages to read, and the offset of the first. `ever` leaves out a replay's."""
     offsets = {}
     for number, (_, end) in held.edges.items():

@@ -17,7 +17,7 @@ from tapsplit_pipeline.log.journal import recover_journals
 from tapsplit_pipeline.log.kafka.producer import Producer
 from tapsplit_pipeline.log.kafka.safety import MESSAGE_BYTES
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
-from tapsplit_pipeline.log.record_buffer import NoteBuffer, encode_record
+from tapsplit_pipeline.log.record_buffer import RecordBuffer, encode_record
 from tapsplit_pipeline.log.source import Entry
 from tapsplit_protocol.records import LogRecord, LogUnavailable
 
@@ -33,7 +33,7 @@ _FORWARDED_BYTES = 4 * 2**20
 class KafkaSink:
     def __init__(self, settings: KafkaSettings, spool: Path) -> None:
         self._producer = Producer(settings)
-        self._notes = NoteBuffer(journal_folder=spool)
+        self._notes = RecordBuffer(journal_folder=spool)
         self._spool, self._spooled = FileSink(spool, journal=False), FileSource(spool)
         self._spool_folder = spool
         self._unsent: list[Entry] = []

@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 from msgspec.structs import replace
 
-from tapsplit_pipeline.warehouse.change import Arrivals, Change, Tally
+from tapsplit_pipeline.warehouse.change import ArrivalCounts, Arrivals, Transaction
 from tapsplit_pipeline.warehouse.files import describe_file
 from tapsplit_pipeline.warehouse.indexes import recount_indexes
 from tapsplit_pipeline.warehouse.integrity.damage import after_recovery, content_problems
@@ -21,7 +21,7 @@ from tapsplit_protocol.reserve import is_disk_full
 UNDECODABLE = "cannot be decoded"
 
 
-def rebuild_index(change: Change) -> None:
+def rebuild_index(change: Transaction) -> None:
     """Damaged files are left out of it, and so stay out of queries until a repair has read them."""
     manifest = change.manifest
     for name in manifest.key_files():
@@ -38,7 +38,7 @@ def rebuild_index(change: Change) -> None:
     manifest.damaged = dict(change.damaged)
 
 
-def adopt(change: Change, paths: Iterable[Path]) -> tuple[Counter[str], list[Path]]:
+def adopt(change: Transaction, paths: Iterable[Path]) -> tuple[Counter[str], list[Path]]:
     """Stores the rows of these files that are not stored, erased or expired, and retires the files.
 
     Returns the number of rows that each table gained, and the files that cannot be read.
@@ -70,8 +70,8 @@ def adopt(change: Change, paths: Iterable[Path]) -> tuple[Counter[str], list[Pat
     return +gained, unreadable
 
 
-def _adopt_activity(change: Change, table: str, file: DataFile, rows: pa.Table) -> None:
-    is_new, keys = change.find_new(Arrivals.of(table, rows), Tally())
+def _adopt_activity(change: Transaction, table: str, file: DataFile, rows: pa.Table) -> None:
+    is_new, keys = change.find_new(Arrivals.of(table, rows), ArrivalCounts())
     if not is_new.any():
         return
     change.index.add(keys[is_new])
@@ -96,7 +96,7 @@ def _adopt_activity(change: Change, table: str, file: DataFile, rows: pa.Table) 
     ]
 
 
-def _adopt_distinct(change: Change, table: str, file: DataFile) -> None:
+def _adopt_distinct(change: Transaction, table: str, file: DataFile) -> None:
     found, stored = (
         read_files(change.folder, table, files) for files in ([file], change.usable.files.get(table, ()))
     )
@@ -104,7 +104,7 @@ def _adopt_distinct(change: Change, table: str, file: DataFile) -> None:
         change.append(table, rows)
 
 
-def _read(change: Change, table: str, file: DataFile) -> pa.Table | None:
+def _read(change: Transaction, table: str, file: DataFile) -> pa.Table | None:
     try:
         return change.read(table, file)
     except (duckdb.Error, OSError) as error:

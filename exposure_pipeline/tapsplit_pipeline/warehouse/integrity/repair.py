@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tapsplit_pipeline.warehouse.change import Change
+from tapsplit_pipeline.warehouse.change import Transaction
 from tapsplit_pipeline.warehouse.dedup_index import KeySet, write_keys
 from tapsplit_pipeline.warehouse.files import table_of, unique_name
 from tapsplit_pipeline.warehouse.indexes import add_indexes, recount_indexes
@@ -103,7 +103,7 @@ def _substitute_manifest(folder: DataFolder) -> Manifest:
     return Manifest(format=WAREHOUSE_FORMAT.current, has_expired_arrivals=True)
 
 
-def _drop_damaged_files(change: Change, done: Repairs) -> set[str]:
+def _drop_damaged_files(change: Transaction, done: Repairs) -> set[str]:
     """Records their rows as lost, and returns their tables."""
     folder, manifest, tables = change.folder, change.manifest, set()
     if change.damaged:
@@ -127,7 +127,7 @@ def _drop_damaged_files(change: Change, done: Repairs) -> set[str]:
     return tables
 
 
-def _take_back(change: Change, damaged_tables: set[str], done: Repairs) -> None:
+def _take_back(change: Transaction, damaged_tables: set[str], done: Repairs) -> None:
     """The files that compaction replaced in the last hour may still have a damaged table's rows."""
     unlisted = unlisted_files(change.folder, change.manifest)
     unknown = {path for path in unlisted if retired_at(change.folder, path.name) is None}
@@ -138,7 +138,7 @@ def _take_back(change: Change, damaged_tables: set[str], done: Repairs) -> None:
         _set_aside(change.folder, path, done)
 
 
-def _restore_indexes(change: Change, index_of: Callable[[int], IndexRecord | None]) -> None:
+def _restore_indexes(change: Transaction, index_of: Callable[[int], IndexRecord | None]) -> None:
     """A fetch means nothing without the index of its revision."""
     recount_indexes(change)
     fetches = read_files(change.folder, "fetches", change.manifest.files.get("fetches", ()))
@@ -156,7 +156,7 @@ def _restore_indexes(change: Change, index_of: Callable[[int], IndexRecord | Non
             change.record_loss(Loss(cause="damage", message=message, days=as_runs(days), rows=rows))
 
 
-def _keep_lost_keys(change: Change, old_keys: list[KeySet], messages: set[str]) -> None:
+def _keep_lost_keys(change: Transaction, old_keys: list[KeySet], messages: set[str]) -> None:
     """By these keys, the lost rows are recognised if they arrive again."""
     losses = change.manifest.losses
     if old_keys and any(loss.message in messages for loss in losses):
@@ -165,7 +165,7 @@ def _keep_lost_keys(change: Change, old_keys: list[KeySet], messages: set[str]) 
         losses[:] = [replace(loss, keys=name) if loss.message in messages else loss for loss in losses]
 
 
-def _record_files_gone(change: Change, named: set[str]) -> None:
+def _record_files_gone(change: Transaction, named: set[str]) -> None:
     """With no list of files, only the catalog and the unreadable files show that rows are missing."""
     for name in sorted(named):
         table = table_of(path := change.folder.parquet / name)

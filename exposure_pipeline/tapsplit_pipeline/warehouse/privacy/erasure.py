@@ -14,7 +14,7 @@ from pyarrow import parquet
 from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.files import SPILL_PREFIX, workspace
 from tapsplit_pipeline.warehouse.integrity.damage import usable_manifest
-from tapsplit_pipeline.warehouse.maintenance import Upkeep
+from tapsplit_pipeline.warehouse.maintenance import Maintenance
 from tapsplit_pipeline.warehouse.manifest import Manifest
 from tapsplit_pipeline.warehouse.privacy.row_ids import RowIds, unit_kind
 from tapsplit_pipeline.warehouse.privacy.tombstones import SCHEMA, is_claimed, kinds_of, without_unsound
@@ -74,7 +74,7 @@ def erase_rows(
     on_progress: Progress = lambda done, total: None,
 ) -> Counter[str]:
     """Returns the number of rows erased from each stored table. Replaced files stay until the next sweep."""
-    upkeep, erased = Upkeep(folder, clock), Counter[str]()
+    upkeep, erased = Maintenance(folder, clock), Counter[str]()
 
     def erase(database: DuckDBPyConnection, manifest: Manifest) -> None:
         files = [(table, file) for table in ACTIVITY for file in manifest.files.get(table, ())]

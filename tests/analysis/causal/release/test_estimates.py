@@ -7,11 +7,11 @@ import pytest
 import tapsplit
 from benchmarks.validation.other_users import Crowd, simulate_crowd
 from tapsplit.simulation.releases import Planted, Release
-from tapsplit_analysis.analyses.release.calibration import Bias, Corrected, Reading
+from tapsplit_analysis.analyses.release.calibration import Bias, Corrected, PlaceboLift
 from tapsplit_analysis.analyses.release.launches import Launch
-from tapsplit_analysis.analyses.release.methods import Variant
+from tapsplit_analysis.analyses.release.methods import MethodSetting
 from tapsplit_analysis.analyses.release.panel import build_panels
-from tapsplit_analysis.analyses.release.pre_launch import Habits, PastAdoption
+from tapsplit_analysis.analyses.release.pre_launch import PastAdoption, UsageHistory
 from tapsplit_analysis.analyses.release.sequential import follow_cohorts
 from tapsplit_analysis.analyses.release.validation import Validation
 from tapsplit_analysis.analyses.release.window import audience
@@ -57,7 +57,7 @@ def test_sequential_needs_no_placebo_when_updating_is_random_and_its_errors_are_
         table["app_version"] = pa.array(["1.0", "2.0"]).take(updated.astype(int))
         (panel,), _ = build_panels(pa.table(table), ["y"], [])
         window = audience(panel, Launch("2.0", 1, 10, "major", 1), 5, 10).known
-        habits = Habits.of(window, "y", 10)
+        habits = UsageHistory.of(window, "y", 10)
         estimate = follow_cohorts(
             window, window.daily("y"), habits, build_design(habits.covariates(), len(window.units))
         ).cumulative(4)
@@ -70,14 +70,14 @@ def test_sequential_needs_no_placebo_when_updating_is_random_and_its_errors_are_
 
 
 def test_the_placebos_mean_lift_is_divided_out():
-    bias = Bias.of([Reading(lift, 1e-6) for lift in (0.19, 0.2, 0.21)])
+    bias = Bias.of([PlaceboLift(lift, 1e-6) for lift in (0.19, 0.2, 0.21)])
     corrected = Corrected.of(Estimate(13.2, 10, 1e-4, 1e-6, 500, 500), bias, 500).estimate()
     assert (corrected.lift, corrected.control_mean) == pytest.approx((0.1, 12))
 
 
 def test_placebos_that_disagree_or_were_staged_widen_the_interval():
     def spread(lifts, shortfall=0):
-        return Bias.of([Reading(lift, 1e-6, shortfall) for lift in lifts]).transfer_variance
+        return Bias.of([PlaceboLift(lift, 1e-6, shortfall) for lift in lifts]).transfer_variance
 
     assert spread([0.02, 0.05, 0.08]) > 4 * spread([0.05] * 3)
     assert spread([0.05] * 3, shortfall=1) > 4 * spread([0.05] * 3) > 4 * spread([0.05] * 5) > 0
@@ -88,12 +88,12 @@ def test_placebos_that_disagree_or_were_staged_widen_the_interval():
     [((0.0, 0.001, 0.0), "ols"), ((0.0, 0.02, -0.025), "sequential"), ((0.4, 0.4, 0.4), "sequential")],
 )
 def test_a_rival_is_chosen_only_if_clearly_better(rival, chosen):
-    lifts = {Variant("sequential"): (0.0, 0.03, -0.03), Variant("ols"): rival}
+    lifts = {MethodSetting("sequential"): (0.0, 0.03, -0.03), MethodSetting("ols"): rival}
     validation = Validation(
-        {f"4.{i}": {variant: [Reading(its[i], 1e-6)] for variant, its in lifts.items()} for i in range(3)}
+        {f"4.{i}": {variant: [PlaceboLift(its[i], 1e-6)] for variant, its in lifts.items()} for i in range(3)}
     )
     assert validation.choose(list(lifts)).method == chosen
-    assert validation.left_out_errors([Variant("sequential")])[0] == pytest.approx(
+    assert validation.left_out_errors([MethodSetting("sequential")])[0] == pytest.approx(
         [0, 1.03 / 0.985 - 1, 0.97 / 1.015 - 1]
     )
 

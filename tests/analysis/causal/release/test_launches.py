@@ -6,13 +6,13 @@ from tapsplit import TapsplitError
 from tapsplit.simulation.releases import Planted, Release
 from tapsplit_analysis.analyses.release.panel import build_panels
 from tapsplit_analysis.analyses.release.plan import make_plan
-from tapsplit_analysis.analyses.release.request import Request, parse_launches, parse_rollout
+from tapsplit_analysis.analyses.release.request import ReleaseOptions, parse_launches, parse_rollout
 from tests.support.releases import LAUNCH, PAST, bare, history
 
 
 def plan_of(simulation, version="5.0", **options):
     (panel,), _ = build_panels(bare(simulation), ["pageviews"], [])
-    return make_plan(panel, Request(version=version, metrics=["pageviews"], **options))
+    return make_plan(panel, ReleaseOptions(version=version, metrics=["pageviews"], **options))
 
 
 def placebos(plan):
@@ -94,7 +94,9 @@ def test_placebos_are_staged_like_the_release(past_rollout, stated):
 
 def test_rollouts_by_platform():
     steps = parse_rollout(["Android:2026-03-04=50%", "android:2026-03-02=5", 100])
-    request = Request(version="5.0", metrics=[], rollout=steps, launches=parse_launches(["ios=2026-03-01"]))
+    request = ReleaseOptions(
+        version="5.0", metrics=[], rollout=steps, launches=parse_launches(["ios=2026-03-01"])
+    )
     assert (request.launch_date("android"), request.launch_date("ios")) == (
         date(2026, 3, 2),
         date(2026, 3, 1),
