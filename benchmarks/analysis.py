@@ -109,7 +109,7 @@ def our_table(table):
     )
 
 
-def unit_table(path, experiment, sightings, metrics=METRICS):
+def unit_table(path, experiment, assignment_rows, metrics=METRICS):
     """One query for each unit's metrics and their history, as an analyst would write it."""
     totals = ", ".join(
         f"coalesce({TOTALS[kind]} FILTER (e.name = '{event}' AND {when}), 0) AS {key}{ending}"
@@ -124,7 +124,7 @@ def unit_table(path, experiment, sightings, metrics=METRICS):
         connection.execute("SET enable_progress_bar = false")
         return connection.sql(
             f"""WITH u AS (
-                SELECT unit_key, min(time) AS time, {firsts} FROM {sightings}
+                SELECT unit_key, min(time) AS time, {firsts} FROM {assignment_rows}
                 WHERE experiment = '{experiment}' GROUP BY unit_key
             )
             SELECT u.unit_key, u.variant, {", ".join(f"u.{name}" for name in SEGMENTS)}, {totals}
@@ -153,8 +153,8 @@ def peer_report(path, experiment, is_exposed, metrics=METRICS):
         {"diluted": "assignment_log", "triggered": "exposures"} if is_exposed else {"all": "assignment_log"}
     )
     effects = {}
-    for population, sightings in sources.items():
-        effects |= peer_table(unit_table(path, experiment, sightings, metrics), population, metrics)
+    for population, assignment_rows in sources.items():
+        effects |= peer_table(unit_table(path, experiment, assignment_rows, metrics), population, metrics)
     return effects
 
 
@@ -227,7 +227,7 @@ def median_coverage(runs=2000, units=10_000):
         rows = UnitRows(
             design=design, arms=random.integers(2, size=units), values={}, observations=observations
         )
-        (row,) = conclude(design, rows.evidence()).effects
+        (row,) = conclude(design, rows.aggregates()).effects
         covered += row.ci_low <= 0 <= row.ci_high
     return f"The median's 95% interval covered in {covered / runs:.1%} of {runs:,} runs of {units:,} units."
 

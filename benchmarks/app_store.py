@@ -147,6 +147,6 @@ def fill(path: Path, users: int) -> None:
 
 def compacted_copy(source: Path, path: Path) -> None:
     shutil.copytree(source, path)
-    upkeep = Maintenance(DataFolder.open(path), time.time)
-    upkeep.run_once()
-    upkeep.sweep(None)
+    maintenance = Maintenance(DataFolder.open(path), time.time)
+    maintenance.run_once()
+    maintenance.sweep(None)

@@ -17,7 +17,7 @@ from benchmarks.processes import in_a_fresh_process, run_command
 
 WIDE = [f"m{index}" for index in range(50)]
 # These are slow to write, so larger ones are left out.
-MOST_ROWS = dict.fromkeys(["units.csv.gz", "units.jsonl", "wide.csv"], 1_000_000)
+MAX_ROWS = dict.fromkeys(["units.csv.gz", "units.jsonl", "wide.csv"], 1_000_000)
 SHEET_ROWS = 50_000
 ARMS = "--variant variant --control control"
 USUAL = "--metric views --metric revenue --metric clicks/views --covariate views_before --segment platform"
@@ -93,7 +93,7 @@ def write_files(rows, folder):
             - to_milliseconds(floor(42 * 86400000.0 * random())::BIGINT) AS "time" FROM units""",
     }
     for name, query in queries.items():
-        if rows <= MOST_ROWS.get(name, rows):
+        if rows <= MAX_ROWS.get(name, rows):
             database.execute(f"COPY ({query}) TO ?", [str(folder / name)])
     book, found = openpyxl.Workbook(write_only=True), database.table("units").limit(SHEET_ROWS)
     sheet = book.create_sheet()

@@ -113,7 +113,7 @@ def consume(folder: DataFolder) -> tuple[Cost, Cost]:
     with Consumer(folder, FileSource(folder.log)) as consumer:
         consumer.warm_up()
         storing.add(consumer.catch_up)
-        compacting.add(consumer.tidy)
+        compacting.add(consumer.maintain)
     return storing, compacting
 
 

@@ -26,7 +26,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that the command line starts without numpy or DuckDB.
-_HOMES = {
+_MODULES = {
     "Result": "tapsplit_analysis.results",
     "TapsplitError": "tapsplit_protocol.errors",
     "aa": "tapsplit.api.planning",
@@ -42,9 +42,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'tapsplit' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

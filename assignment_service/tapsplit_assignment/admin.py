@@ -23,7 +23,7 @@ from tapsplit_protocol.experiments import Experiment, Status
 from tapsplit_protocol.text import printable
 from tapsplit_protocol.validation_errors import FieldPath, InvalidDefinitions, ValidationIssue
 
-_LONGEST_MESSAGE = 2000
+_MAX_MESSAGE_LENGTH = 2000
 
 
 class Options(TypedDict, total=False):
@@ -58,8 +58,8 @@ class Admin:
         try:
             return self.apply(data, **options)
         except InvalidDefinitions as error:
-            located = [replace(m, file=file, line=line_of(data, m.path)) for m in error.mistakes]
-            raise InvalidDefinitions(sorted(located, key=lambda mistake: mistake.line or 0)) from None
+            located = [replace(m, file=file, line=line_of(data, m.path)) for m in error.issues]
+            raise InvalidDefinitions(sorted(located, key=lambda issue: issue.line or 0)) from None
 
     def apply(self, data: Any, **options: Unpack[Options]) -> Outcome:
         """Add or replace the definitions given, and leave all others alone."""
@@ -219,7 +219,7 @@ class Admin:
         if (base_revision := options.get("base_revision")) is not None:
             stale.refuse_if_changed_since(store, reviewed.edits, base_revision)
         if reviewed.faults:
-            raise InvalidDefinitions(_mistake(fault, proposal) for fault in reviewed.faults)
+            raise InvalidDefinitions(_issue(fault, proposal) for fault in reviewed.faults)
         impacts = proposal.impacts + reviewed.impacts
         if not proposal.sets_state:
             impacts[:0] = side_effects(store, current, reviewed.edits, now, restoring=proposal.restoring)
@@ -234,7 +234,7 @@ class Admin:
             return outcome
         if outcome.needs_force:
             raise NeedsForce(outcome)
-        message = options.get("message", "")[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+        message = options.get("message", "")[:_MAX_MESSAGE_LENGTH].encode(errors="replace").decode()
         entry = Revision(
             number=number,
             time=utc(now),
@@ -267,7 +267,7 @@ def _paths(given: Definitions) -> dict[tuple[Kind, str], FieldPath]:
     return paths
 
 
-def _mistake(fault: Fault, proposal: _Proposal) -> ValidationIssue:
+def _issue(fault: Fault, proposal: _Proposal) -> ValidationIssue:
     if (path := proposal.paths.get((fault.kind, fault.key))) is not None:
         return ValidationIssue((*path, *fault.path), fault.message)
     return ValidationIssue(

@@ -88,11 +88,11 @@ def read_yaml(source: str | bytes, file: str | None = None) -> Any:
         line = content.count(b"\n", 0, error.position) + 1
         message = f"This is not UTF-8 text ({error.reason}). Save the file as UTF-8."
     except yaml.MarkedYAMLError as error:
-        line, message = _syntax_mistake(error)
+        line, message = _syntax_issue(error)
     raise InvalidDefinitions([ValidationIssue((), message, line, file)])
 
 
-def _syntax_mistake(error: yaml.MarkedYAMLError) -> tuple[int | None, str]:
+def _syntax_issue(error: yaml.MarkedYAMLError) -> tuple[int | None, str]:
     context = error.context or ""
     remedy = "Check brackets and quotes, indent with spaces, and quote text that holds ': '."
     if any(word in context for word in ("block scalar", "tag", "alias")):

@@ -49,7 +49,7 @@ Reason = Literal[
     "sticky_unknown",
 ]
 
-_MOST_VALUES_NAMED = 6
+_MAX_VALUES_NAMED = 6
 _WAYS = {
     "assigned": "Targeted, and within the traffic.",
     "sticky": "Keeps the variant that it first got.",
@@ -175,6 +175,6 @@ def _failure(rule: Rule, values: Mapping[str, Scalar]) -> str:
 
 def _listed(rule: OneOf) -> str:
     verb = "not be" if rule.negated else "be"
-    if len(rule.as_typed) > _MOST_VALUES_NAMED:
+    if len(rule.as_typed) > _MAX_VALUES_NAMED:
         return f"{verb} on a list of {len(rule.as_typed):,}"
     return f"{verb} {' or '.join(sorted(rule.as_typed))}"

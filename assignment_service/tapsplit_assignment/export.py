@@ -28,11 +28,11 @@ def to_yaml(definitions: Definitions) -> str:
 def to_data(definition: object) -> Any:
     """Plain data as a person would write it, with 50 for 50.0. Parameters stay exactly as they are."""
 
-    def tidy(value: Any) -> Any:
+    def maintain(value: Any) -> Any:
         if isinstance(value, dict):
-            return {name: part if name == "parameters" else tidy(part) for name, part in value.items()}
+            return {name: part if name == "parameters" else maintain(part) for name, part in value.items()}
         if isinstance(value, list | tuple):
-            return [tidy(part) for part in value]
+            return [maintain(part) for part in value]
         return int(value) if isinstance(value, float) and value.is_integer() else value
 
-    return tidy(msgspec.to_builtins(definition))
+    return maintain(msgspec.to_builtins(definition))

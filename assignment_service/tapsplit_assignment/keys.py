@@ -30,7 +30,7 @@ SERVER_KEY_VARIABLE = "TAPSPLIT_SERVER_KEY"
 ADMIN_TOKEN_VARIABLE = "TAPSPLIT_ADMIN_TOKEN"
 CLIENT_KEY_FILE, ADMIN_TOKEN_FILE = "client-key", "admin-token"
 NAME_PATTERN = r"^[A-Za-z][A-Za-z0-9_.@-]{0,99}$(?!\n)"
-MOST_OVERLAP_DAYS = 3650
+MAX_OVERLAP_DAYS = 3650
 # Old apps hold a client key for good, so by default it lasts until it is revoked.
 _SECRET_OVERLAP_DAYS = 7
 _DAY = 86_400
@@ -116,8 +116,8 @@ class KeyRepository:
 
     def rotate(self, name: str, overlap_days: float | None = None) -> IssuedKey:
         """Issue a new secret. The older ones of that name keep working for the overlap."""
-        if overlap_days is not None and not 0 <= overlap_days <= MOST_OVERLAP_DAYS:
-            raise TapsplitError(f"The overlap must be from 0 to {MOST_OVERLAP_DAYS} days.")
+        if overlap_days is not None and not 0 <= overlap_days <= MAX_OVERLAP_DAYS:
+            raise TapsplitError(f"The overlap must be from 0 to {MAX_OVERLAP_DAYS} days.")
         with self.store.writing() as store:
             newest = self._existing(store.connection, name)[-1]
             if overlap_days is None and newest.role != "client":

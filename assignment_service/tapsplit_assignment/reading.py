@@ -28,7 +28,7 @@ from tapsplit_protocol.validation_errors import (
 
 S = TypeVar("S", bound=Struct)
 
-_MOST_MISTAKES = 100
+_MAX_ISSUES = 100
 _YEARS = range(1970, 2200)
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 _MAPPINGS = (types.StructType, types.DictType)
@@ -42,8 +42,8 @@ def read(data: object, expected: type[S]) -> S:
     """Raises `InvalidDefinitions`, with paths counted from `data`."""
     reader = _Reader()
     value = reader.read(data, _type_info(expected), ())
-    if reader.mistakes:
-        raise InvalidDefinitions(reader.mistakes)
+    if reader.issues:
+        raise InvalidDefinitions(reader.issues)
     return cast(S, value)
 
 
@@ -64,7 +64,7 @@ def read_rule(data: object, path: FieldPath = ()) -> Any:
 
 class _Reader:
     def __init__(self) -> None:
-        self.mistakes: list[ValidationIssue] = []
+        self.issues: list[ValidationIssue] = []
 
     def read(self, data: object, expected: types.Type, path: FieldPath) -> Any:
         try:
@@ -74,9 +74,9 @@ class _Reader:
             return None
 
     def _note(self, path: FieldPath, message: str) -> None:
-        self.mistakes.append(ValidationIssue(path, message))
-        if len(self.mistakes) >= _MOST_MISTAKES:
-            raise InvalidDefinitions(self.mistakes)
+        self.issues.append(ValidationIssue(path, message))
+        if len(self.issues) >= _MAX_ISSUES:
+            raise InvalidDefinitions(self.issues)
 
     def _value(self, data: Any, expected: types.Type, path: FieldPath, extra: dict[str, Any]) -> Any:
         match expected:
@@ -118,7 +118,7 @@ class _Reader:
         return value
 
     def _struct(self, data: dict[str, Any], expected: types.StructType, path: FieldPath) -> Any:
-        earlier_mistakes = len(self.mistakes)
+        earlier_issues = len(self.issues)
         fields = {field.name: field for field in expected.fields}
         values = {}
         for name, given in data.items():
@@ -132,7 +132,7 @@ class _Reader:
         for field in expected.fields:
             if field.required and field.name not in data:
                 self._note((*path, field.name), f"This is missing. Add it, as {_described(field.type)}.")
-        if len(self.mistakes) > earlier_mistakes:
+        if len(self.issues) > earlier_issues:
             return None
         try:
             return expected.cls(**values)

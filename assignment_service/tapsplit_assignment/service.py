@@ -62,17 +62,17 @@ class AssignmentService:
         self.store, self.sink, self.clock = DefinitionRepository(folder.definitions, clock), sink, clock
         self.redis_connected: bool | None = None
         self._environment = environment_grants(client_key, admin_token)
-        self._relay: RedisChannel | None = None
+        self._redis_channel: RedisChannel | None = None
         shared = None
         if redis_url:
             # Importing redis takes longer than the rest of a start.
-            from tapsplit_assignment.serving import redis_channel as relay
+            from tapsplit_assignment.serving import redis_channel as redis_channel
             from tapsplit_assignment.serving import replication
             from tapsplit_assignment.sticky import redis_records
 
-            self._relay = relay.RedisChannel(redis_url)
-            self._replication = replication.Replication(self._relay, self.store)
-            shared = redis_records.StickyRedis(self._relay)
+            self._redis_channel = redis_channel.RedisChannel(redis_url)
+            self._replication = replication.Replication(self._redis_channel, self.store)
+            shared = redis_records.StickyRedis(self._redis_channel)
         self.sticky = StickyAssignments(folder, shared)
         self._maintenance = StickyMaintenance(self.sticky, self.store)
         self._indexes = IndexOutbox(self.store, sink)
@@ -88,7 +88,7 @@ class AssignmentService:
         )
         self._saving = PeriodicTask("Saving the replica's revision", self._save_replica, _MAINTENANCE_SECONDS)
         self._keeping = PeriodicTask("Keeping sticky assignments", self._keep_sticky, _MAINTENANCE_SECONDS)
-        self._chores = [
+        self._periodic_tasks = [
             self._reading,
             PeriodicTask("Compiling ahead", lambda: self._timeline.prepare(clock()), _MAINTENANCE_SECONDS),
             PeriodicTask("Logging the revision's index", self._indexes.send, _MAINTENANCE_SECONDS),
@@ -96,20 +96,20 @@ class AssignmentService:
             PeriodicTask("Reserving disk space", partial(fill_reserve, folder.root), _RESERVE_SECONDS),
         ]
         fill_reserve(folder.root)
-        if self._relay:
-            self._chores += [self._sharing, self._saving]
+        if self._redis_channel:
+            self._periodic_tasks += [self._sharing, self._saving]
             self._sharing.attempt()
 
     def start(self) -> None:
-        for chore in self._chores:
-            chore.start()
+        for periodic_task in self._periodic_tasks:
+            periodic_task.start()
 
     def close(self) -> None:
-        for chore in self._chores:
-            chore.stop(_STOP_SECONDS)
+        for periodic_task in self._periodic_tasks:
+            periodic_task.stop(_STOP_SECONDS)
         self.sticky.close()
-        if self._relay:
-            self._relay.close()
+        if self._redis_channel:
+            self._redis_channel.close()
 
     def refresh(self) -> None:
         """Pick up a change now, instead of within the next moment."""
@@ -129,7 +129,7 @@ class AssignmentService:
     @property
     def has_definitions(self) -> bool:
         """Only a server that stands alone can know that having no definitions means having no experiments."""
-        return self.revision > 0 or not (self._relay or self.is_replica)
+        return self.revision > 0 or not (self._redis_channel or self.is_replica)
 
     @property
     def units(self) -> list[str]:
@@ -139,7 +139,7 @@ class AssignmentService:
     @property
     def failing(self) -> list[str]:
         """The background tasks whose last attempt failed."""
-        return [chore.name for chore in self._chores if chore.failure]
+        return [periodic_task.name for periodic_task in self._periodic_tasks if periodic_task.failure]
 
     @property
     def sticky_records_refilled(self) -> int:
@@ -246,7 +246,7 @@ class AssignmentService:
 
         from tapsplit_assignment.serving.redis_channel import redis_problem
 
-        assert self._relay
+        assert self._redis_channel
         mine, failure = self._snapshot, None
         try:
             if mine.revision and not self.is_replica:
@@ -259,7 +259,7 @@ class AssignmentService:
                         self._saving.attempt()
         except RedisError as error:
             failure = error
-            self._relay.rest()
+            self._redis_channel.rest()
             raise
         finally:
             self._redis_problem = redis_problem(failure) if failure else {}

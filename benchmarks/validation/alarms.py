@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from benchmarks.validation.sampling import copies_drawn, moments_of, totals_of
-from benchmarks.validation.shoppers import DAYS, RECIPES, Arm
+from benchmarks.validation.shoppers import DAYS, RESOLVED_METRICS, Arm
 from tapsplit_analysis.analyses.analyze.units import UnitRows
 from tapsplit_analysis.experiments.aggregates import Breakdown, Dimension
 from tapsplit_analysis.experiments.conclusions import conclude
@@ -29,11 +29,11 @@ ANY = "any check"
 _PLATFORM = Dimension("platform", [{"platform": name} for name in ("ios", "android", "web")])
 _ROLES = {"sum": "primary", "conversion": "invariant"}
 # No always-valid test at the checks' level rejects a smaller chi-square.
-_LEAST_CHI_SQUARE = -2 * math.log(CHECK_ALPHA)
+_MIN_CHI_SQUARE = -2 * math.log(CHECK_ALPHA)
 # Simpson's paradox needs a significant effect, which is over three standard errors.
-_LEAST_FOR_A_REVERSAL = 2.8**2
+_MIN_FOR_A_REVERSAL = 2.8**2
 # An outlier is over 100 standard deviations from the other units.
-_LEAST_FOR_AN_OUTLIER = 80**2
+_MIN_FOR_AN_OUTLIER = 80**2
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,9 @@ class _Trials:
         )
         entries = np.bincount(2 * self.entered[drawn].argmax(axis=1) + arms, minlength=2 * (day + 1))
         days = Dimension("(day)", [{"day": str(each + 1)} for each in range(day + 1)])
-        evidence = rows.evidence([_PLATFORM], self.triggered[drawn, day])
+        aggregates = rows.aggregates([_PLATFORM], self.triggered[drawn, day])
         return conclude(
-            self.design, replace(evidence, entries=Breakdown(days, entries.reshape(-1, 1, 2) * 1.0, {}))
+            self.design, replace(aggregates, entries=Breakdown(days, entries.reshape(-1, 1, 2) * 1.0, {}))
         ).checks
 
     def _screens(self) -> Iterator[Flags]:
@@ -77,10 +77,10 @@ class _Trials:
         counts = np.stack([totals_of(cells, each) for each in self.copies], axis=-1)[..., None, :]
         by_trigger, whole, planned = counts.sum(axis=3), counts.sum(axis=(2, 3)), self.design.weights
         for each in (whole, by_trigger, counts, counts.sum(axis=2)):
-            yield split_statistic(each, planned)[0] > _LEAST_CHI_SQUARE
+            yield split_statistic(each, planned)[0] > _MIN_CHI_SQUARE
         daily = split_statistic(np.diff(whole, axis=1, prepend=0), planned)[0]
-        yield np.maximum.accumulate(daily, axis=1) > _LEAST_CHI_SQUARE
-        yield split_statistic(by_trigger, whole[:, :, None])[0].sum(axis=2) > _LEAST_CHI_SQUARE
+        yield np.maximum.accumulate(daily, axis=1) > _MIN_CHI_SQUARE
+        yield split_statistic(by_trigger, whole[:, :, None])[0].sum(axis=2) > _MIN_CHI_SQUARE
 
         for values in self.values.values():
             parts = [
@@ -92,15 +92,15 @@ class _Trials:
             split = Moments.joined(parts)[np.arange(4 * looks).reshape(4, -1).T].reshaped(looks, 2, 2)
             everyone = split.pooled(1).reshaped(looks, 1, 2)
             for arms, least in (
-                (split[:, :1], _LEAST_CHI_SQUARE),
-                (split[:, 1:], _LEAST_FOR_A_REVERSAL),
-                (everyone.of_variables([1]), _LEAST_CHI_SQUARE),
+                (split[:, :1], _MIN_CHI_SQUARE),
+                (split[:, 1:], _MIN_FOR_A_REVERSAL),
+                (everyone.of_variables([1]), _MIN_CHI_SQUARE),
             ):
                 found = contrast(arms)
                 yield found.effect**2 > least * found.variance
             pooled = everyone.pooled(2)
             # A unit with this share of the squares has that share, to the power of 1.5, in cubes.
-            share = 0.95 / (1 + pooled.n / _LEAST_FOR_AN_OUTLIER)
+            share = 0.95 / (1 + pooled.n / _MIN_FOR_AN_OUTLIER)
             yield pooled.cubes[..., 0, 0] > (share * pooled.squares[..., 0, 0]) ** 1.5
 
 
@@ -118,7 +118,9 @@ def false_alarms(
         design=Design(
             variants=("control", "variant"),
             weights=np.array([weights]),
-            measures=tuple(RECIPES[key].measure(role, adjusted=True) for key, role in _ROLES.items()),
+            measures=tuple(
+                RESOLVED_METRICS[key].measure(role, adjusted=True) for key, role in _ROLES.items()
+            ),
             inference=Inference(planned_units=DEFAULT_PLANNED_UNITS),
             is_open=True,
         ),

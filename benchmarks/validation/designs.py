@@ -57,7 +57,7 @@ def triggered_coverage(units: int, weights: Sequence[float], runs: int) -> Cover
     for _ in range(runs):
         drawn, arms = random.integers(_POPULATION, size=units), random.choice(2, units, p=weights)
         assigned, exposed = (
-            _rows(design, each, drawn, arms).evidence(triggered=reached[drawn])
+            _rows(design, each, drawn, arms).aggregates(triggered=reached[drawn])
             for each in (from_fetch, from_exposure)
         )
         for row in conclude(
@@ -86,7 +86,7 @@ def ramp_false_positives(phases: Sequence[tuple[int, float]], runs: int) -> dict
         drawn = 2 * random.integers(_POPULATION // 2, size=len(strata)) + (strata > 0)
         arms = (random.random(len(strata)) < shares[strata]).astype(np.int64)
         rows = replace(_rows(design, outcomes, drawn, arms), strata=strata)
-        for row in conclude(design, rows.evidence()).effects:
+        for row in conclude(design, rows.aggregates()).effects:
             if row.recommended:
                 found[row.metric].append(row.p_value is not None and row.p_value < design.inference.alpha)
     return {key: float(np.mean(each)) for key, each in found.items()}

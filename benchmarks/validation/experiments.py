@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.harness import print_table
 from benchmarks.validation import alarms, designs, plans
 from benchmarks.validation.sampling import draw
-from benchmarks.validation.shoppers import DAYS, RECIPES, Arm, World, worlds
+from benchmarks.validation.shoppers import DAYS, RESOLVED_METRICS, Arm, World, worlds
 from tapsplit_analysis.stats.inference import Inference
 from tapsplit_protocol.metrics import DEFAULT_PLANNED_UNITS
 
@@ -91,14 +91,14 @@ def population(study: Study) -> None:
         lift = control.where(1).truth / control.truth - 1
         return [key, f"{control.truth:.3g}", f"{np.mean(values == 0):.0%}", f"{skewness:.1f}", f"{lift:+.0%}"]
 
-    print_table(["metric", "control", "zeros", "skewness", "true lift"], map(row, RECIPES))
+    print_table(["metric", "control", "zeros", "skewness", "true lift"], map(row, RESOLVED_METRICS))
 
 
 def coverage(study: Study) -> None:
     def cell(effect: float, lift: float, enough: float) -> str:
         return f"{study.near_95(effect)}, {study.near_95(lift)}" + " †" * bool(enough < 0.5)
 
-    rows = ([key, *(cell(*study.coverage(key, *size)) for size in _sizes(key))] for key in RECIPES)
+    rows = ([key, *(cell(*study.coverage(key, *size)) for size in _sizes(key))] for key in RESOLVED_METRICS)
     print_table(["metric", *_size_headings()], rows)
 
 
@@ -121,7 +121,9 @@ def verdicts(study: Study) -> None:
     def cell(decided: float, enough: float, fooled: float) -> str:
         return f"{_marked(decided, decided <= 0.05)} ({100 * fooled:.0f})" + " †" * bool(enough < 0.5)
 
-    rows = ([key, *(cell(*study.false_verdicts(key, *size)) for size in _sizes(key))] for key in RECIPES)
+    rows = (
+        [key, *(cell(*study.false_verdicts(key, *size)) for size in _sizes(key))] for key in RESOLVED_METRICS
+    )
     print_table(["metric", *_size_headings()], rows)
 
 
@@ -153,7 +155,7 @@ def power(study: Study) -> None:
         ["", *headings],
         [["units", *(f"{n:,}" for n, _ in figures)], ["power", *(_near_80(p) for _, p in figures)]],
     )
-    print_table(["metric", *headings, "50/50, one look, from 14 days"], map(from_history, RECIPES))
+    print_table(["metric", *headings, "50/50, one look, from 14 days"], map(from_history, RESOLVED_METRICS))
 
 
 PARTS: dict[str, Callable[[Study], None]] = {

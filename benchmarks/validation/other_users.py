@@ -16,7 +16,7 @@ import pyarrow as pa
 class Crowd:
     users: int = 200_000
     # Shape of the Beta distribution of users' chances of a visit.
-    habit: tuple[float, float] = (0.9, 1.6)
+    usage_feature: tuple[float, float] = (0.9, 1.6)
     # Daily chances of starting and of ending a spell away, and of leaving for good.
     lapse: float = 0.02
     come_back: float = 0.1
@@ -47,8 +47,10 @@ def simulate_crowd(
     With `uneven`, light users feel twice the effect and heavy users half. Gives the true lifts too.
     """
     random, count, days = np.random.default_rng([seed, 1]), crowd.users, launches[-1] + days_after
-    habit = random.beta(*crowd.habit, count)
-    heaviness = 0.6 * (habit - habit.mean()) / habit.std() + 0.8 * random.normal(size=count)
+    usage_feature = random.beta(*crowd.usage_feature, count)
+    heaviness = 0.6 * (usage_feature - usage_feature.mean()) / usage_feature.std() + 0.8 * random.normal(
+        size=count
+    )
     minutes = np.exp(2 + crowd.tail * heaviness)
     joined = np.where(random.random(count) < crowd.newcomers, random.integers(0, days, count), -1)
     left = np.maximum(joined, 0) + random.geometric(crowd.churn, count)
@@ -68,9 +70,9 @@ def simulate_crowd(
         season = 0.9 * season + 0.03 * random.normal()
         away = np.where(away, random.random(count) > crowd.come_back, random.random(count) < crowd.lapse)
         weekday = (1.0, 1.05, 1.05, 1.0, 0.9, 0.7, 0.75)[day % 7]
-        visits = (random.random(count) < habit * weekday * np.exp(season) * np.where(away, 0.1, 1)) & (
-            joined < day
-        )
+        visits = (
+            random.random(count) < usage_feature * weekday * np.exp(season) * np.where(away, 0.1, 1)
+        ) & (joined < day)
         visits = (visits & (day < left)) | (joined == day)
         newest = np.zeros(count, int)
         for rank, launch in enumerate(launches, 1):

@@ -7,7 +7,7 @@ import numpy as np
 
 import tapsplit
 from benchmarks.validation.sampling import Runs, draw
-from benchmarks.validation.shoppers import DAYS, RECIPES, Arm, World
+from benchmarks.validation.shoppers import DAYS, RESOLVED_METRICS, Arm, World
 from tapsplit_analysis.analyses.plan.backtest import PlannedAudience
 from tapsplit_analysis.analyses.plan.metric_baseline import MetricBaseline
 from tapsplit_analysis.analyses.plan.options import PlanOptions
@@ -63,5 +63,5 @@ def power_from_history(
 @cache
 def _history(world: World, key: str, days: int) -> MetricBaseline:
     return MetricBaseline.read(
-        world.scope(days), RECIPES[key], PlannedAudience(), lambda doing, done, total: None
+        world.scope(days), RESOLVED_METRICS[key], PlannedAudience(), lambda doing, done, total: None
     )

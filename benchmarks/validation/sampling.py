@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from benchmarks.validation.shoppers import RECIPES, Arm
+from benchmarks.validation.shoppers import RESOLVED_METRICS, Arm
 from tapsplit_analysis.analyses.analyze.units import UnitRows
 from tapsplit_analysis.experiments.aggregates import (
     WHOLE,
@@ -97,10 +97,10 @@ def draw(arms: Sequence[Arm], units: int, weights: Sequence[float], days: Sequen
     design = Design(
         variants=("control", "variant"),
         weights=np.array([weights]),
-        measures=(RECIPES[key].measure("primary", adjusted=True),),
+        measures=(RESOLVED_METRICS[key].measure("primary", adjusted=True),),
     )
     entered = [len(world.daily[day].arms) for day in days]
-    summarise = _quantiles if RECIPES[key].form == "quantile" else _means
+    summarise = _quantiles if RESOLVED_METRICS[key].form == "quantile" else _means
     counts, moments = [], []
     for index, (arm, weight) in enumerate(zip(arms, weights, strict=True)):
         copies = copies_drawn(world.size, round(units * weight), runs, index)

@@ -35,7 +35,7 @@ _DEFINITIONS = {
 METRICS = {
     key: msgspec.convert({"key": key, "type": key, **rest}, Metric) for key, rest in _DEFINITIONS.items()
 }
-RECIPES = {key: ResolvedMetric.of(metric, METRICS) for key, metric in METRICS.items()}
+RESOLVED_METRICS = {key: ResolvedMetric.of(metric, METRICS) for key, metric in METRICS.items()}
 _VISITS_KEPT_IN_CONTROL = 0.75
 _ORDERS_GROW_BY = 1.3
 
@@ -59,8 +59,8 @@ class World:
     @cached_property
     def daily(self) -> list[UnitRows]:
         """Those who have entered by the end of each day, in order of entry."""
-        rehearsal = Backtest.of(self.scope(), PlannedAudience(), range(FIRST_DAY, FIRST_DAY + DAYS))
-        return [rehearsal.units(list(RECIPES.values()), day + 1) for day in range(DAYS)]
+        backtest = Backtest.of(self.scope(), PlannedAudience(), range(FIRST_DAY, FIRST_DAY + DAYS))
+        return [backtest.units(list(RESOLVED_METRICS.values()), day + 1) for day in range(DAYS)]
 
     @property
     def size(self) -> int:
@@ -135,11 +135,11 @@ class Arm:
     @cached_property
     def truth(self) -> float:
         """On the last day, by plain arithmetic."""
-        recipe = RECIPES[self.key]
-        if recipe.form == "quantile":
-            return float(np.quantile(self.observations(DAYS - 1)[0], recipe.metric.quantile))
+        resolved_metric = RESOLVED_METRICS[self.key]
+        if resolved_metric.form == "quantile":
+            return float(np.quantile(self.observations(DAYS - 1)[0], resolved_metric.metric.quantile))
         means = np.nanmean(self.variables(DAYS - 1), axis=0)
-        return float(means[0] / means[1] if recipe.form == "ratio" else means[0])
+        return float(means[0] / means[1] if resolved_metric.form == "ratio" else means[0])
 
     def where(self, share: float) -> "Arm":
         """With that share of responders, spread evenly through the order of entry."""

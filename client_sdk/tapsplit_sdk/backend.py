@@ -19,7 +19,7 @@ from tapsplit_sdk.transports.interfaces import Connection, EventTransport, Unava
 _BACKEND_ID = "backend_id"
 # After this many failures in a row, callers get defaults at once instead of each waiting in vain.
 _FAILURES_IN_AN_OUTAGE = 3
-_LONGEST_PAUSE = 10.0
+_MAX_PAUSE_SECONDS = 10.0
 
 
 class Backend(BaseClient):
@@ -53,7 +53,7 @@ class Backend(BaseClient):
             max_events=max_events,
         )
         self._wait = wait
-        self._outage = Backoff(clock, _LONGEST_PAUSE)
+        self._outage = Backoff(clock, _MAX_PAUSE_SECONDS)
         self._warm_up()
         self._start()
 

@@ -17,9 +17,9 @@ SESSION_ID = "session_id"
 JSON_FAULTS = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
 
 _VERSIONS = ("app_version", "os_version")
-_MOST_ID_BYTES = 8 * 1024
+_MAX_ID_BYTES = 8 * 1024
 # The rest is room for the device and session ids, and for the JSON around it all.
-_MOST_ATTRIBUTE_BYTES = limits.MAX_CONTEXT_BYTES - _MOST_ID_BYTES - 2048
+_MAX_ATTRIBUTE_BYTES = limits.MAX_CONTEXT_BYTES - _MAX_ID_BYTES - 2048
 _scalar = msgspec.json.Decoder(Scalar)
 
 
@@ -57,7 +57,7 @@ def clean_ids(ids: Mapping[str, object] | None, diagnostics: Diagnostics) -> dic
     present = {name: value for name, value in (ids or {}).items() if value is not None and value != ""}
     cleaned = {}
     room = limits.MAX_IDS - len({DEVICE_ID, SESSION_ID} - present.keys())
-    for name, value in _scalars("id", present, room, _MOST_ID_BYTES, diagnostics).items():
+    for name, value in _scalars("id", present, room, _MAX_ID_BYTES, diagnostics).items():
         if type(value) in (str, int) and is_name(str(value)):
             cleaned[name] = str(value)
         else:
@@ -67,7 +67,7 @@ def clean_ids(ids: Mapping[str, object] | None, diagnostics: Diagnostics) -> dic
 
 
 def clean_attributes(attributes: Mapping[str, object] | None, diagnostics: Diagnostics) -> dict[str, Any]:
-    return _scalars("attribute", attributes or {}, limits.MAX_ATTRIBUTES, _MOST_ATTRIBUTE_BYTES, diagnostics)
+    return _scalars("attribute", attributes or {}, limits.MAX_ATTRIBUTES, _MAX_ATTRIBUTE_BYTES, diagnostics)
 
 
 def _scalars(

@@ -8,7 +8,7 @@ from tapsplit_protocol.text import printable
 Code = Literal["wrong_type", "invalid_input", "fetch", "upload", "dropped", "storage", "consent", "internal"]
 
 _KEPT = 100
-_LONGEST_MESSAGE = 500
+_MAX_MESSAGE_LENGTH = 500
 _log = logging.getLogger("tapsplit_sdk")
 
 
@@ -28,7 +28,7 @@ class Diagnostics:
 
     def report(self, code: Code, message: str, *, routine: bool = False) -> None:
         """`routine` marks what happens to every phone, such as being offline."""
-        diagnostic = Diagnostic(code, printable(message[:_LONGEST_MESSAGE]))
+        diagnostic = Diagnostic(code, printable(message[:_MAX_MESSAGE_LENGTH]))
         if diagnostic not in self._recent:
             self._recent = (*self._recent[1 - _KEPT :], diagnostic)
             _log.log(logging.INFO if routine else logging.WARNING, "%s: %s", *diagnostic)

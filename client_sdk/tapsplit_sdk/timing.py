@@ -8,8 +8,8 @@ from collections.abc import Callable
 Clock = Callable[[], float]
 
 _FIRST_BACKOFF = 2.0
-_LONGEST_BACKOFF = 300.0
-LONGEST_RETRY_AFTER = 3600.0
+_MAX_BACKOFF = 300.0
+MAX_RETRY_AFTER = 3600.0
 # The host may have seeded the global generator, and then all its copies would retry together.
 _jitter = random.SystemRandom()
 
@@ -45,7 +45,7 @@ class Timer:
 class Backoff:
     """When to try again. `own` is our guess, which the app may overrule, and `asked` is the server's word."""
 
-    def __init__(self, clock: Clock, longest: float = _LONGEST_BACKOFF) -> None:
+    def __init__(self, clock: Clock, longest: float = _MAX_BACKOFF) -> None:
         self.own, self.asked = Timer(clock), Timer(clock)
         self.failures = 0
         self._longest = longest
@@ -63,4 +63,4 @@ class Backoff:
         self._step = min(self._step * 2 or _FIRST_BACKOFF, self._longest)
         self.own.start(self._step * _jitter.uniform(0.5, 1))
         if retry_after:
-            self.asked.start(min(retry_after, LONGEST_RETRY_AFTER))
+            self.asked.start(min(retry_after, MAX_RETRY_AFTER))

@@ -15,10 +15,10 @@ from tapsplit_pipeline.warehouse.integrity.verification import OnProgress, check
 from tapsplit_pipeline.warehouse.manifest import manifest_copy_path, read_manifest, write_manifest
 from tapsplit_pipeline.warehouse.publisher import (
     Clock,
+    maintenance_lock,
     publish_settings,
     publishing,
     publishing_lock,
-    upkeep_lock,
 )
 from tapsplit_protocol.disk import sync
 from tapsplit_protocol.errors import TapsplitError
@@ -54,7 +54,7 @@ def back_up(
     target.parent.mkdir(parents=True, exist_ok=True)
     began = clock() if folder.is_served() else None
     with ExitStack() as undo:
-        with upkeep_lock(folder):
+        with maintenance_lock(folder):
             copy = DataFolder(undo.enter_context(partial_backup(folder, target.parent)) / "store")
             copy.root.mkdir(mode=0o700)
             # The order matters. A segment that vanishes meanwhile is in the warehouse, which comes next,

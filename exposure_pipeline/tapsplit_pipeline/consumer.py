@@ -31,9 +31,9 @@ _POLLS_PER_COMMIT = 10
 _BUSY_POLL_BYTES = 1 << 20
 # Each flush makes files, so a trickle of events is gathered for this long.
 _FLUSH_SECONDS = 0.5
-_UPKEEP_SECONDS = 1.0
+_MAINTENANCE_SECONDS = 1.0
 _RETRY_SECONDS = 2.0
-_LONGEST_REST_SECONDS = 60.0
+_MAX_REST_SECONDS = 60.0
 _LAST_FLUSH_SECONDS = 10.0
 # By the name of the problem that its failure is.
 _TASKS = {
@@ -52,15 +52,15 @@ class Consumer:
         folder: DataFolder,
         source: LogSource,
         clock: Clock = time.time,
-        upkeep: Callable[[], object] | None = None,
+        maintenance: Callable[[], object] | None = None,
         *,
         before_expiry: Callable[[datetime], None] | None = None,
     ) -> None:
-        """`upkeep` is called before the first poll, and by `run` after each step.
+        """`maintenance` is called before the first poll, and by `run` after each step.
 
         Retention deletes no row from before a time until `before_expiry` has returned for that time.
         """
-        self._folder, self._source, self._clock, self._upkeep = folder, source, clock, upkeep
+        self._folder, self._source, self._clock, self._maintenance = folder, source, clock, maintenance
         self._before_expiry = before_expiry
         # Polled but not stored. A source never rewinds, so they wait here until a write succeeds.
         self._pending: list[Entry] = []
@@ -84,7 +84,7 @@ class Consumer:
         """Polls, stores and commits once. Returns the number of entries stored."""
         if not self._has_begun:
             self._has_begun = True
-            self._attempt("catch_up_failing", self._upkeep)
+            self._attempt("catch_up_failing", self._maintenance)
         self._checkpoint = None
         with _brisk_threads(), ThreadPoolExecutor(1, "writer") as writer:
             writing = None
@@ -112,17 +112,17 @@ class Consumer:
 
     def drain(self) -> int:
         """Stores everything, until the log has no lag, and then compacts."""
-        if self._upkeep:
+        if self._maintenance:
             # Nothing would try it again, so its failure is this call's.
-            self._upkeep()
+            self._maintenance()
         self._has_begun = True
         stored = self.catch_up()
         while self._source.lag():
             stored += self.step(_FLUSH_SECONDS)
-        self.tidy()
+        self.maintain()
         return stored
 
-    def tidy(self, *, wait: bool = True) -> None:
+    def maintain(self, *, wait: bool = True) -> None:
         """Compacts and applies retention, as `run` does by itself."""
         Maintenance(self._folder, self._clock, self._before_expiry).run_once(wait=wait)
 
@@ -130,19 +130,19 @@ class Consumer:
         """Consumes until `stop` is set. It outlasts a full disk, a log that is down and a repair."""
         self.warm_up()
         done = Event()
-        upkeep = Maintenance(self._folder, self._clock, self._before_expiry)
-        keeper = Thread(target=self._keep_up, args=(upkeep, done), name="upkeep")
+        maintenance = Maintenance(self._folder, self._clock, self._before_expiry)
+        keeper = Thread(target=self._keep_up, args=(maintenance, done), name="maintenance")
         keeper.start()
         try:
             while not stop.is_set():
                 self.busy_since = time.time()
                 rest, self.busy_since = self._turn(), None
                 stop.wait(rest)
-                upkeep.is_busy = self._is_behind
+                maintenance.is_busy = self._is_behind
         finally:
             done.set()
             while keeper.is_alive():
-                upkeep.stop()
+                maintenance.stop()
                 keeper.join(0.05)
         try:
             self.catch_up(_LAST_FLUSH_SECONDS)
@@ -180,7 +180,7 @@ class Consumer:
             return _RETRY_SECONDS
         self._succeeded("consumer_cannot_read")
         self._succeeded("consumer_failing")
-        self._attempt("catch_up_failing", self._upkeep)
+        self._attempt("catch_up_failing", self._maintenance)
         if self._is_behind or not stored:
             return 0
         return max(0, _FLUSH_SECONDS - (time.monotonic() - started))
@@ -220,16 +220,16 @@ class Consumer:
         else:
             self._owes_commit = False
 
-    def _keep_up(self, upkeep: Maintenance, done: Event) -> None:
-        rest = _UPKEEP_SECONDS
+    def _keep_up(self, maintenance: Maintenance, done: Event) -> None:
+        rest = _MAINTENANCE_SECONDS
         while not done.wait(rest):
             try:
-                succeeded = self._attempt("compaction_failing", lambda: upkeep.run_once(wait=False))
+                succeeded = self._attempt("compaction_failing", lambda: maintenance.run_once(wait=False))
             except NewerFormat as error:
                 # The next step meets it too, and stops the consumer.
                 self._failed("compaction_failing", error)
                 return
-            rest = _UPKEEP_SECONDS if succeeded else min(_LONGEST_REST_SECONDS, 2 * rest)
+            rest = _MAINTENANCE_SECONDS if succeeded else min(_MAX_REST_SECONDS, 2 * rest)
 
     def _attempt(self, name: str, task: Callable[[], object] | None) -> bool:
         """A task that fails loses no row, so it must not stop the flow of events."""

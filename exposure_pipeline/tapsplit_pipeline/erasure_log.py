@@ -152,7 +152,7 @@ class LogPaths:
 
 
 class ErasureLog:
-    """The union of a store's copies. The caller holds the upkeep lock."""
+    """The union of a store's copies. The caller holds the maintenance lock."""
 
     def __init__(self, folder: DataFolder) -> None:
         self.paths = LogPaths(folder)

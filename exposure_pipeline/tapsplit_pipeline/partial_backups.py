@@ -16,7 +16,7 @@ _LOCK = "lock"
 
 @contextmanager
 def partial_backup(folder: DataFolder, parent: Path) -> Iterator[Path]:
-    """A hidden folder in `parent`, which goes when the block ends. The caller holds the upkeep lock."""
+    """A hidden folder in `parent`, which goes when the block ends. The caller holds the maintenance lock."""
     remove_partial_backups(folder)
     with ExitStack() as undo:
         scratch = Path(mkdtemp(dir=parent, prefix=_PREFIX))
@@ -31,7 +31,7 @@ def partial_backup(folder: DataFolder, parent: Path) -> Iterator[Path]:
 
 
 def remove_partial_backups(folder: DataFolder) -> None:
-    """The caller holds the upkeep lock."""
+    """The caller holds the maintenance lock."""
     for link in folder.parquet.glob(f"{_PREFIX}*"):
         # A copy of the store may have made a folder of the link.
         scratch = link.readlink() if link.is_symlink() else link

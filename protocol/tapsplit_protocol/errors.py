@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-_MOST_NAMES_LISTED = 40
+_MAX_NAMES_LISTED = 40
 
 
 class TapsplitError(Exception):
@@ -23,6 +23,6 @@ class UnknownName(TapsplitError):
             return f"{message} None exist yet."
         if close := get_close_matches(self.name, self.known, n=1):
             message += f" Did you mean {close[0]!r}?"
-        listed = ", ".join(self.known[:_MOST_NAMES_LISTED])
-        unlisted = len(self.known) - _MOST_NAMES_LISTED
+        listed = ", ".join(self.known[:_MAX_NAMES_LISTED])
+        unlisted = len(self.known) - _MAX_NAMES_LISTED
         return f"{message} These exist: {listed}{f' and {unlisted} more' if unlisted > 0 else ''}."

@@ -1,4 +1,4 @@
-"""Mistakes in definitions, each tied to the field that holds it."""
+"""Validation errors in definitions, each tied to the field that holds it."""
 
 from collections.abc import Iterable
 
@@ -8,8 +8,8 @@ from tapsplit_protocol.errors import TapsplitError
 
 FieldPath = tuple[str | int, ...]
 
-_MOST_MISTAKES_SHOWN = 20
-_LONGEST_QUOTE = 60
+_MAX_ISSUES_SHOWN = 20
+_MAX_QUOTE_LENGTH = 60
 
 
 class ValidationIssue(Struct, frozen=True):
@@ -39,13 +39,13 @@ class FieldError(TapsplitError, ValueError):
 
 
 class InvalidDefinitions(TapsplitError):
-    def __init__(self, mistakes: Iterable[ValidationIssue]) -> None:
-        self.mistakes = list(mistakes)
-        super().__init__(self.mistakes)
+    def __init__(self, issues: Iterable[ValidationIssue]) -> None:
+        self.issues = list(issues)
+        super().__init__(self.issues)
 
     def __str__(self) -> str:
-        lines = [str(mistake) for mistake in self.mistakes[:_MOST_MISTAKES_SHOWN]]
-        if unlisted := len(self.mistakes) - len(lines):
+        lines = [str(issue) for issue in self.issues[:_MAX_ISSUES_SHOWN]]
+        if unlisted := len(self.issues) - len(lines):
             lines.append(f"There are {unlisted} more mistakes.")
         return "\n".join([*lines, "Nothing was changed."])
 
@@ -55,4 +55,4 @@ def quoted(value: object) -> str:
     if isinstance(value, dict | list | tuple):
         return "a mapping" if isinstance(value, dict) else "a list"
     shown = "nothing" if value is None else repr(value)
-    return shown if len(shown) <= _LONGEST_QUOTE else f"{shown[:_LONGEST_QUOTE]}…"
+    return shown if len(shown) <= _MAX_QUOTE_LENGTH else f"{shown[:_MAX_QUOTE_LENGTH]}…"

@@ -74,7 +74,7 @@ def release(
     if table is None:
         from tapsplit_analysis.analyses.release.from_warehouse import (
             ReleaseDays,
-            daily_recipes,
+            daily_resolved_metrics,
             read_unit_days,
         )
         from tapsplit_analysis.warehouse.trusted_sources import trusted_events
@@ -84,15 +84,19 @@ def release(
         defined = {
             each.key: each for each in DefinitionRepository(folder.definitions, clock).current().metrics
         }
-        recipes = daily_recipes(request.metrics, defined)
+        resolved_metrics = daily_resolved_metrics(request.metrics, defined)
         with _warehouse(folder, unit, engine, master, clock) as scope:
             stored = ReleaseDays.find(scope, request)
-            rows = read_unit_days(stored.scope, recipes, request)
-            checks = trusted_events(stored.scope, recipes)
-        falling = [recipe.key for recipe in recipes if recipe.metric.direction == "decrease"]
+            rows = read_unit_days(stored.scope, resolved_metrics, request)
+            checks = trusted_events(stored.scope, resolved_metrics)
+        falling = [
+            resolved_metric.key
+            for resolved_metric in resolved_metrics
+            if resolved_metric.metric.direction == "decrease"
+        ]
         request = replace(
             request,
-            metrics=[recipe.key for recipe in recipes],
+            metrics=[resolved_metric.key for resolved_metric in resolved_metrics],
             lower_is_better=request.lower_is_better + falling,
         )
     else:
@@ -184,7 +188,10 @@ def compliance(
         with open_engine(folder) as engine:
             study = ExperimentStudy.prepare(engine, request)
             rows, trial = read_trial(study, receipt, variant, early_day)
-            checks = [*study.census.checks(), *trusted_events(study.scope, study.recipes.values())]
+            checks = [
+                *study.enrolment_counts.checks(),
+                *trusted_events(study.scope, study.resolved_metrics.values()),
+            ]
         result = measure_compliance(rows, trial, progress)
         result.checks += [check for check in checks if check.name != "units_in_two_variants"]
         study.coverage.apply(result)

@@ -97,8 +97,8 @@ def plan(
             "--daily-units and --variance-reduction, or name no metric or experiment."
         )
     with _history(data, clock, experiment, audience, where, exclude, trigger, unit, adjust) as opened:
-        brief, scope, chosen = opened
-        return brief.plan(question, metric, scope, chosen, progress or _quietly)
+        inputs, scope, chosen = opened
+        return inputs.plan(question, metric, scope, chosen, progress or _quietly)
 
 
 def aa(
@@ -128,7 +128,7 @@ def aa(
 ) -> Result:
     """Split the units of a table, or else of the store, at random many times, and analyse each split."""
     from tapsplit_analysis.analyses.aa.report import AaOptions, run_aa
-    from tapsplit_analysis.analyses.plan.forecasts import LONGEST_DAYS
+    from tapsplit_analysis.analyses.plan.forecasts import MAX_DAYS
     from tapsplit_analysis.analyses.plan.options import within
     from tapsplit_analysis.experiments.wording import counted
 
@@ -138,19 +138,19 @@ def aa(
         from tapsplit_analysis.warehouse.trusted_sources import trusted_events
 
         _refuse_any("needs a FILE. Name one, or drop it.", covariate=covariate, cap_percentile=cap_percentile)
-        within("days", days, 1, LONGEST_DAYS, whole=True)
+        within("days", days, 1, MAX_DAYS, whole=True)
         with _history(data, clock, None, audience, where, exclude, trigger, unit, adjust) as opened:
-            brief, scope, chosen = opened
-            if not (keys := dict.fromkeys(listed(metric) or brief.definitions.by_key("metrics"))):
+            inputs, scope, chosen = opened
+            if not (keys := dict.fromkeys(listed(metric) or inputs.definitions.by_key("metrics"))):
                 raise TapsplitError("No metric is defined. Add one with `tapsplit apply`, or name a FILE.")
-            recipes = [brief.recipe(key) for key in keys]
-            rehearsal = Backtest.of(scope, chosen, logged_days(scope)[-int(days or _AA_DAYS) :])
-            units = rehearsal.units(recipes, len(rehearsal.days))
-            checks = trusted_events(rehearsal.scope, recipes)
-        result = run_aa(units, trial, f"the last {counted(len(rehearsal.days), 'day')}", progress)
-        result.about |= rehearsal.describe()
+            resolved_metrics = [inputs.resolved_metric(key) for key in keys]
+            backtest = Backtest.of(scope, chosen, logged_days(scope)[-int(days or _AA_DAYS) :])
+            units = backtest.units(resolved_metrics, len(backtest.days))
+            checks = trusted_events(backtest.scope, resolved_metrics)
+        result = run_aa(units, trial, f"the last {counted(len(backtest.days), 'day')}", progress)
+        result.about |= backtest.describe()
         result.checks += checks
-        rehearsal.check_losses(result)
+        backtest.check_losses(result)
         return result
 
     from tapsplit.files import ReadOptions, open_table
@@ -194,7 +194,7 @@ def _history(
     trigger: str | None,
     unit: str | None,
     adjust: bool,
-) -> Iterator[tuple["PlanInputs", "Scope", "Audience"]]:
+) -> Iterator[tuple["PlanInputs", "QueryScope", "PlannedAudience"]]:
     from tapsplit.api.engines import open_engine
     from tapsplit_analysis.analyses.plan.inputs import PlanInputs
     from tapsplit_analysis.warehouse.scope import QueryScope
@@ -204,19 +204,19 @@ def _history(
     from tapsplit_protocol.validation_errors import FieldError
 
     folder = DataFolder.open(data)
-    brief = PlanInputs.of(DefinitionRepository(folder.definitions, clock).current(), experiment)
-    defined = brief.experiment
+    inputs = PlanInputs.of(DefinitionRepository(folder.definitions, clock).current(), experiment)
+    defined = inputs.experiment
     sources = [defined.targeting, dict(where or {}), {"audience": audience} if audience else {}]
     try:
-        rule = all_of(*(rule_of(source, brief.definitions) for source in sources))
-    except FieldError as mistake:
-        raise TapsplitError(f"The audience cannot be read. {mistake}") from None
+        rule = all_of(*(rule_of(source, inputs.definitions) for source in sources))
+    except FieldError as issue:
+        raise TapsplitError(f"The audience cannot be read. {issue}") from None
     with open_engine(folder) as engine:
         scope = QueryScope.open(
             engine, unit=unit or defined.unit, time_zone=folder.settings().time_zone, now=clock()
         )
         scope = replace(scope, lookback_days=defined.analysis.lookback_days if adjust else 0)
-        yield brief, scope, brief.audience(rule, trigger, listed(exclude))
+        yield inputs, scope, inputs.audience(rule, trigger, listed(exclude))
 
 
 def _refuse_any(remedy: str, **options: object) -> None:

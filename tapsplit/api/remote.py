@@ -51,7 +51,7 @@ class RemoteControl:
         try:
             return self._change("POST", ["definitions"], options, content=source)
         except InvalidDefinitions as error:
-            raise InvalidDefinitions(msgspec.structs.replace(m, file=file) for m in error.mistakes) from None
+            raise InvalidDefinitions(msgspec.structs.replace(m, file=file) for m in error.issues) from None
 
     def set_status(
         self, key: str, status: Status, rollout: str | None = None, **options: Unpack[Options]

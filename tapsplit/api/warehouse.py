@@ -75,14 +75,14 @@ def consume_log(folder: DataFolder, clock: Callable[[], float] = time.time) -> N
         if source.acquire():
             with consumer_of(folder, source, clock) as consumer:
                 consumer.catch_up()
-                consumer.tidy(wait=False)
+                consumer.maintain(wait=False)
 
 
 def consumer_of(
     folder: DataFolder,
     source: LogSource,
     clock: Callable[[], float] = time.time,
-    upkeep: Callable[[], object] | None = None,
+    maintenance: Callable[[], object] | None = None,
 ) -> "Consumer":
     """A consumer that saves final results before retention deletes their rows."""
     from tapsplit_pipeline.consumer import Consumer
@@ -92,7 +92,7 @@ def consumer_of(
 
         save_final_results(folder, cutoff, clock)
 
-    return Consumer(folder, source, clock, upkeep, before_expiry=before_expiry)
+    return Consumer(folder, source, clock, maintenance, before_expiry=before_expiry)
 
 
 def publish_definitions(folder: DataFolder, clock: Callable[[], float] = time.time) -> None:

@@ -33,7 +33,7 @@ BaseRevision = Annotated[
 ]
 Message = Annotated[str, typer.Option("--message", "-m", help="Why. It is kept with the revision.")]
 
-_MOST_FIELDS_SHOWN = 40
+_MAX_FIELDS_SHOWN = 40
 
 
 def reach(data: Path | None, url: str | None, *, create: bool = False) -> "LocalControl | RemoteControl":
@@ -72,9 +72,9 @@ def change(
 def change_lines(change: "Change") -> Iterator[str]:
     yield str(change)
     if change.action == "changed":
-        yield from (f"    {field}" for field in change.fields[:_MOST_FIELDS_SHOWN])
-        if len(change.fields) > _MOST_FIELDS_SHOWN:
-            yield f"    and {len(change.fields) - _MOST_FIELDS_SHOWN} more"
+        yield from (f"    {field}" for field in change.fields[:_MAX_FIELDS_SHOWN])
+        if len(change.fields) > _MAX_FIELDS_SHOWN:
+            yield f"    and {len(change.fields) - _MAX_FIELDS_SHOWN} more"
 
 
 def _outcome_lines(outcome: "Outcome") -> Iterator[str]:

@@ -23,7 +23,7 @@ commands = typer.Typer()
 Name = Annotated[str, typer.Argument(metavar="EXPERIMENT", help="The key of an experiment or a holdout.")]
 Tester = Annotated[str, typer.Argument(metavar="ID", help="The tester's id, of the experiment's own unit.")]
 
-_MOST_CHANGES_SHOWN = 10
+_MAX_CHANGES_SHOWN = 10
 
 
 @commands.command("experiments")
@@ -169,10 +169,10 @@ def history(
         heading = f"Revision {revision.number}, {revision.time:%Y-%m-%d %H:%M:%S} UTC, by {revision.author}"
         lines.append(f"{heading}: {revision.message}" if revision.message else heading)
         lines += [
-            f"    {line}" for made in revision.changes[:_MOST_CHANGES_SHOWN] for line in change_lines(made)
+            f"    {line}" for made in revision.changes[:_MAX_CHANGES_SHOWN] for line in change_lines(made)
         ]
-        if len(revision.changes) > _MOST_CHANGES_SHOWN:
-            lines.append(f"    and {len(revision.changes) - _MOST_CHANGES_SHOWN} more")
+        if len(revision.changes) > _MAX_CHANGES_SHOWN:
+            lines.append(f"    and {len(revision.changes) - _MAX_CHANGES_SHOWN} more")
     print_lines(lines or ["Nothing has been defined yet."])
 
 

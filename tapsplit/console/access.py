@@ -17,7 +17,7 @@ from tapsplit.console.sessions import SESSION_LIFE, OpenSessions
 from tapsplit_protocol import limits
 
 SECRET_FILE = "console-secret"
-_MOST_SIGN_IN_BYTES = 16 * 1024
+_MAX_SIGN_IN_BYTES = 16 * 1024
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 _ASSETS = ("console.static", "console.stylesheet")
 _HEADERS = {
@@ -63,8 +63,8 @@ def guard() -> ResponseReturnValue | None:
         store().refuse_if_replica()
     if is_reading:
         return None
-    most_bytes = _MOST_SIGN_IN_BYTES if is_signing_in else limits.MAX_DEFINITION_BYTES
-    request.max_content_length = request.max_form_memory_size = most_bytes
+    max_bytes = _MAX_SIGN_IN_BYTES if is_signing_in else limits.MAX_DEFINITION_BYTES
+    request.max_content_length = request.max_form_memory_size = max_bytes
     if not secrets.compare_digest(request.form.get("csrf", "").encode(), csrf_token().encode()):
         abort(403, "This form did not come from the console, or is too old. Reload its page and try again.")
     if not (is_signing_in or request.endpoint == "console.access.sign_out"):

@@ -68,8 +68,8 @@ def register_console(app: Flask, services: "Services") -> Console:
     environment = app.jinja_env
     environment.loader = ChoiceLoader([app.create_global_jinja_loader(), FileSystemLoader(html.TEMPLATES)])
     environment.globals["csrf_token"] = access.csrf_token
-    html.equip(environment)
-    wording.equip(environment)
+    html.configure_templates(environment)
+    wording.configure_templates(environment)
     return console
 
 

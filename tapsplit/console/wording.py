@@ -19,7 +19,7 @@ from tapsplit_protocol.definitions import singular
 _SPANS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 
-def equip(environment: Environment) -> None:
+def configure_templates(environment: Environment) -> None:
     environment.filters.update(
         ago=ago, size=decimal, value=as_json, singular=singular, rule_rows=rule_rows, grid=grid, python=repr
     )

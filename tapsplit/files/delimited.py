@@ -122,11 +122,11 @@ class _Layout:
     def row_label(self, index: int) -> str:
         return f"line {next(islice(self._rows(), index, None))[0]}"
 
-    def mended(self, tidy: Path) -> DuckDBPyRelation:
+    def mended(self, maintain: Path) -> DuckDBPyRelation:
         """DuckDB wants every row as wide as the header. Only empty cells may be taken off to suit it."""
         width = len(self.header)
         named_width = max(index for index, label in enumerate(self.header, 1) if label.strip())
-        with tidy.open("w", encoding="utf-8", newline="") as out:
+        with maintain.open("w", encoding="utf-8", newline="") as out:
             writer = csv.writer(out, delimiter=self.delimiter, lineterminator="\n")
             for line, row in self._rows():
                 if len(row) < named_width or not is_blank(row[width:]):
@@ -136,7 +136,7 @@ class _Layout:
                         f"{self.delimiter!r}."
                     )
                 writer.writerow((row + [""] * width)[:width])
-        return self.scan(tidy)
+        return self.scan(maintain)
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """The rows of data, slowly, each with its line number."""

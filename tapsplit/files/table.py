@@ -25,7 +25,7 @@ from tapsplit_protocol.errors import TapsplitError, UnknownName
 
 _BATCH_ROWS = 250_000
 _BAD_CELL = "bad cell"
-_LONGEST_CELL_SHOWN = 60
+_MAX_CELL_SHOWN_LENGTH = 60
 
 Copy = TypeVar("Copy")
 
@@ -207,7 +207,7 @@ class InputTable:
             .aggregate(f"min(position), arg_min({cells.raw_text}, position), count(*)")
             .fetchall()[0]
         )
-        shown = text if len(text) <= _LONGEST_CELL_SHOWN else f"{text[:_LONGEST_CELL_SHOWN]}…"
+        shown = text if len(text) <= _MAX_CELL_SHOWN_LENGTH else f"{text[:_MAX_CELL_SHOWN_LENGTH]}…"
         others = f" ({count - 1:,} more like it in this column)" if count > 1 else ""
         raise TapsplitError(
             f"{self.name}, {self.row_label(position)}, column {cells.name!r}{others}: {shown!r} {complaint}"

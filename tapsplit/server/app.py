@@ -35,16 +35,16 @@ def create_app(
     rate_limits: bool = True,
     client_key: str | None = None,
     admin_token: str | None = None,
-    roster: WorkerRegistry | None = None,
+    registry: WorkerRegistry | None = None,
 ) -> Flask:
     """Build the app, and start its background threads. `services(app).close()` stops them.
 
-    The keys default to the environment's. Through `roster`, the workers of one server add up their counts.
+    The keys default to the environment's. Through `registry`, the workers of one server add up their counts.
     """
     assignments = AssignmentService(
         folder, sink, clock, redis_url=redis, client_key=client_key, admin_token=admin_token
     )
-    monitor, lookups = Monitor(folder, assignments, sink, roster), StickyLookups(assignments.sticky)
+    monitor, lookups = Monitor(folder, assignments, sink, registry), StickyLookups(assignments.sticky)
     parts = Services(folder, sink, clock, assignments, Collector(sink, clock), monitor, lookups)
     rates = RateLimits.standard(clock) if rate_limits else RateLimits.none()
 

@@ -37,10 +37,10 @@ def test_the_published_vectors_hold_to_the_bucket():
         spans = [
             ((high + up, high + up + 1), (low + on, low + on + 1)) for up in (-1, 0, 1) for on in (-1, 0, 1)
         ]
-        lottery = VectorBucketing(
+        vector_bucketing = VectorBucketing(
             [BucketingSpec("id", AllOf(()), salt, enrolment, salt, arm) for enrolment, arm in spans]
         )
-        assert lottery.draw({"id": case["unit_id"]}, {}).tolist() == [4]
+        assert vector_bucketing.draw({"id": case["unit_id"]}, {}).tolist() == [4]
 
 
 def test_each_kind_of_salt_is_the_published_one(lab):

@@ -60,8 +60,8 @@ def test_apply_shows_a_diff_and_guards_a_switch(tapsplit):
     assert "in revision 2" in tapsplit(
         "apply", "-", "--force", "--base-revision", "1", given=FILE, refused=True
     )
-    mistake = tapsplit("apply", "-", given=FILE.replace("weight: 1", "weight: -1"), refused=True)
-    assert mistake.startswith("-, line 8, experiments[0].variants[1].weight: ")
+    issue = tapsplit("apply", "-", given=FILE.replace("weight: 1", "weight: -1"), refused=True)
+    assert issue.startswith("-, line 8, experiments[0].variants[1].weight: ")
 
 
 def test_the_life_cycle(tapsplit):

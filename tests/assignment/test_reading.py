@@ -88,7 +88,7 @@ def test_a_mistake_names_the_file_line_field_and_remedy(lab, right, wrong, place
 def test_all_mistakes_are_told_at_once(lab):
     with pytest.raises(InvalidDefinitions) as caught:
         lab.admin.apply_yaml(GOOD.replace("count", "tally").replace("50", "x").replace("weight", "wait"))
-    assert [mistake.line for mistake in caught.value.mistakes] == [2, 8, 10, 11]
+    assert [issue.line for issue in caught.value.issues] == [2, 8, 10, 11]
 
 
 def test_parameters_follow_yaml_1_2(lab):
@@ -226,7 +226,7 @@ def test_a_damaged_file_is_served_or_refused_in_words(tmp_path_factory, damage):
     try:
         read(read_yaml(text), Definitions)
     except InvalidDefinitions as error:
-        assert all(mistake.message for mistake in error.mistakes)
+        assert all(issue.message for issue in error.issues)
         return
     lab = Lab(tmp_path_factory.mktemp("damaged"))
     try:

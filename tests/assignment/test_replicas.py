@@ -167,7 +167,7 @@ def test_a_sticky_variant_is_recalled_while_every_other_thread_waits_on_redis(tm
     url = f"{redis_server.url}?socket_timeout=60&socket_connect_timeout=60"
     with closing(Lab(tmp_path / "store", redis_url=url).service) as service, ExitStack() as held:
         for _ in range(THREADS - 1):
-            held.enter_context(service.sticky.shared.relay.connection(for_fetch=True))
+            held.enter_context(service.sticky.shared.redis_channel.connection(for_fetch=True))
         assert service.sticky.settle({"u1": {"kept": "second"}}) == {"kept": "first"}
 
 

@@ -92,7 +92,7 @@ def test_what_was_read_before_an_erasure_is_not_kept(bench, monkeypatch):
 
 
 def test_the_oldest_answers_make_room(bench, monkeypatch):
-    monkeypatch.setattr(shelf, "MOST_ANSWERS", 2)
+    monkeypatch.setattr(shelf, "MAX_ANSWERS", 2)
     questions = [Question("user", {"unit": "user_id", "unit_id": f"u{number}"}) for number in range(3)]
     for question in questions:
         bench.answer(question)

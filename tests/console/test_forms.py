@@ -201,9 +201,9 @@ USERS = [
 @settings(max_examples=300)
 @given(RULES)
 def test_any_rule_means_the_same_after_passing_through_the_builder(source):
-    field, mistakes = RuleBuilder("targeting", ""), {}
-    rebuilt = field.read(field.show(source), source, mistakes)
-    assert not mistakes
+    field, issues = RuleBuilder("targeting", ""), {}
+    rebuilt = field.read(field.show(source), source, issues)
+    assert not issues
     assert [parse_rule(rebuilt).matches(user) for user in USERS] == [
         parse_rule(source).matches(user) for user in USERS
     ]

@@ -23,14 +23,14 @@ def kill_main_process(deployment):
 
 
 def kill_worker(deployment):
-    _kill_child(deployment, lambda roster: [each.pid for each in roster.workers()], "a worker")
+    _kill_child(deployment, lambda registry: [each.pid for each in registry.workers()], "a worker")
 
 
 def kill_consumer(deployment):
     if deployment.consumers:
         deployment.chance.choice(deployment.consumers).kill()
     else:
-        _kill_child(deployment, lambda roster: [roster.server().consumer_pid], "the consumer")
+        _kill_child(deployment, lambda registry: [registry.server().consumer_pid], "the consumer")
 
 
 def kill_broker(deployment):
@@ -64,8 +64,8 @@ def _kill_child(deployment, pids_in, what):
     """Only the server's own children, since an ended one's id may be someone else's by now."""
 
     def kill_one():
-        [roster] = WorkerRegistry.running(deployment.folder)
-        pids = [pid for pid in pids_in(roster) if pid]
+        [registry] = WorkerRegistry.running(deployment.folder)
+        pids = [pid for pid in pids_in(registry) if pid]
         for pid in deployment.chance.sample(pids, len(pids)):
             with suppress(ProcessLookupError):
                 if os.getpgid(pid) == deployment.server.process.pid:

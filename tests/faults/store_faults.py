@@ -8,7 +8,7 @@ from datetime import datetime
 
 from tapsplit_pipeline.warehouse.integrity.damage import damaged_files
 from tapsplit_pipeline.warehouse.manifest import manifest_path, read_manifest
-from tapsplit_pipeline.warehouse.publisher import publishing_lock, upkeep_lock
+from tapsplit_pipeline.warehouse.publisher import maintenance_lock, publishing_lock
 from tapsplit_protocol.folder import DataFolder
 from tests.support.cli import run
 from tests.support.pipeline import rows
@@ -114,7 +114,7 @@ def _damage_data_file(deployment, damage):
 def _damage_file_within(deployment, backup, damage):
     """Only a file whose rows the backup has. Compaction may have replaced all of those."""
     folder = deployment.folder
-    with upkeep_lock(folder):
+    with maintenance_lock(folder):
         # Kafka never had the rows of the store that the test started from.
         oldest = deployment.began if deployment.cluster else datetime.min
         names = [file.name for file in read_manifest(folder).files["events"] if file.earliest >= oldest]

@@ -1,4 +1,4 @@
-"""Deals faults to an installation under load, and checks that each acknowledged event is stored once.
+"""Injects faults into an installation under load, and checks that each acknowledged event is stored once.
 
 For a long run:  python -m tests.faults.storm --log kafka --events 1000000 --kills 50
 Add --brokers 3 for a cluster, in which the leader of a partition is killed.
@@ -39,8 +39,8 @@ MUST_BE_ZERO = (
 )
 
 
-def weather(path, log, *, events, kills, seed, brokers=1, only=None, store=None):
-    """`only` names the faults to deal, if not all. `store` is one of format 1 to start from."""
+def run_faults(path, log, *, events, kills, seed, brokers=1, only=None, store=None):
+    """`only` names the faults to inject, if not all. `store` is one of format 1 to start from."""
     earlier = DataFolder.open(store) if store else frozen_store(path / "format-1")
     earlier_rows = store_faults.earlier_rows(DataFolder(shutil.copytree(earlier.root, path / "unharmed")))
     with ExitStack() as opened:
@@ -50,7 +50,7 @@ def weather(path, log, *, events, kills, seed, brokers=1, only=None, store=None)
         try:
             deployment.start()
             sticky = StickyUnits(deployment) if deployment.redis else None
-            _deal(deployment, _faults(deployment, sticky, brokers, kills, only), events)
+            _inject(deployment, _faults(deployment, sticky, brokers, kills, only), events)
         finally:
             for number, command in enumerate(deployment.commands):
                 (path / f"output-{number}.txt").write_text(command.output())
@@ -82,7 +82,7 @@ def _faults(deployment, sticky, brokers, kills, only):
     return [fault for _ in range(rounds) for fault in deployment.chance.sample(kinds, len(kinds))]
 
 
-def _deal(deployment, faults, events):
+def _inject(deployment, faults, events):
     """A share of the events comes before each fault."""
     with deployment.phones:
         for done, fault in enumerate(faults, 1):
@@ -122,7 +122,7 @@ if __name__ == "__main__":
     for name, default in (("events", 1_000_000), ("kills", 50), ("seed", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
     with tempfile.TemporaryDirectory() as scratch:
-        outcome = weather(Path(scratch), **vars(parser.parse_args()))
+        outcome = run_faults(Path(scratch), **vars(parser.parse_args()))
     for name, value in outcome.items():
         print(f"{name}: {value}")
     raise SystemExit(any(outcome[name] for name in MUST_BE_ZERO))

@@ -230,11 +230,13 @@ def test_a_running_consumer_stores_compacts_and_takes_the_last_events_when_stopp
     monkeypatch.setattr(consumer_module, "_FLUSH_SECONDS", 0.01)
     stop, calls = threading.Event(), []
 
-    def failing_upkeep():
+    def failing_maintenance():
         calls.append(1)
         raise RuntimeError("The definitions are locked.")
 
-    with Consumer(pipeline.folder, FileSource(pipeline.folder.log), upkeep=failing_upkeep) as consumer:
+    with Consumer(
+        pipeline.folder, FileSource(pipeline.folder.log), maintenance=failing_maintenance
+    ) as consumer:
         thread = threading.Thread(target=consumer.run, args=(stop,))
         thread.start()
         try:

@@ -299,9 +299,9 @@ def test_a_query_that_damage_breaks_names_the_file_and_the_next_one_works(filled
 
 def test_a_running_consumer_finds_damage_that_nothing_reads(filled):
     flip_a_bit(first_file(filled.folder, "events"))
-    upkeep = Maintenance(filled.folder, filled.clock)
+    maintenance = Maintenance(filled.folder, filled.clock)
     for _ in range(2):
-        upkeep.run_once()
+        maintenance.run_once()
         filled.now += 60
     assert lost(filled.folder) == [("events", HISTORY_BY_DAY)]
 
@@ -313,8 +313,8 @@ def test_compaction_does_not_pass_damaged_values_on(filled):
             filled.post(metric())
             consumer.step()
         with pytest.raises(TapsplitError, match=path.name):
-            consumer.tidy()
-        consumer.tidy()
+            consumer.maintain()
+        consumer.maintain()
     assert len(read_manifest(filled.folder).files["events"]) == 2
 
 

@@ -1,4 +1,4 @@
-"""Refusals on a real socket, from a worker under caps on memory and processor time."""
+"""HTTP errors on a real socket, from a worker under caps on memory and processor time."""
 
 import resource
 import select
@@ -20,8 +20,8 @@ from tests.support.waiting import wait_until
 ROUTES = ["/v1/assignments", "/v1/events", "/ofrep/v1/evaluate/flags"]
 JSON = "Content-Type: application/json"
 MEGABYTE = 2**20
-MOST_GROWTH = 100 * MEGABYTE
-MOST_CPU_SECONDS = 20
+MAX_GROWTH = 100 * MEGABYTE
+MAX_CPU_SECONDS = 20
 
 
 def peak_memory(pid):
@@ -34,18 +34,18 @@ def capped(tmp_path_factory):
     data = tmp_path_factory.mktemp("store")
     define(data)
     with Server(data, "--no-consumer") as server:
-        [roster] = WorkerRegistry.running(DataFolder.open(data))
-        [worker] = roster.workers()
-        resource.prlimit(worker.pid, resource.RLIMIT_CPU, (MOST_CPU_SECONDS,) * 2)
-        yield server, worker.pid, peak_memory(worker.pid) + MOST_GROWTH
+        [registry] = WorkerRegistry.running(DataFolder.open(data))
+        [worker] = registry.workers()
+        resource.prlimit(worker.pid, resource.RLIMIT_CPU, (MAX_CPU_SECONDS,) * 2)
+        yield server, worker.pid, peak_memory(worker.pid) + MAX_GROWTH
 
 
 @pytest.fixture
 def server(capped):
-    server, worker, most_memory = capped
+    server, worker, max_memory = capped
     yield server
     assert server.fetch().status_code == 200
-    assert peak_memory(worker) < most_memory
+    assert peak_memory(worker) < max_memory
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +79,7 @@ def test_a_huge_body_is_refused_before_it_is_sent(server, route):
 def test_an_endless_chunked_body_is_cut_short(server, route):
     connection = server.begin_post(route, JSON, "Transfer-Encoding: chunked")
     with suppress(ConnectionError):
-        for _ in range(4 * MOST_GROWTH // 0x10000):
+        for _ in range(4 * MAX_GROWTH // 0x10000):
             if select.select([connection], [], [], 0)[0]:
                 break
             connection.sendall(b"10000\r\n" + b" " * 0x10000 + b"\r\n")

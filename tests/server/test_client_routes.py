@@ -206,7 +206,7 @@ def test_a_fault_of_ours_is_a_problem_and_is_logged(data, caplog):
 
 
 def test_a_log_that_hangs_holds_only_so_many_batches_and_no_fetch(data, monkeypatch):
-    monkeypatch.setattr(events, "MOST_WAITING_BYTES", 3 * limits.MAX_BATCH_BYTES + 2**18)
+    monkeypatch.setattr(events, "MAX_WAITING_BYTES", 3 * limits.MAX_BATCH_BYTES + 2**18)
     mended, largest = threading.Event(), batch(metric()).ljust(limits.MAX_BATCH_BYTES)
     with in_process(data, sink=BrokenSink(mended.wait)) as app, ThreadPoolExecutor(4) as pool:
 

@@ -13,7 +13,7 @@ import pytest
 
 from tapsplit.server.http import threads
 from tapsplit.server.http.batch_worker import BatchWorker
-from tapsplit.server.http.events import MOST_WAITING_BYTES
+from tapsplit.server.http.events import MAX_WAITING_BYTES
 from tapsplit.server.http.http_errors import HttpError
 from tapsplit.server.processes import scheduling
 from tapsplit_protocol.limits import MAX_BATCH_BYTES
@@ -142,7 +142,7 @@ def test_a_system_without_the_policy_is_left_alone(monkeypatch):
 
 @pytest.mark.parametrize("length", [f"Content-Length: {MAX_BATCH_BYTES}", "Transfer-Encoding: chunked"])
 def test_uploads_that_are_reset_at_once_give_their_room_back(server, length):
-    for _ in range(3 * MOST_WAITING_BYTES // MAX_BATCH_BYTES):
+    for _ in range(3 * MAX_WAITING_BYTES // MAX_BATCH_BYTES):
         with server.begin_post("/v1/events", length) as reset:
             reset.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     largest = batch(metric()).ljust(MAX_BATCH_BYTES)

@@ -122,10 +122,10 @@ def test_a_new_replica_that_cannot_reach_redis_serves_and_accepts_nothing(data):
 
 def test_counts_that_cannot_be_shared_are_a_named_problem(data):
     with (
-        WorkerRegistry.enter(DataFolder.open(data, create=True)) as roster,
-        in_process(data, roster=roster) as app,
+        WorkerRegistry.enter(DataFolder.open(data, create=True)) as registry,
+        in_process(data, registry=registry) as app,
     ):
-        roster.path.rename(data / "elsewhere")
+        registry.path.rename(data / "elsewhere")
         [problem] = wait_until(lambda: app.test_client().get("/readyz").json["problems"])
         assert "metrics are out of date" in problem
 

@@ -72,7 +72,7 @@ def test_look_ups_past_the_queues_end_are_refused_and_a_fault_ends_no_thread(dat
         mended.wait()
         raise ZeroDivisionError
 
-    monkeypatch.setattr(sticky_lookups, "MOST_WAITING", 1)
+    monkeypatch.setattr(sticky_lookups, "MAX_WAITING", 1)
     monkeypatch.setattr(StickyAssignments, "complete", fail_once_mended)
     define(data, sticky=True)
     with in_process(data) as app, ThreadPoolExecutor(2) as pool:

@@ -74,8 +74,8 @@ class Shop:
         self.store = Store(
             path,
             TODAY,
-            assignments=[_sighting(unit, "diluted") for unit in self.units],
-            exposures=[_sighting(unit, "triggered") for unit in self.units if unit["triggered"]],
+            assignments=[_assignment_row(unit, "diluted") for unit in self.units],
+            exposures=[_assignment_row(unit, "triggered") for unit in self.units if unit["triggered"]],
             events=[row for rows in self.events.values() for row in rows],
         )
         views = [self.value("views", unit, unit["diluted"], TODAY) for unit in self.units]
@@ -167,7 +167,7 @@ def _day(row):
     return (row["time"] - START).total_seconds() / 86400
 
 
-def _sighting(unit, population):
+def _assignment_row(unit, population):
     attributes = {"plan": unit["plan"]} if unit["plan"] else {}
     return seen(
         unit["id"], unit["variant"], unit[population], platform=unit["platform"], attributes=attributes

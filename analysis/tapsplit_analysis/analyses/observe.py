@@ -25,7 +25,7 @@ _UNTRIMMED = ("raw", "ols", "box_cox", "heckman")
 # With more set aside than this, the estimate is no longer for the population that was asked about.
 _STILL_THE_POPULATION = 0.01
 _NOTHING_LEFT = 0.9
-_FEWEST_EFFECTIVE = 30
+_MIN_EFFECTIVE = 30
 
 _CHARTS = [
     Chart(title="Overlap", kind="bars", table="overlap", x="propensity", y="share", series="group"),
@@ -215,7 +215,7 @@ def _overlap_check(overlap: Overlap, kept: ObservationalStudy) -> Check:
     for name, group, worth in zip(
         ("treated units", "controls"), kept.groups, _effective_counts(kept), strict=True
     ):
-        if worth < min(_FEWEST_EFFECTIVE, group.sum() / 4):
+        if worth < min(_MIN_EFFECTIVE, group.sum() / 4):
             passed = False
             findings.append(
                 f"The {group.sum():,} {name} are worth only {worth} once weighted, mostly because of "

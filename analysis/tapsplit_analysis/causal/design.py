@@ -10,8 +10,8 @@ from tapsplit_analysis.causal.regression import gram
 from tapsplit_analysis.results import Check
 from tapsplit_analysis.stats.arrays import Flags, Floats
 
-_MOST_LEVELS = 100
-_FEWEST_UNITS_IN_LEVEL = 5
+_MAX_LEVELS = 100
+_MIN_UNITS_IN_LEVEL = 5
 _COLLINEAR_BELOW = 1e-9
 
 
@@ -41,14 +41,14 @@ class DesignMatrix:
 
 
 def build_design(
-    covariates: Mapping[str, Covariate], units: int, most_levels: int = _MOST_LEVELS
+    covariates: Mapping[str, Covariate], units: int, max_levels: int = _MAX_LEVELS
 ) -> DesignMatrix:
     notes: list[str] = []
     expanded = [
         (name, column, values)
         for column, given in covariates.items()
         for name, values in (
-            _indicators(column, given, most_levels, notes)
+            _indicators(column, given, max_levels, notes)
             if isinstance(given, Categories)
             else _filled(column, given, notes)
         )
@@ -88,12 +88,12 @@ def _filled(column: str, values: Floats, notes: list[str]) -> Iterator[tuple[str
 
 
 def _indicators(
-    column: str, values: Categories, most_levels: int, notes: list[str]
+    column: str, values: Categories, max_levels: int, notes: list[str]
 ) -> Iterator[tuple[str, Floats | Flags]]:
     """One for each level but the commonest, and one for all the rare levels together."""
     counts = np.bincount(values.codes, minlength=len(values.levels))
-    common = np.argsort(-counts, kind="stable")[:most_levels]
-    common = common[counts[common] >= _FEWEST_UNITS_IN_LEVEL]
+    common = np.argsort(-counts, kind="stable")[:max_levels]
+    common = common[counts[common] >= _MIN_UNITS_IN_LEVEL]
     if np.count_nonzero(counts) == 1 or not len(common):
         notes.append(f"{column!r} was left out: it has one value, or too many rare ones.")
         return

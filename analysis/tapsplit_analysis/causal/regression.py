@@ -18,7 +18,7 @@ from tapsplit_analysis.stats.arrays import Flags, Floats
 NO_PENALTY = 1e-7
 _UNITS_IN_CACHE = 8192
 _WARM_START_UNITS = 50_000
-_MOST_STEPS = 60
+_MAX_STEPS = 60
 
 
 @contextmanager
@@ -120,7 +120,7 @@ def fit_binary(matrix: Floats, outcome: Flags, link: Link = LOGIT, penalty: floa
 
     # The curvature is the costly part, so it is kept until some unit's index has moved.
     moved = np.inf
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         slope = link.slope(sign * index)
         if moved > (0.5 if is_large else 0):
             curvature = gram(matrix, link.curvature(sign * index, slope))

@@ -14,7 +14,7 @@ from tapsplit_analysis.results import Check
 from tapsplit_analysis.stats.arrays import Flags, Floats
 from tapsplit_protocol.errors import TapsplitError
 
-_FEWEST_IN_GROUP = 2
+_MIN_IN_GROUP = 2
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ class UnitTable:
 
     def two_groups(self, name: str) -> Flags:
         values = self.flags(name)
-        if min(yes := int(values.sum()), len(values) - yes) < _FEWEST_IN_GROUP:
+        if min(yes := int(values.sum()), len(values) - yes) < _MIN_IN_GROUP:
             gone = f" {' '.join(self.notes)} If an empty cell means no, write 0." if self.notes else ""
             raise TapsplitError(
                 f"{name!r} is true for {yes:,} of {len(values):,} units. "
-                f"A comparison needs at least {_FEWEST_IN_GROUP} units on each side.{gone}"
+                f"A comparison needs at least {_MIN_IN_GROUP} units on each side.{gone}"
             )
         return values
 

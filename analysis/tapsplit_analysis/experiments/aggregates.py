@@ -14,11 +14,11 @@ from tapsplit_analysis.stats.moments import Moments
 
 Label = dict[str, str | None]
 OTHER = "(other)"
-MOST_LEVELS = 20
+MAX_LEVELS = 20
 # In a long tail, a value this rare is not worth a row of its own.
 _SMALLEST_SHARE = 0.002
 # Dimensions are crossed in one pass over the units, so long as that gives no more cells than this.
-_MOST_CELLS = 4096
+_MAX_CELLS = 4096
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def margin(cells: Cells, dimensions: Sequence[Dimension], kept: Dimension, desig
 def _bundles(dimensions: Sequence[Dimension]) -> Iterator[list[Dimension]]:
     bundle: list[Dimension] = []
     for dimension in dimensions:
-        if len(bundle) > 1 and math.prod(len(each.labels) for each in [*bundle, dimension]) > _MOST_CELLS:
+        if len(bundle) > 1 and math.prod(len(each.labels) for each in [*bundle, dimension]) > _MAX_CELLS:
             yield bundle
             bundle = []
         bundle.append(dimension)
@@ -137,11 +137,11 @@ def _bundles(dimensions: Sequence[Dimension]) -> Iterator[list[Dimension]]:
 def fold_tail(name: str, commonest: Sequence[tuple[Label, int]], total: int) -> Dimension:
     """A dimension of the commonest values, in order, with any long tail as one last level.
 
-    `commonest` must hold every value, or else more than `MOST_LEVELS` of them.
+    `commonest` must hold every value, or else more than `MAX_LEVELS` of them.
     """
-    if len(commonest) <= MOST_LEVELS:
+    if len(commonest) <= MAX_LEVELS:
         return Dimension(name, [label for label, _ in commonest] or [dict.fromkeys(crossed(name))])
-    kept = [label for label, units in commonest[: MOST_LEVELS - 1] if units >= _SMALLEST_SHARE * total]
+    kept = [label for label, units in commonest[: MAX_LEVELS - 1] if units >= _SMALLEST_SHARE * total]
     return Dimension(name, [*kept, dict.fromkeys(commonest[0][0], OTHER)])
 
 

@@ -27,10 +27,10 @@ _UNITS_FOR_OUTLIERS = 30
 @dataclass(frozen=True)
 class HealthChecks:
     design: Design
-    evidence: ExperimentAggregates
+    aggregates: ExperimentAggregates
 
     def sample_ratios(self) -> Iterator[Check]:
-        assigned, triggered = self.evidence.assigned, self.evidence.triggered
+        assigned, triggered = self.aggregates.assigned, self.aggregates.triggered
         yield self._split(
             "sample_ratio",
             "Units",
@@ -52,16 +52,16 @@ class HealthChecks:
                 "Units are split as planned in every segment.",
                 "Distrust that segment's effects, and look for a fault that only it meets.",
             )
-        if self.evidence.entries:
+        if self.aggregates.entries:
             yield self._splits(
                 "sample_ratio_by_day",
-                [self.evidence.entries],
+                [self.aggregates.entries],
                 "Each day's new units are split as planned.",
                 "Look at what was released or changed then.",
             )
 
     def triggering(self) -> Iterator[Check]:
-        if (split := self.evidence.assigned.by_trigger) is None:
+        if (split := self.aggregates.assigned.by_trigger) is None:
             return
         statistic, free = homogeneity(split.counts)
         rates = divide(split.counts[1].sum(axis=0), split.counts.sum(axis=(0, 1)), 0.0)
@@ -93,7 +93,7 @@ class HealthChecks:
         )
 
     def balance(self) -> Iterator[Check]:
-        whole = self.evidence.assigned.whole
+        whole = self.aggregates.assigned.whole
         covariates = {
             name: whole.moments[measure.key].of_variables([measure.width + index])
             for measure in self.design.measures
@@ -157,7 +157,9 @@ class HealthChecks:
 
     def _chi_square_p(self, statistic: Floats, dimensions: Floats) -> float:
         inference = self.design.inference_for_checks
-        return float(inference.chi_square_p(statistic, dimensions, self.evidence.assigned.whole.counts.sum()))
+        return float(
+            inference.chi_square_p(statistic, dimensions, self.aggregates.assigned.whole.counts.sum())
+        )
 
     def _difference(
         self, subject: str, arm: int, needed: Floats, found: Contrast
@@ -165,7 +167,7 @@ class HealthChecks:
         """Nothing, where too few units would make the p-value cry wolf."""
         if found.variance[0] > 0 and min(found.n[0], found.n_control[0]) >= needed[0]:
             inference = self.design.inference_for_checks
-            units = units_so_far(self.evidence.assigned.whole, arm)
+            units = units_so_far(self.aggregates.assigned.whole, arm)
             p_value = inference.p_value(found.effect / found.se, units, found.degrees_of_freedom)
             yield f"{subject} ({self.design.variants[arm]})", float(p_value[0])
 

@@ -1,4 +1,4 @@
-"""Assembles a result from an experiment's evidence."""
+"""Assembles a result from an experiment's aggregates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,25 +22,25 @@ class _Estimates:
 
 
 def conclude(
-    design: Design, evidence: ExperimentAggregates, kind: str = "analyze", title: str = ""
+    design: Design, aggregates: ExperimentAggregates, kind: str = "analyze", title: str = ""
 ) -> Result:
-    auditor = checks.HealthChecks(design, evidence)
-    found = [*auditor.sample_ratios(), *auditor.triggering(), *auditor.balance()]
+    health_checks = checks.HealthChecks(design, aggregates)
+    found = [*health_checks.sample_ratios(), *health_checks.triggering(), *health_checks.balance()]
     basis = everyone = _estimate(
-        design, evidence, evidence.assigned, "diluted" if evidence.triggered else "all"
+        design, aggregates, aggregates.assigned, "diluted" if aggregates.triggered else "all"
     )
     populations, sitewide = [everyone], []
-    if evidence.triggered:
-        populations.append(_estimate(design, evidence, evidence.triggered, "triggered"))
+    if aggregates.triggered:
+        populations.append(_estimate(design, aggregates, aggregates.triggered, "triggered"))
         failed = [check.name for check in found if check.name in checks.TRIGGER_CHECKS and not check.passed]
         withheld = f"Withheld, because triggering failed a check ({listed(failed)})." if failed else None
-        sitewide = [effects.sitewide(design, evidence, each, withheld) for each in everyone.wholes]
+        sitewide = [effects.sitewide(design, aggregates, each, withheld) for each in everyone.wholes]
         effects.correct_whole(design, sitewide)
         basis = everyone if failed else populations[-1]
     found += [
-        *auditor.invariants(basis.wholes),
+        *health_checks.invariants(basis.wholes),
         *segments.simpsons_paradox(design, basis.wholes, basis.segments),
-        *checks.outliers(design, evidence.assigned.whole),
+        *checks.outliers(design, aggregates.assigned.whole),
         checks.enough_data(design, basis.wholes),
     ]
 
@@ -51,19 +51,19 @@ def conclude(
         judge.verdict(
             arm,
             [each for each in basis.wholes if each.arm == arm],
-            effects.units_so_far(evidence.assigned.whole, arm)[0],
+            effects.units_so_far(aggregates.assigned.whole, arm)[0],
             _notes(design, arm, sitewide, differences),
         )
         for arm in design.treatments
     ]
 
     tables = {
-        "units": units_table(design, evidence),
+        "units": units_table(design, aggregates),
         "segment_differences": segments.differences_table(design, differences, "Do segments differ?"),
         "sensitivity": _sensitivity(design, basis, everyone, sitewide),
     }
-    exposed = evidence.triggered.whole.counts.sum() if evidence.triggered else float("nan")
-    assigned = evidence.assigned.whole.counts.sum()
+    exposed = aggregates.triggered.whole.counts.sum() if aggregates.triggered else float("nan")
+    assigned = aggregates.assigned.whole.counts.sum()
     return Result(
         kind=kind,
         title=title,
@@ -95,9 +95,9 @@ def describe(design: Design) -> Row:
 
 
 def _estimate(
-    design: Design, evidence: ExperimentAggregates, population: Population, name: str
+    design: Design, aggregates: ExperimentAggregates, population: Population, name: str
 ) -> _Estimates:
-    progress = partial(effects.units_so_far, evidence.assigned.whole)
+    progress = partial(effects.units_so_far, aggregates.assigned.whole)
     wholes = effects.compare(design, population.whole, name, progress)
     parts = [
         each for segment in population.segments for each in effects.compare(design, segment, name, progress)
@@ -137,8 +137,8 @@ def _notes(
     return " ".join(notes)
 
 
-def units_table(design: Design, evidence: ExperimentAggregates) -> Table:
-    counts = evidence.assigned.whole.counts[0]
+def units_table(design: Design, aggregates: ExperimentAggregates) -> Table:
+    counts = aggregates.assigned.whole.counts[0]
     assigned = counts.sum(axis=0)
     planned = divide(counts.sum(axis=1) @ design.weights, assigned.sum())
     rows: list[Row] = [
@@ -150,8 +150,8 @@ def units_table(design: Design, evidence: ExperimentAggregates) -> Table:
         }
         for arm, variant in enumerate(design.variants)
     ]
-    if evidence.triggered:
-        for row, exposed in zip(rows, evidence.triggered.whole.counts[0].sum(axis=0), strict=True):
+    if aggregates.triggered:
+        for row, exposed in zip(rows, aggregates.triggered.whole.counts[0].sum(axis=0), strict=True):
             row.update(exposed=round(exposed), trigger_rate=defined(divide(exposed, row["assigned"])))
     return Table(title="Units", rows=rows, percent=("planned_share", "share", "trigger_rate"), headline=True)
 

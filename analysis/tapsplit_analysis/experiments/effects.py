@@ -114,16 +114,16 @@ def _estimate_all(
 
 
 def sitewide(
-    design: Design, evidence: ExperimentAggregates, diluted: Comparison, withheld: str | None
+    design: Design, aggregates: ExperimentAggregates, diluted: Comparison, withheld: str | None
 ) -> Effect:
     """The triggered effect, spread over everyone assigned."""
-    assert evidence.triggered is not None and evidence.assigned.by_trigger is not None
+    assert aggregates.triggered is not None and aggregates.assigned.by_trigger is not None
     measure, arm, everyone = diluted.measure, diluted.arm, diluted.best
     if measure.form == "quantile":
         withheld = withheld or "A quantile does not spread from the triggered to everyone. Read diluted."
-    untriggered = evidence.assigned.by_trigger.pair(measure, arm)[:1].pooled(2)
+    untriggered = aggregates.assigned.by_trigger.pair(measure, arm)[:1].pooled(2)
     # Only a total can be measured from exposure, and still be a part of the total from first fetch.
-    source = evidence.triggered.whole if measure.additive else evidence.assigned.by_trigger
+    source = aggregates.triggered.whole if measure.additive else aggregates.assigned.by_trigger
     found = replace(
         estimate(measure, source.pair(measure, arm)[-1:], untriggered),
         n=everyone.n,
@@ -131,7 +131,7 @@ def sitewide(
         baseline=everyone.baseline,
         baseline_variance=everyone.baseline_variance,
     )
-    whole = evidence.assigned.whole
+    whole = aggregates.assigned.whole
     row = _Writer(design, measure, arm, whole, "sitewide", units_so_far(whole, arm)).rows(found)[0]
     if withheld is None and row.effect is None:
         withheld = "Too few units have been exposed in one of the arms."

@@ -19,7 +19,7 @@ _WITHHOLDING = {
     "simpsons_paradox": "the segments contradict the whole",
 }
 _Z_FOR_80_PERCENT_POWER = 0.8416
-_LONGEST_WAIT_DAYS = 180
+_MAX_WAIT_DAYS = 180
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ class VerdictRules:
         if self.design.days_run is None:
             return "" if math.isinf(growth) else f" That needs about {max(growth, 1.1):.2g} times the units."
         days = self.design.days_run * (growth - 1)
-        if not days <= _LONGEST_WAIT_DAYS:
+        if not days <= _MAX_WAIT_DAYS:
             return " At this pace an answer is over six months away, so raise traffic or stop."
         return f" At this pace, expect an answer in about {counted(max(math.ceil(days), 1), 'day')}."
 

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from tapsplit_analysis.experiments.aggregates import Label
 from tapsplit_analysis.results import Effect
 
-_MOST_LISTED = 5
-_LONGEST_VALUE = 40
+_MAX_LISTED = 5
+_MAX_VALUE_LENGTH = 40
 
 
 def listed(items: Iterable[str]) -> str:
     names = list(dict.fromkeys(items))
-    if len(names) > _MOST_LISTED:
-        names = [*names[: _MOST_LISTED - 1], f"{len(names) - _MOST_LISTED + 1} more"]
+    if len(names) > _MAX_LISTED:
+        names = [*names[: _MAX_LISTED - 1], f"{len(names) - _MAX_LISTED + 1} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
@@ -21,7 +21,7 @@ def counted(number: float, noun: str) -> str:
 
 
 def named(label: Label) -> str:
-    return ", ".join(f"{name} {(value or '(missing)')[:_LONGEST_VALUE]}" for name, value in label.items())
+    return ", ".join(f"{name} {(value or '(missing)')[:_MAX_VALUE_LENGTH]}" for name, value in label.items())
 
 
 def change(row: Effect) -> str:

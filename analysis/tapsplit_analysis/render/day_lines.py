@@ -22,7 +22,7 @@ from tapsplit_protocol.text import printable
 _WIDTH, _HEIGHT = drawing.WIDTH * 72, drawing.HEIGHT * 72
 _LINE, _CHARACTER, _PAD, _SAMPLE = 15, 6, 4, 20
 _INK = "currentColor"
-_MOST_SERIES = 4
+_MAX_SERIES = 4
 
 
 class _Axis(NamedTuple):
@@ -40,7 +40,7 @@ class _Axis(NamedTuple):
 def can_draw(panel: Subplot) -> bool:
     points = [point for series in panel.series.values() for point in series]
     is_plain = all(type(point.x) is int and type(point.y) is float for point in points)
-    return panel.kind == "lines" and is_plain and len(panel.series) <= _MOST_SERIES
+    return panel.kind == "lines" and is_plain and len(panel.series) <= _MAX_SERIES
 
 
 def drawn(plot: Plot, panel: Subplot) -> Element:
@@ -58,7 +58,7 @@ def drawn(plot: Plot, panel: Subplot) -> Element:
             _add(inside, "path", d=_band(points, x, y), fill=drawing.colour(look), fill_opacity=0.14)
     for index, (points, look) in enumerate(zip(panel.series.values(), looks, strict=True)):
         places = [(x.place(point.x), y.place(point.y)) for point in points]
-        step = math.ceil(len(points) / drawing.MOST_MARKERS)
+        step = math.ceil(len(points) / drawing.MAX_MARKERS)
         line = _line(inside, places, look, drawing.line_marker(look, len(points), len(looks)), places[::step])
         if step == 1:
             line.set("id", drawing.series_id(index))

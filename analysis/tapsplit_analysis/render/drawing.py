@@ -32,7 +32,7 @@ _MARKERS = "osD^vPX*"
 _HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "++++", "oo")
 # About as wide as a phone, so that text keeps its size on any screen.
 WIDTH, HEIGHT = 4.6, 2.8
-MOST_MARKERS = 45
+MAX_MARKERS = 45
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+Z?)?")
 _STYLE: Any = {
     "font.size": 10,
@@ -127,7 +127,7 @@ def looks_of(owner: Plot, panel: Subplot) -> list[int]:
 
 
 def line_marker(look: int, points: int, series: int) -> str:
-    if points > MOST_MARKERS and series == 1:
+    if points > MAX_MARKERS and series == 1:
         return ""
     return _MARKERS[look] if look >= 0 else "."
 
@@ -157,8 +157,8 @@ def _lines(axes: Axes, panel: Subplot, looks: list[int]) -> None:
             linewidth=1.7,
             marker=line_marker(look, len(points), len(looks)),
             markersize=4,
-            markevery=math.ceil(len(points) / MOST_MARKERS),
-            gid=series_id(index) if len(points) <= MOST_MARKERS else "series",
+            markevery=math.ceil(len(points) / MAX_MARKERS),
+            gid=series_id(index) if len(points) <= MAX_MARKERS else "series",
         )
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label, ylim=span(panel))
     axes.axhline(0, color=INK, linewidth=0.8, alpha=0.7, zorder=1)

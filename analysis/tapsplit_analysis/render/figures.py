@@ -11,13 +11,13 @@ from tapsplit_analysis.results import Row
 
 NOTHING = "-"
 _SIGNIFICANT_DIGITS = 4
-_MOST_DECIMALS = 8
+_MAX_DECIMALS = 8
 _HUGE = 1e15
 
 
 def number(value: float) -> str:
     """Four significant digits, and every digit of the whole part."""
-    if not math.isfinite(value) or abs(value) >= _HUGE or 0 < abs(value) < 10**-_MOST_DECIMALS:
+    if not math.isfinite(value) or abs(value) >= _HUGE or 0 < abs(value) < 10**-_MAX_DECIMALS:
         return f"{value:.{_SIGNIFICANT_DIGITS}g}"
     if value == int(value):
         return f"{int(value):,}"
@@ -27,7 +27,7 @@ def number(value: float) -> str:
 
 
 def share(value: float) -> str:
-    percent = round(value * 100, _MOST_DECIMALS)
+    percent = round(value * 100, _MAX_DECIMALS)
     return f"{percent:,.{max(1, _decimals(percent, 2))}f}%" if percent else "0%"
 
 
@@ -48,7 +48,7 @@ def change(
         decimals = max(decimals, 1)
 
     def write(figure: float) -> str:
-        plain = abs(figure * scale) < _HUGE and decimals <= _MOST_DECIMALS
+        plain = abs(figure * scale) < _HUGE and decimals <= _MAX_DECIMALS
         return format(figure * scale, f"+,.{decimals}f" if plain else "+.3g") + unit
 
     return write(value), "" if low is None or high is None else f"[{write(low)}, {write(high)}]"

@@ -54,7 +54,7 @@ class Rendering:
         return self._drawn[id(panel)]
 
 
-def equip(environment: Environment) -> None:
+def configure_templates(environment: Environment) -> None:
     """Give an environment what the macros in `TEMPLATES` need."""
     environment.globals.update(GLOSSARY=GLOSSARY, DECISIONS=DECISIONS, Scale=Scale)
     environment.filters.update(
@@ -73,5 +73,5 @@ def _with_code(message: str) -> Markup:
 @cache
 def _environment() -> Environment:
     environment = Environment(loader=FileSystemLoader(TEMPLATES), autoescape=True, undefined=StrictUndefined)
-    equip(environment)
+    configure_templates(environment)
     return environment

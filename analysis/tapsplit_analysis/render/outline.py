@@ -19,7 +19,7 @@ DECISIONS = {
 # These keys of `about` shape other blocks, so they are not listed.
 _UNLISTED = ("metrics",)
 # Where tables belong that are not headlines. The rest are diagnostics.
-_HOMES = {
+_MODULES = {
     "segment_differences": "segments",
     **dict.fromkeys(("sign_test", "novelty", "uptake"), "time"),
     **dict.fromkeys(("adoption", "repeat_adoption", "cohorts", "adoption_days", "new_installs"), "adoption"),
@@ -36,7 +36,7 @@ class Checks:
     failed: list[Check]
     passed: list[Check]
     # A brief block gives only the names of the checks that passed.
-    brief: bool
+    inputs: bool
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,8 @@ def outline(result: Result) -> list[Section]:
     if result.verdicts:
         summary.blocks.append(Verdicts(result.verdicts))
     if result.checks:
-        summary.blocks.append(Checks(failed, passed, brief=True))
-        checks.blocks.append(Checks(failed, passed, brief=False))
+        summary.blocks.append(Checks(failed, passed, inputs=True))
+        checks.blocks.append(Checks(failed, passed, inputs=False))
 
     overall = comparisons.overall(result)
     summary.blocks.extend(overall)
@@ -126,7 +126,7 @@ def outline(result: Result) -> list[Section]:
             block = grid(table.rows, name, table.title, table.percent, table.note)
             drawn = [plots.declared(result, chart) for chart in result.charts if chart.table == name]
             drawn = [plot for plot in drawn if plot.panels]
-            home = summary if table.headline else named[_HOMES.get(name, "details")]
+            home = summary if table.headline else named[_MODULES.get(name, "details")]
             if name == "units" and all(row.get("exposed") is not None for row in table.rows):
                 home.blocks.append(Funnel(table.rows, block))
             else:

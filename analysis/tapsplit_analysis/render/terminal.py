@@ -30,7 +30,7 @@ from tapsplit_protocol.text import printable
 _DECISION_STYLES = {"ship": "green", "do_not_ship": "red", "withheld": "yellow"}
 _TONE_STYLES = {"better": "bold green", "worse": "bold red", "higher": "bold", "lower": "bold", "": ""}
 # What a summary gives of how it was computed.
-_FOOTING = ("intervals", "alpha", "basis", "revision", "data_cutoff", "last_date")
+_FOOTER = ("intervals", "alpha", "basis", "revision", "data_cutoff", "last_date")
 _GAP = 3
 # Words wrap at the first of these widths at which their table fits. Figures never wrap.
 _WRAP_WIDTHS = (60, 48, 40, 32, 24)
@@ -86,14 +86,14 @@ def print_result(console: Console, result: Result, *, full: bool = False) -> Non
         for section in outline(result)
     }
     if full:
-        blocks = [b for part in sections.values() for b in part if not (isinstance(b, Checks) and b.brief)]
+        blocks = [b for part in sections.values() for b in part if not (isinstance(b, Checks) and b.inputs)]
     else:
         # Effects come together, and the tables that explain them after.
         answers = [block for block in sections["summary"] if _gives_answer(block)]
         support = [block for block in sections["summary"] if not _gives_answer(block)]
         blocks = answers + sections.get("segments", []) + support
-        if footing := {name: result.about[name] for name in _FOOTING if result.about.get(name) is not None}:
-            blocks.append(facts(footing))
+        if footer := {name: result.about[name] for name in _FOOTER if result.about.get(name) is not None}:
+            blocks.append(facts(footer))
     _print(console, _text(result.title, "bold"))
     for block in blocks:
         for part in _render(block, console.width):
@@ -155,7 +155,7 @@ def _checks(block: Checks) -> Iterator[_Part]:
     for check in block.failed:
         yield _text(f"CHECK FAILED: {figures.heading(check.name)}", "bold yellow")
         yield _indented(check.message)
-    if not block.brief:
+    if not block.inputs:
         for check in block.passed:
             yield _text(f"Check passed: {figures.heading(check.name)}", "green")
             yield _indented(check.message)
@@ -243,8 +243,8 @@ def _fitted(
         cells = [[row[index] for index in group] for row in rows]
         table = _Table([columns[index] for index in group], [widths[index] for index in group], cells, spaced)
         heading = [_text(title, "bold")] if title and group is groups[0] else []
-        footing = [_text(note, "dim") for note in notes if note and group is groups[-1]]
-        yield [*heading, table, *footing]
+        footer = [_text(note, "dim") for note in notes if note and group is groups[-1]]
+        yield [*heading, table, *footer]
 
 
 def _widths(columns: list[Column], rows: list[list[Text]], screen: int) -> list[int]:

@@ -7,7 +7,7 @@ from tapsplit_analysis.stats.arrays import Floats, divide
 from tapsplit_analysis.stats.moments import Moments
 
 _FEW_EXPECTED = 10
-FEWEST_UNITS = 30
+MIN_UNITS = 30
 # Units needed for each squared unit of skewness: the rules of thumb for a mean to be roughly normal,
 # and for each tail of a t test to be right.
 _FOR_BALANCED_ARMS = 25
@@ -66,7 +66,7 @@ def units_needed(arms: Moments, ratio: bool = False) -> Floats:
     third = (weights**3 * divide(cubes, units, 0.0) * np.diff(each**2)[..., 0]).sum(axis=-1)
     for_lopsidedness = _FOR_ONE_SAMPLE * sizes.min(axis=-1) * divide(third, second**1.5, 0.0) ** 2
     needed = np.maximum(_FOR_BALANCED_ARMS * skewness**2, for_lopsidedness)
-    return np.asarray(np.ceil(np.maximum(FEWEST_UNITS, needed)))
+    return np.asarray(np.ceil(np.maximum(MIN_UNITS, needed)))
 
 
 def _residual_sums(arms: Moments, ratio: bool) -> tuple[Floats, Floats]:

@@ -46,10 +46,10 @@ class Inference:
         if not self.is_sequential:
             return np.asarray(chdtrc(dimensions, statistic))
         mixed = self._information(units)
-        evidence = (
+        aggregates = (
             np.multiply(statistic, mixed / (1 + mixed)) - np.multiply(dimensions, np.log1p(mixed))
         ) / 2
-        return np.asarray(np.exp(-np.maximum(evidence, 0)))
+        return np.asarray(np.exp(-np.maximum(aggregates, 0)))
 
     def _information(self, units: ArrayLike) -> Floats:
         """t·ρ², with ρ chosen to make the interval tightest at `planned_units`."""

@@ -15,7 +15,7 @@ from tapsplit_analysis.stats.grouping import sort_into_groups
 # Rows are taken in chunks that fit a processor's cache, each on a thread.
 _CHUNK_ROWS = 1 << 17
 _ROWS_FOR_EACH_GROUP = 256
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 _WIDEST_BLOCK = 256
 # From this many variables, one product of matrices is faster than one for each pair.
 _MANY_VARIABLES = 4
@@ -41,10 +41,10 @@ class _Blocks:
     def moments(self, columns: Sequence[Floats]) -> "Moments":
         """Of the groups that have rows."""
         values = np.empty((len(columns), len(self._rows)))
-        for column, gathered in zip(columns, values, strict=True):
+        for column, table_aggregates in zip(columns, values, strict=True):
             # Read in order first, a column is in the cache when its rows are picked out of order.
             column.max(initial=0)
-            np.take(column, self._rows, out=gathered, mode="clip")
+            np.take(column, self._rows, out=table_aggregates, mode="clip")
         starts = self._first_blocks * self._width
         low, high = (how.reduceat(values, starts, axis=1) for how in (np.minimum, np.maximum))
         values[:, self._padding] = 0
@@ -94,7 +94,7 @@ class Moments:
         if len(groups) <= step:
             chunks = [of_chunk(0)]
         else:
-            with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
                 chunks = list(pool.map(of_chunk, range(0, len(groups), step)))
         found, parts = zip(*chunks, strict=True)
         return [cls.joined(each).merged(np.concatenate(found), size) for each in zip(*parts, strict=True)]
@@ -143,15 +143,15 @@ class Moments:
     def merged(self, groups: Ints, size: int) -> "Moments":
         """Merge along the first axis into `size` groups, by Chan's and Pébay's updates."""
 
-        def gathered(values: Floats, how: np.ufunc = np.add, start: float = 0.0) -> Floats:
+        def table_aggregates(values: Floats, how: np.ufunc = np.add, start: float = 0.0) -> Floats:
             # `at` is several times faster on flat arrays.
             width = math.prod(values.shape[1:])
             result = np.full(size * width, start)
             how.at(result, np.add.outer(groups * width, np.arange(width)).ravel(), values.ravel())
             return result.reshape(size, *values.shape[1:])
 
-        n, weight = gathered(self.n), self.n[..., None]
-        mean = divide(gathered(weight * self.mean), n[..., None], 0.0)
+        n, weight = table_aggregates(self.n), self.n[..., None]
+        mean = divide(table_aggregates(weight * self.mean), n[..., None], 0.0)
         shift = self.mean - mean[groups]
         down, across = shift[..., :, None], shift[..., None, :]
         between = weight[..., None] * down * across
@@ -159,10 +159,10 @@ class Moments:
         return Moments(
             n=n,
             mean=mean,
-            squares=gathered(self.squares + between),
-            cubes=gathered(self.cubes + leaning),
-            low=gathered(self.low, np.minimum, np.inf),
-            high=gathered(self.high, np.maximum, -np.inf),
+            squares=table_aggregates(self.squares + between),
+            cubes=table_aggregates(self.cubes + leaning),
+            low=table_aggregates(self.low, np.minimum, np.inf),
+            high=table_aggregates(self.high, np.maximum, -np.inf),
         )
 
     def pooled(self, axis: int) -> "Moments":

@@ -13,7 +13,7 @@ from tapsplit_analysis.stats.moments import Moments
 _Z = 1.959963984540054
 _STEPS = np.geomspace(1e-4, 1, 25)
 # Clustering aside, an interval needs this many values beyond the quantile.
-_FEWEST_IN_TAIL = 5
+_MIN_IN_TAIL = 5
 
 
 def probabilities(quantile: float) -> Floats:
@@ -37,7 +37,7 @@ def as_moments(quantile: float, curves: Floats, below: Moments) -> Moments:
     # Ties can put every value at or below the quantile, which would hide all sampling error.
     margin = _Z * np.sqrt(np.maximum(variance, divide(quantile * (1 - quantile), values, 0.0) * (share == 1)))
     se = np.full_like(estimate, np.nan)
-    for group in np.flatnonzero(values * min(quantile, 1 - quantile) >= _FEWEST_IN_TAIL):
+    for group in np.flatnonzero(values * min(quantile, 1 - quantile) >= _MIN_IN_TAIL):
         at = quantile + margin[group] * np.array([-1, -0.5, 0.5, 1])
         low, just_below, just_above, high = np.interp(at, grid, curves[group]) - estimate[group]
         # Among ties the interval is lopsided, and only its longer side is safe to use.

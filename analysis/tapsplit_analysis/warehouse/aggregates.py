@@ -20,7 +20,7 @@ from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.values import ValueQuery
 
 # A third moment comes from a raw sum, which is all rounding error when the mean is this many deviations.
-_MOST_DEVIATIONS = 1e4
+_MAX_DEVIATIONS = 1e4
 
 
 def fetch_cells(
@@ -98,7 +98,7 @@ def _moments(rows: pa.Table, names: Sequence[str]) -> Moments:
     for (i, left), (j, right) in combinations(enumerate(names), 2):
         covariance[:, i, j] = covariance[:, j, i] = floats(rows, f"covariance_{left}_{right}")
     moments.squares[:] = n[:, None, None] * covariance
-    is_precise = mean**2 < _MOST_DEVIATIONS**2 * np.diagonal(covariance, axis1=1, axis2=2)
+    is_precise = mean**2 < _MAX_DEVIATIONS**2 * np.diagonal(covariance, axis1=1, axis2=2)
     for i, j in _cubed(names):
         raw = divide(floats(rows, f"cube_{names[i]}_{names[j]}"), n, 0.0)
         centred = (
@@ -108,20 +108,27 @@ def _moments(rows: pa.Table, names: Sequence[str]) -> Moments:
     return moments
 
 
-def with_caps(scope: QueryScope, recipe: ResolvedMetric, spans: MeasurementWindows) -> ResolvedMetric:
+def with_caps(
+    scope: QueryScope, resolved_metric: ResolvedMetric, windows: MeasurementWindows
+) -> ResolvedMetric:
     """Turn percentile caps into amounts, from all arms together. Zeros do not count towards a percentile."""
-    recipe = ResolvedMetric(recipe.metric, tuple(with_caps(scope, part, spans) for part in recipe.parts))
-    if (percentile := recipe.metric.cap_percentile) is None:
-        return recipe
-    query = ValueQuery(scope, [recipe])
-    if recipe.metric.type in ("mean", "quantile"):
-        values = query.observations(recipe, spans.query())
+    resolved_metric = ResolvedMetric(
+        resolved_metric.metric, tuple(with_caps(scope, part, windows) for part in resolved_metric.parts)
+    )
+    if (percentile := resolved_metric.metric.cap_percentile) is None:
+        return resolved_metric
+    query = ValueQuery(scope, [resolved_metric])
+    if resolved_metric.metric.type in ("mean", "quantile"):
+        values = query.observations(resolved_metric, windows.query())
     else:
-        values = query.units(spans.query(), {"observed": query.variables(recipe, adjusted=False)[0]})
+        values = query.units(
+            windows.query(), {"observed": query.variables(resolved_metric, adjusted=False)[0]}
+        )
     found = scope.engine.fetch(
         f"SELECT quantile_cont(abs(observed), {sql.number(percentile / 100)}) AS cap "
         f"FROM ({values}) AS uncapped WHERE observed <> 0"
     )
     return ResolvedMetric(
-        replace(recipe.metric, cap=found["cap"][0].as_py(), cap_percentile=None), recipe.parts
+        replace(resolved_metric.metric, cap=found["cap"][0].as_py(), cap_percentile=None),
+        resolved_metric.parts,
     )

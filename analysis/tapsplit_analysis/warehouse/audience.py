@@ -31,17 +31,20 @@ def active_units(scope: QueryScope, start: int, end: int, rule: Rule | None = No
 
 
 def unit_values(
-    scope: QueryScope, recipes: Sequence[ResolvedMetric], spans: MeasurementWindows
+    scope: QueryScope, resolved_metrics: Sequence[ResolvedMetric], windows: MeasurementWindows
 ) -> Mapping[str, list[Floats]]:
     """Each metric's variables for each unit, in one order, as `UnitRows` takes them. Not for quantiles."""
-    query = ValueQuery(scope, recipes)
-    variables = {recipe.key: query.variables(recipe, adjusted=scope.lookback_days > 0) for recipe in recipes}
+    query = ValueQuery(scope, resolved_metrics)
+    variables = {
+        resolved_metric.key: query.variables(resolved_metric, adjusted=scope.lookback_days > 0)
+        for resolved_metric in resolved_metrics
+    }
     columns = {
         f"metric_{index}_{place}": value
         for index, values in enumerate(variables.values())
         for place, value in enumerate(values)
     }
-    rows = scope.engine.fetch(f"{query.units(spans.query(), columns)} ORDER BY unit")
+    rows = scope.engine.fetch(f"{query.units(windows.query(), columns)} ORDER BY unit")
     return {
         key: [floats(rows, f"metric_{index}_{place}", np.nan) for place in range(len(values))]
         for index, (key, values) in enumerate(variables.items())

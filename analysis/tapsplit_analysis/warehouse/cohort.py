@@ -15,7 +15,7 @@ from tapsplit_protocol.rules import parse_rule
 from tapsplit_protocol.runs import Run
 from tapsplit_protocol.tables import CONTEXT
 
-# A unit's fate says why it is left out. Each exclusion has one from FIRST_EXCLUSION on.
+# These codes say why a unit is left out. Each exclusion has one from FIRST_EXCLUSION on.
 COUNTED, TESTER, UNKNOWN_VARIANT, TWO_VARIANTS, LOST_REVISION, FIRST_EXCLUSION = range(6)
 
 
@@ -23,7 +23,7 @@ COUNTED, TESTER, UNKNOWN_VARIANT, TWO_VARIANTS, LOST_REVISION, FIRST_EXCLUSION =
 class Cohort:
     """The table `name` has a row for each unit.
 
-    Its columns are `unit`, `unit_key`, `entry` (phase × arms + arm), `fate`, `entered` and `exposed`, and the
+    Its columns are `unit`, `unit_key`, `entry` (phase × arms + arm), `exclusion_reason`, `entered` and `exposed`, and the
     `context` that the unit was `entered_in` and `exposed_in`. A context is a hash of the attributes, which
     is several times quicker to carry for each unit than their `texts`.
     """
@@ -46,7 +46,7 @@ class Cohort:
         return np.array([[phase.weights.get(key, 0.0) for key in self.variants] for phase in self.run.phases])
 
     @property
-    def sightings(self) -> str:
+    def assignment_rows(self) -> str:
         """A FROM clause of every fetch and exposure. An exposure implies an assignment."""
         experiment = self.run.experiment
         start = sql.to_micros(experiment.start) if experiment.start else EARLIEST
@@ -60,7 +60,7 @@ class Cohort:
         if self.exposures:
             valid = self.exposures.rows(f"{columns}, 1 AS is_exposure")
             exposures = f"SELECT * FROM ({valid}) AS valid WHERE t >= {start} AND t < {self.scope.until}"
-        return f"({fetches} UNION ALL {exposures}) AS sightings"
+        return f"({fetches} UNION ALL {exposures}) AS assignment_rows"
 
     @property
     def lost_revisions(self) -> list[int]:
@@ -81,7 +81,7 @@ class Cohort:
         key = "unit" if self.scope.is_keyed else "unit_key"
         if self.exposures and self.exposures.find_invalid(f"SELECT {key} FROM {found} WHERE is_doubted"):
             engine.keep(found, self._judged(self._firsts(self._marked())))
-        columns = {name: name for name in (*self._kept, "fate", "exposed")}
+        columns = {name: name for name in (*self._kept, "exclusion_reason", "exposed")}
         columns.setdefault("unit_key", "unit")
         engine.define(
             self.name,
@@ -135,16 +135,19 @@ class Cohort:
             **texts,
         }
         marks = [(filters.listed("unit_id", self.run.testers), TESTER)]
-        for fate, exclusion in enumerate(self.exclusions, FIRST_EXCLUSION):
-            marks.append((filters.listed("unit_id", exclusion.ids), fate))
+        for exclusion_reason, exclusion in enumerate(self.exclusions, FIRST_EXCLUSION):
+            marks.append((filters.listed("unit_id", exclusion.ids), exclusion_reason))
             if exclusion.where:
                 marks.append(
-                    (filters.condition(parse_rule(exclusion.where), sql.attribute, self.sightings), fate)
+                    (
+                        filters.condition(parse_rule(exclusion.where), sql.attribute, self.assignment_rows),
+                        exclusion_reason,
+                    )
                 )
         if self.lost_revisions:
             marks.append((sql.one_of("revision", self.lost_revisions), LOST_REVISION))
         columns["mark"] = sql.first_true(marks, COUNTED)
-        return f"SELECT {sql.select_list(columns)}\nFROM {self.sightings}"
+        return f"SELECT {sql.select_list(columns)}\nFROM {self.assignment_rows}"
 
     def _firsts(self, marked: str) -> str:
         """Fetches are costly to read, so one pass gives a row for each unit and one for each context."""
@@ -194,14 +197,16 @@ class Cohort:
     def _judged(self, firsts: str) -> str:
         arms = len(self.variants)
         not_offered = sql.one_of("entry", np.flatnonzero(self.weights == 0).tolist())
-        fates: list[tuple[str, object]] = [
+        exclusion_reasons: list[tuple[str, object]] = [
             (f"mark <> {COUNTED}", "mark"),
             (f"entry IS NULL OR {not_offered}", UNKNOWN_VARIANT),
             (f"entry % {arms} + mirrored_entry % {arms} <> {arms - 1}", TWO_VARIANTS),
         ]
-        for fate, exclusion in enumerate(self.exclusions, FIRST_EXCLUSION):
+        for exclusion_reason, exclusion in enumerate(self.exclusions, FIRST_EXCLUSION):
             if exclusion.max_daily_events:
-                fates.append((f"unit IN ({self._busier_than(exclusion.max_daily_events)})", fate))
+                exclusion_reasons.append(
+                    (f"unit IN ({self._busier_than(exclusion.max_daily_events)})", exclusion_reason)
+                )
         is_vouched_for = (
             f"lowest_arm = highest_arm AND lowest_arm = first_fetch % {arms} "
             f"AND coalesce(CAST(first_revision AS BIGINT) * {arms} + lowest_arm >= first_fetch, TRUE)"
@@ -209,7 +214,7 @@ class Cohort:
         columns = {
             **{name: name for name in (*self._kept, "texts")},
             "is_doubted": f"lowest_arm IS NOT NULL AND NOT coalesce({is_vouched_for}, FALSE)",
-            "fate": sql.first_true(fates, COUNTED),
+            "exclusion_reason": sql.first_true(exclusion_reasons, COUNTED),
             "exposed": f"CASE WHEN exposed < {self.ends} THEN greatest(exposed, entered) END",
         }
         return f"SELECT {sql.select_list(columns)}\nFROM {firsts}"

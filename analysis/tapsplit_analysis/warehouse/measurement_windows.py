@@ -44,7 +44,7 @@ class MeasurementWindows:
         return f"SELECT {sql.select_list(columns)}\nFROM {self.source} WHERE {self.condition} AND {within}"
 
     def between(self, opens: str, closes: str) -> "MeasurementWindows":
-        """With other ends, and only those spans that are then not empty."""
+        """With other ends, and only those windows that are then not empty."""
         return replace(self, opens=opens, closes=closes, condition=f"{self.condition} AND {opens} < {closes}")
 
     def up_to_each(self, name: str, ends: Sequence[int]) -> "MeasurementWindows":

@@ -9,7 +9,7 @@ from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 # More formulas than this in one pass take more memory, and no less time.
 _FORMULAS_AT_ONCE = 12
 # Fewer metrics than this do not repay a pass of their own.
-_FEWEST_APART = 6
+_MIN_APART = 6
 
 
 class Pass(NamedTuple):
@@ -18,28 +18,28 @@ class Pass(NamedTuple):
     by_name: bool
 
 
-def plan_passes(recipes: Mapping[str, ResolvedMetric]) -> Iterator[Pass]:
+def plan_passes(resolved_metrics: Mapping[str, ResolvedMetric]) -> Iterator[Pass]:
     """A pass costs its events times its formulas, and one by name makes more groups."""
-    formulas = {key: _formula(recipe) for key, recipe in recipes.items()}
+    formulas = {key: _formula(resolved_metric) for key, resolved_metric in resolved_metrics.items()}
     uses = Counter(formulas.values())
     shared = [formula for formula, count in uses.items() if formula and count > 1]
-    if sum(uses[formula] for formula in shared) < min(_FEWEST_APART, len(recipes)):
+    if sum(uses[formula] for formula in shared) < min(_MIN_APART, len(resolved_metrics)):
         shared = []
     for start in range(0, len(shared), _FORMULAS_AT_ONCE):
         chosen = shared[start : start + _FORMULAS_AT_ONCE]
         yield Pass([key for key, formula in formulas.items() if formula in chosen], by_name=True)
     rest = [key for key, formula in formulas.items() if formula not in shared]
-    named = [key for key in rest if not recipes[key].reads_any_event()]
+    named = [key for key in rest if not resolved_metrics[key].reads_any_event()]
     # One metric of all events would make the others read them all too.
-    parts = [named, [key for key in rest if key not in named]] if len(named) >= _FEWEST_APART else [rest]
+    parts = [named, [key for key in rest if key not in named]] if len(named) >= _MIN_APART else [rest]
     for keys in parts:
         for start in range(0, len(keys), _FORMULAS_AT_ONCE):
             yield Pass(keys[start : start + _FORMULAS_AT_ONCE], by_name=False)
 
 
-def _formula(recipe: ResolvedMetric) -> Hashable:
+def _formula(resolved_metric: ResolvedMetric) -> Hashable:
     """What a metric does with its one event. None if it filters them, or reads several."""
-    metric = recipe.metric
+    metric = resolved_metric.metric
     if not metric.event or metric.where:
         return None
     return metric.type, metric.value, metric.window_days, metric.day, metric.cap, metric.trusted_only

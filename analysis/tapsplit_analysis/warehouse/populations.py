@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tapsplit_analysis.experiments.aggregates import MOST_LEVELS, TRIGGER, Dimension, crossed, fold_tail
+from tapsplit_analysis.experiments.aggregates import MAX_LEVELS, TRIGGER, Dimension, crossed, fold_tail
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.cohort import COUNTED, Cohort
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES
 
-_MOST_NAMES_OFFERED = 1000
+_MAX_NAMES_OFFERED = 1000
 _ACTIVITY_DAYS = 14
 # Events this close before the first fetch belong to the visit that made it.
 _SAME_SESSION = sql.HOUR // 2
@@ -23,18 +23,18 @@ PRIOR_ACTIVITY = Dimension("prior_activity", [{"prior_activity": level} for leve
 class PopulationQuery:
     """A population, before it is measured."""
 
-    spans: MeasurementWindows
+    windows: MeasurementWindows
     segments: Sequence[Dimension]
 
     def joined(self, dimension: Dimension, table: str) -> "PopulationQuery":
         """With one more segment, whose `level` for each `unit` is in `table`. Others have the first level."""
-        spans = replace(
-            self.spans,
-            source=f"{self.spans.source} LEFT JOIN (SELECT unit AS {table}_unit, level AS {table}_level "
+        windows = replace(
+            self.windows,
+            source=f"{self.windows.source} LEFT JOIN (SELECT unit AS {table}_unit, level AS {table}_level "
             f"FROM {table}) AS {table} ON unit = {table}_unit",
-            levels={**self.spans.levels, dimension.name: f"coalesce({table}_level, 0)"},
+            levels={**self.windows.levels, dimension.name: f"coalesce({table}_level, 0)"},
         )
-        return PopulationQuery(spans, [*self.segments, dimension])
+        return PopulationQuery(windows, [*self.segments, dimension])
 
 
 def groups(
@@ -59,7 +59,7 @@ def text_columns(cohort: Cohort, segment: str) -> dict[str, str]:
 def _group(
     cohort: Cohort, names: Sequence[str], anchor: str, size: int, since: int | None
 ) -> PopulationQuery:
-    engine, is_member = cohort.scope.engine, f"fate = {COUNTED} AND {anchor} IS NOT NULL"
+    engine, is_member = cohort.scope.engine, f"exclusion_reason = {COUNTED} AND {anchor} IS NOT NULL"
     keys = list(dict.fromkeys([f"{anchor}_in", "entered_in"]))
     # An attribute that the exposure lacks, as imported ones often do, is taken from the first fetch.
     filled = {text: f"coalesce(nullif(at_anchor.{text}, ''), at_entry.{text})" for text in cohort.texts}
@@ -77,7 +77,7 @@ def _group(
         texts = ", ".join(parts.values())
         commonest = engine.fetch(
             f"SELECT {texts}, hash({texts}) AS code, CAST(sum(units) AS BIGINT) AS total FROM context_sizes "
-            f"GROUP BY {texts} ORDER BY total DESC, {texts} LIMIT {MOST_LEVELS + 1}"
+            f"GROUP BY {texts} ORDER BY total DESC, {texts} LIMIT {MAX_LEVELS + 1}"
         ).to_pylist()
         labels = [
             ({part: row[text] or None for part, text in parts.items()}, row["total"]) for row in commonest
@@ -91,7 +91,7 @@ def _group(
     columns = {f"{key}_context": key for key in keys} | dict(levels.values())
     engine.keep(f"{anchor}_levels", f"SELECT {sql.select_list(columns)} FROM context_sizes")
     is_its_context = " AND ".join(f"{key} = {key}_context" for key in keys)
-    spans = MeasurementWindows(
+    windows = MeasurementWindows(
         source=f"{cohort.name} LEFT JOIN {anchor}_levels ON {is_its_context}",
         condition=is_member if since is None else f"{is_member} AND {cohort.ends} > {since}",
         anchor=anchor,
@@ -104,7 +104,7 @@ def _group(
         },
         size=size,
     )
-    return PopulationQuery(spans, dimensions)
+    return PopulationQuery(windows, dimensions)
 
 
 def _refuse_unknown(cohort: Cohort) -> None:
@@ -115,8 +115,8 @@ def _refuse_unknown(cohort: Cohort) -> None:
         is_sent = f"SELECT 1 AS sent FROM contexts WHERE text_{index} <> '' LIMIT 1"
         if name not in (*CONTEXT_ATTRIBUTES, *declared) and not len(engine.fetch(is_sent)):
             sent = engine.fetch(
-                f"SELECT DISTINCT unnest(json_keys(attributes)) AS sent FROM {cohort.sightings} "
-                f"ORDER BY sent LIMIT {_MOST_NAMES_OFFERED}"
+                f"SELECT DISTINCT unnest(json_keys(attributes)) AS sent FROM {cohort.assignment_rows} "
+                f"ORDER BY sent LIMIT {_MAX_NAMES_OFFERED}"
             )
             known = dict.fromkeys([*CONTEXT_ATTRIBUTES, PRIOR_ACTIVITY.name, *sent["sent"].to_pylist()])
             raise UnknownName("attribute", name, known, "what this experiment's units sent")

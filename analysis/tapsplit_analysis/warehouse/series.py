@@ -16,7 +16,7 @@ from tapsplit_analysis.warehouse.values import ValueQuery
 class EachPeriod(StoredUnits):
     """A unit counts in each period that its span touches, with that period's events.
 
-    The spans' own level of the series must be 0. Metrics have no window, and no value before entry.
+    The windows' own level of the series must be 0. Metrics have no window, and no value before entry.
     """
 
     periods: int
@@ -79,7 +79,7 @@ class SoFar(EachPeriod):
     def _last_period(self) -> str:
         return str(self.periods - 1)
 
-    def _active(self, query: ValueQuery, spans: str, columns: dict[str, str], events: str) -> str:
+    def _active(self, query: ValueQuery, windows: str, columns: dict[str, str], events: str) -> str:
         """A unit's running totals stand until the next period in which it has events."""
         keys = {"slot": query.slot("cell"), "period": f"greatest({self.period_of('t')}, {self.first})"}
         over = "OVER (PARTITION BY unit, slot ORDER BY period"
@@ -91,21 +91,21 @@ class SoFar(EachPeriod):
         selected = sql.select_list(
             {name: name for name in (*query.span_columns, *keys)} | {"last_period": last, **running}
         )
-        totals = f"SELECT {selected}\nFROM ({query.totals(spans, events, keys)}) AS each_period"
+        totals = f"SELECT {selected}\nFROM ({query.totals(windows, events, keys)}) AS each_period"
         cell = f"slot + {self._entries * query.kinds} * {self._stretch('period', 'last_period')}"
         return query.select(totals, {"cell": cell, **columns})
 
 
-def adds_up(recipe: ResolvedMetric) -> bool:
+def adds_up(resolved_metric: ResolvedMetric) -> bool:
     """Whether the totals behind a metric are the sums of those of whole days."""
-    return recipe.form != "quantile" and not any(m.steps for m in recipe.metrics())
+    return resolved_metric.form != "quantile" and not any(m.steps for m in resolved_metric.metrics())
 
 
 @dataclass(frozen=True)
 class EarlyLessLate(StoredUnits):
     """Each unit's mean over its days before `early_days` since its anchor, less that over the later ones.
 
-    Spans hold whole days since the anchor, some of them on each side.
+    Windows hold whole days since the anchor, some of them on each side.
     """
 
     early_days: int
@@ -114,7 +114,7 @@ class EarlyLessLate(StoredUnits):
     def _rows_for_each_span(self) -> int:
         return 3 * self.early_days
 
-    def _active(self, query: ValueQuery, spans: str, columns: dict[str, str], events: str) -> str:
+    def _active(self, query: ValueQuery, windows: str, columns: dict[str, str], events: str) -> str:
         keys = {
             "slot": query.slot("cell"),
             "period": days_since_anchor("t"),
@@ -122,7 +122,7 @@ class EarlyLessLate(StoredUnits):
             "late": f"{days_since_anchor('closes')} - {self.early_days}",
         }
         days = query.select(
-            query.totals(spans, events, keys), {key: key for key in ("unit", *keys)} | columns
+            query.totals(windows, events, keys), {key: key for key in ("unit", *keys)} | columns
         )
         is_early = f"period < {self.early_days}"
         differences = {

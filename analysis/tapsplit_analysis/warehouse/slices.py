@@ -9,7 +9,7 @@ from tapsplit_protocol.tables import KEY_COLUMNS
 
 _KEYS = 2**63
 # What is held in memory at once. A unit may have a row for each period, or each name that it has events of.
-_MOST_UNITS, _MOST_ROWS = 1_300_000, 5_000_000
+_MAX_UNITS, _MAX_ROWS = 1_300_000, 5_000_000
 # This many stay in the processor's cache, but every slice reads some rows of its neighbours again.
 _FEW_UNITS = 130_000
 
@@ -26,14 +26,14 @@ class Slices(NamedTuple):
     at_once: int = 1
 
 
-def slice_units(scope: QueryScope, units: int, most_rows_each: int = 1) -> Slices:
+def slice_units(scope: QueryScope, units: int, max_rows_each: int = 1) -> Slices:
     engine = scope.engine
     if engine.is_distributed:
         return Slices(key_ranges(scope, 1))
-    needed = max(math.ceil(units / _MOST_UNITS), 1)
-    if (rows := units * most_rows_each) > needed * _MOST_ROWS:
+    needed = max(math.ceil(units / _MAX_UNITS), 1)
+    if (rows := units * max_rows_each) > needed * _MAX_ROWS:
         events = engine.fetch("SELECT count(*) AS events FROM events")["events"][0].as_py()
-        needed = max(needed, math.ceil(min(rows, events) / _MOST_ROWS))
+        needed = max(needed, math.ceil(min(rows, events) / _MAX_ROWS))
     wanted = min(2 * units // _FEW_UNITS, engine.cheap_slices) if scope.is_keyed else 1
     # A power of two shares out evenly among most numbers of cores.
     count = max(needed, 1 << wanted.bit_length() >> 1)

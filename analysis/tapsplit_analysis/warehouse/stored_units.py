@@ -26,13 +26,13 @@ class StoredUnits:
 
     scope: QueryScope
     design: Design
-    recipes: Mapping[str, ResolvedMetric]
-    spans: MeasurementWindows
+    resolved_metrics: Mapping[str, ResolvedMetric]
+    windows: MeasurementWindows
 
     def cells(self, measures: Sequence[Measure], dimensions: Sequence[Dimension]) -> Cells:
         ids, counts, measured = self._count(measures, dimensions)
         by_key, moments = {measure.key: measure for measure in measures}, {}
-        for each in plan_passes({key: self.recipes[key] for key in by_key}):
+        for each in plan_passes({key: self.resolved_metrics[key] for key in by_key}):
             for key, cells, active in self._measure(each, by_key, dimensions):
                 moments[key] = _with_zeros(active, np.searchsorted(ids, cells), measured[key])
         return Cells(ids, counts, {key: moments[key] for key in by_key})
@@ -41,17 +41,17 @@ class StoredUnits:
         self, measures: Sequence[Measure], dimensions: Sequence[Dimension] = ()
     ) -> tuple[list[str], dict[str, list[str]]]:
         """Queries that between them give a row for each span, and the columns of each metric's variables."""
-        query = ValueQuery(self.scope, [self.recipes[measure.key] for measure in measures])
+        query = ValueQuery(self.scope, [self.resolved_metrics[measure.key] for measure in measures])
         columns, names = self._columns(query, measures)
         return [
-            query.units(self._spans(dimensions, units), columns, events)
-            for units, events in slice_units(self.scope, self.spans.size).each
+            query.units(self._windows(dimensions, units), columns, events)
+            for units, events in slice_units(self.scope, self.windows.size).each
         ], names
 
     def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> list[Cells]:
-        recipe, shape = self.recipes[measure.key], cell_shape(dimensions, self.design)
-        observations = ValueQuery(self.scope, [recipe]).observations(
-            recipe, self._spans(dimensions), self._event_cell
+        resolved_metric, shape = self.resolved_metrics[measure.key], cell_shape(dimensions, self.design)
+        observations = ValueQuery(self.scope, [resolved_metric]).observations(
+            resolved_metric, self._windows(dimensions), self._event_cell
         )
         self.scope.engine.keep("observations", observations)
         entries, found = self.design.weights.size, []
@@ -61,19 +61,21 @@ class StoredUnits:
             found.append(fetch_quantiles(self.scope, rows, measure))
         return found
 
-    def _spans(self, dimensions: Sequence[Dimension], within: str = "TRUE") -> str:
-        return self.spans.query(dimensions, cell_shape(dimensions, self.design), within)
+    def _windows(self, dimensions: Sequence[Dimension], within: str = "TRUE") -> str:
+        return self.windows.query(dimensions, cell_shape(dimensions, self.design), within)
 
     def _count(
         self, measures: Sequence[Measure], dimensions: Sequence[Dimension]
     ) -> tuple[Ints, Floats, dict[str, Floats]]:
         """The cells in order, the units in each, and how many of those have a value of each metric."""
-        closed = {measure.key: window_closed(self.scope, self.recipes[measure.key]) for measure in measures}
+        closed = {
+            measure.key: window_closed(self.scope, self.resolved_metrics[measure.key]) for measure in measures
+        }
         names = {each: f"units_{index}" for index, each in enumerate(dict.fromkeys(["", *closed.values()]))}
         counts = {name: f"count_if({each})" if each else "count(*)" for each, name in names.items()}
         found = self.scope.engine.fetch(
             f"SELECT {self._span_cell} AS counted_cell, {sql.select_list(counts)}\n"
-            f"FROM ({self._spans(dimensions)}) AS spans GROUP BY counted_cell"
+            f"FROM ({self._windows(dimensions)}) AS windows GROUP BY counted_cell"
         )
         rows, cells = self._spread(floats(found, "counted_cell").astype(np.int64))
         ids, places = np.unique(cells, return_inverse=True)
@@ -86,13 +88,15 @@ class StoredUnits:
         self, batch: Pass, measures: Mapping[str, Measure], dimensions: Sequence[Dimension]
     ) -> Iterator[tuple[str, Ints, Moments]]:
         """Each metric's cells, which may repeat, and its moments among the units with events."""
-        query = ValueQuery(self.scope, [self.recipes[key] for key in batch.keys], batch.by_name, self.spans)
+        query = ValueQuery(
+            self.scope, [self.resolved_metrics[key] for key in batch.keys], batch.by_name, self.windows
+        )
         columns, names = self._columns(query, [measures[key] for key in batch.keys])
-        slices = slice_units(self.scope, self.spans.size, query.kinds * self._rows_for_each_span)
+        slices = slice_units(self.scope, self.windows.size, query.kinds * self._rows_for_each_span)
         found = fetch_cells(
             self.scope,
             [
-                self._active(query, self._spans(dimensions, units), columns, events)
+                self._active(query, self._windows(dimensions, units), columns, events)
                 for units, events in slices.each
             ],
             names,
@@ -100,7 +104,7 @@ class StoredUnits:
         )
         cells, kinds = np.divmod(found.ids, query.kinds)
         for key in batch.keys:
-            own = np.flatnonzero(kinds == query.kind_of(self.recipes[key]))
+            own = np.flatnonzero(kinds == query.kind_of(self.resolved_metrics[key]))
             rows, ids = self._spread(cells[own])
             yield key, ids, found.moments[key][own[rows]]
 
@@ -112,7 +116,9 @@ class StoredUnits:
         variables = {
             measure.key: [
                 names.setdefault(value, f"metric_{len(names)}")
-                for value in query.variables(self.recipes[measure.key], adjusted=bool(measure.covariates))
+                for value in query.variables(
+                    self.resolved_metrics[measure.key], adjusted=bool(measure.covariates)
+                )
             ]
             for measure in measures
         }
@@ -126,7 +132,7 @@ class StoredUnits:
 
     @property
     def _needs_time_join(self) -> bool:
-        return self.spans.overlap
+        return self.windows.overlap
 
     @property
     def _span_cell(self) -> str:
@@ -136,10 +142,10 @@ class StoredUnits:
     def _event_cell(self) -> str:
         return "cell"
 
-    def _active(self, query: ValueQuery, spans: str, columns: dict[str, str], events: str) -> str:
+    def _active(self, query: ValueQuery, windows: str, columns: dict[str, str], events: str) -> str:
         """Rows of `columns`, and of a `cell` that is the true one × the number of kinds + the kind."""
         totals = query.totals(
-            spans, events, {"slot": query.slot(self._event_cell)}, in_time=self._needs_time_join
+            windows, events, {"slot": query.slot(self._event_cell)}, in_time=self._needs_time_join
         )
         return query.select(totals, {"cell": "slot", **columns})
 

@@ -9,13 +9,13 @@ from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tapsplit_analysis.warehouse.scope import QueryScope
 
 
-def trusted_events(scope: QueryScope, recipes: Iterable[ResolvedMetric]) -> list[Check]:
+def trusted_events(scope: QueryScope, resolved_metrics: Iterable[ResolvedMetric]) -> list[Check]:
     """It fails if a metric has no events left, or lost some that may have been trustworthy."""
     # The events that each such metric reads, where None stands for any.
     read = {
-        (recipe.key, name)
-        for recipe in recipes
-        for metric in recipe.metrics()
+        (resolved_metric.key, name)
+        for resolved_metric in resolved_metrics
+        for metric in resolved_metric.metrics()
         if metric.trusted_only and not metric.parts
         for name in ({step.event for step in metric.funnel} if metric.funnel else (metric.event,))
     }

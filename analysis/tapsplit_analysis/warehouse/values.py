@@ -1,7 +1,7 @@
 """The one place that says what each type of metric means, as SQL that gives each unit's value.
 
-It reads spans: rows of `unit`, `unit_key`, `cell`, `anchor` (when the unit entered), and `opens` and
-`closes` (the time to measure). A unit may have several spans, each in a different cell.
+It reads windows: rows of `unit`, `unit_key`, `cell`, `anchor` (when the unit entered), and `opens` and
+`closes` (the time to measure). A unit may have several windows, each in a different cell.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_protocol.metrics import Metric
 from tapsplit_protocol.rules import parse_rule
 
-_WORD_BITS, _MOST_WORDS = 62, 4
+_WORD_BITS, _MAX_WORDS = 62, 4
 
 
 class ValueQuery:
@@ -23,19 +23,23 @@ class ValueQuery:
     def __init__(
         self,
         scope: QueryScope,
-        recipes: Sequence[ResolvedMetric],
+        resolved_metrics: Sequence[ResolvedMetric],
         by_name: bool = False,
-        spans: MeasurementWindows | None = None,
+        windows: MeasurementWindows | None = None,
     ) -> None:
         """With `by_name`, each metric reads one event, and a span has a row of `totals` for each `kind`.
 
-        Knowing the `spans` beforehand spares each event the tests that cannot fail.
+        Knowing the `windows` beforehand spares each event the tests that cannot fail.
         """
         self._scope, self._by_name = scope, by_name
-        self._opens = "anchor" if spans and spans.opens == spans.anchor else "opens"
-        self._until_close = "" if spans and spans.closes == str(scope.until) else " AND t < closes"
-        self._names = list(dict.fromkeys(name for recipe in recipes for name in recipe.event_names()))
-        self._reads_any_event = any(recipe.reads_any_event() for recipe in recipes)
+        self._opens = "anchor" if windows and windows.opens == windows.anchor else "opens"
+        self._until_close = "" if windows and windows.closes == str(scope.until) else " AND t < closes"
+        self._names = list(
+            dict.fromkeys(
+                name for resolved_metric in resolved_metrics for name in resolved_metric.event_names()
+            )
+        )
+        self._reads_any_event = any(resolved_metric.reads_any_event() for resolved_metric in resolved_metrics)
         self.kinds = len(self._names) if by_name else 1
         self._lookback_days = 0
         # Each maps SQL to the name of its column.
@@ -44,19 +48,19 @@ class ValueQuery:
         self._steps: dict[str, str] = {}
         self._needs_times = False
 
-    def variables(self, recipe: ResolvedMetric, adjusted: bool) -> list[str]:
+    def variables(self, resolved_metric: ResolvedMetric, adjusted: bool) -> list[str]:
         """The metric's value (two for a ratio), then the same before entry. Null while a window is open."""
-        values = self._values(recipe, before=False)
+        values = self._values(resolved_metric, before=False)
         if adjusted:
             self._lookback_days = self._scope.lookback_days
-            values += self._values(recipe, before=True)
-        if closed := window_closed(self._scope, recipe):
+            values += self._values(resolved_metric, before=True)
+        if closed := window_closed(self._scope, resolved_metric):
             self._needs_times = True
             values = [f"CASE WHEN {closed} THEN {value} END" for value in values]
         return [f"CAST({value} AS DOUBLE)" for value in values]
 
-    def kind_of(self, recipe: ResolvedMetric) -> int:
-        return self._names.index(recipe.event_names()[0]) if self._by_name else 0
+    def kind_of(self, resolved_metric: ResolvedMetric) -> int:
+        return self._names.index(resolved_metric.event_names()[0]) if self._by_name else 0
 
     def slot(self, cell: str) -> str:
         """One number for a cell and an event's kind."""
@@ -70,13 +74,13 @@ class ValueQuery:
     def total_names(self) -> list[str]:
         return list(self._of_unit.values())
 
-    def units(self, spans: str, columns: dict[str, str], events: str = "TRUE") -> str:
+    def units(self, windows: str, columns: dict[str, str], events: str = "TRUE") -> str:
         """A row for each span: `unit`, `cell`, and `columns` made of `variables`."""
-        totals = self.totals(spans, events, {"cell": "cell"}, "RIGHT JOIN") if self._of_unit else spans
+        totals = self.totals(windows, events, {"cell": "cell"}, "RIGHT JOIN") if self._of_unit else windows
         return self.select(totals, {"unit": "unit", "cell": "cell", **columns})
 
     def totals(
-        self, spans: str, events: str, keys: dict[str, str], join: str = "JOIN", in_time: bool = True
+        self, windows: str, events: str, keys: dict[str, str], join: str = "JOIN", in_time: bool = True
     ) -> str:
         """What `variables` are made of, for each `unit` that has events and each value of `keys`.
 
@@ -84,7 +88,7 @@ class ValueQuery:
         """
         grouped = {name: name for name in self.span_columns} | keys
         selected = sql.select_list(grouped | {name: total for total, name in self._of_unit.items()})
-        rows = self._joined(spans, events, join) + (self._in_time() if in_time else "")
+        rows = self._joined(windows, events, join) + (self._in_time() if in_time else "")
         return f"SELECT {selected}\nFROM {rows}\nGROUP BY {', '.join(grouped)}"
 
     def select(self, totals: str, columns: dict[str, str]) -> str:
@@ -92,38 +96,38 @@ class ValueQuery:
             totals = f"SELECT *, {step} AS {name} FROM ({totals}) AS earlier_steps"
         return f"SELECT {sql.select_list(columns)}\nFROM ({totals}) AS totals"
 
-    def observations(self, recipe: ResolvedMetric, spans: str, cell: str = "cell") -> str:
+    def observations(self, resolved_metric: ResolvedMetric, windows: str, cell: str = "cell") -> str:
         """A row for each of a metric's event values: `unit`, `cell` and `observed`."""
-        metric = recipe.metric
+        metric = resolved_metric.metric
         value = self._event_value(metric)
         counts = [
             f"{_all(self._matches(metric, metric.event, metric.where, False))} = 1",
             f"{value} IS NOT NULL",
-            window_closed(self._scope, recipe),
+            window_closed(self._scope, resolved_metric),
         ]
         return (
-            f"SELECT unit, {cell} AS cell, {value} AS observed FROM {self._joined(spans, 'TRUE', 'JOIN')}\n"
+            f"SELECT unit, {cell} AS cell, {value} AS observed FROM {self._joined(windows, 'TRUE', 'JOIN')}\n"
             f"WHERE {' AND '.join(filter(None, counts))}"
         )
 
-    def _joined(self, spans: str, events: str, join: str) -> str:
-        """The spans are on the right, which is the side that DuckDB holds in memory."""
+    def _joined(self, windows: str, events: str, join: str) -> str:
+        """The windows are on the right, which is the side that DuckDB holds in memory."""
         columns = {"owner": sql.event_key(self._scope.unit), "t": sql.TIME}
         columns |= {"place": sql.place_among("name", self._names)} if self._by_name else {}
         columns |= {name: expression for expression, name in self._of_event.items()}
         source = self._scope.events(self._lookback_days, None if self._reads_any_event else self._names)
         return (
             f"(SELECT {sql.select_list(columns)}\nFROM {source} AND {events}) AS happenings\n"
-            f"{join} ({spans}) AS spans\nON unit = owner"
+            f"{join} ({windows}) AS windows\nON unit = owner"
         )
 
     def _in_time(self) -> str:
         start = f"anchor - {self._lookback_days * sql.DAY}" if self._lookback_days else self._opens
         return f" AND t >= {start}{self._until_close}"
 
-    def _values(self, recipe: ResolvedMetric, before: bool) -> list[str]:
-        metric = recipe.metric
-        parts = [self._values(part, before)[0] for part in recipe.parts]
+    def _values(self, resolved_metric: ResolvedMetric, before: bool) -> list[str]:
+        metric = resolved_metric.metric
+        parts = [self._values(part, before)[0] for part in resolved_metric.parts]
         if metric.type == "ratio":
             return [_capped(parts[0], metric), parts[1]]
         if metric.type == "combination":
@@ -149,7 +153,7 @@ class ValueQuery:
     def _active_days(self, flags: list[str]) -> str:
         """Where the days are few, giving each a bit is several times quicker than finding the distinct."""
         day, days = self._event_day(), self._scope.days()
-        if len(days) > _MOST_WORDS * _WORD_BITS:
+        if len(days) > _MAX_WORDS * _WORD_BITS:
             return self._total(f"count(DISTINCT {day})", flags)
         words = []
         for first in days[::_WORD_BITS]:
@@ -236,12 +240,12 @@ class ValueQuery:
         return f"CASE WHEN {is_named} THEN {value} END" if (is_named := self._is_named(event)) else value
 
 
-def window_closed(scope: QueryScope, recipe: ResolvedMetric) -> str:
+def window_closed(scope: QueryScope, resolved_metric: ResolvedMetric) -> str:
     """Whether a span holds the whole of the metric's window. Empty if it has none."""
-    if not recipe.has_window:
+    if not resolved_metric.has_window:
         return ""
     end, conditions = f"least(closes, {scope.known_until})", ["opens = anchor"]
-    for metric in recipe.metrics():
+    for metric in resolved_metric.metrics():
         if metric.day:
             days = metric.day + int(metric.window_days or 1)
             conditions.append(f"{scope.day(end)} - {scope.day('anchor')} >= {days}")
@@ -250,15 +254,15 @@ def window_closed(scope: QueryScope, recipe: ResolvedMetric) -> str:
     return " AND ".join(dict.fromkeys(conditions))
 
 
-def first_day_known(scope: QueryScope, recipe: ResolvedMetric) -> str:
+def first_day_known(scope: QueryScope, resolved_metric: ResolvedMetric) -> str:
     """The day by whose end a span has a value: that on which it opens, or the last of its window."""
     days = [scope.day("opens")]
-    for metric in recipe.metrics():
+    for metric in resolved_metric.metrics():
         if metric.day:
             days.append(f"{scope.day('anchor')} + {metric.day + int(metric.window_days or 1) - 1}")
         elif metric.window_days:
             days.append(scope.day(f"(anchor + {round(metric.window_days * sql.DAY) - 1})"))
-    return f"greatest({', '.join(dict.fromkeys(days))})" if recipe.has_window else days[0]
+    return f"greatest({', '.join(dict.fromkeys(days))})" if resolved_metric.has_window else days[0]
 
 
 def _flag(condition: str) -> str:

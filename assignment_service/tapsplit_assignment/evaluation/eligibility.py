@@ -27,8 +27,8 @@ from tapsplit_protocol.rules import (
     rank,
 )
 
-_MOST_REMEMBERED = 4096
-_LONGEST_REMEMBERED = 64
+_MAX_CACHED_VALUES = 4096
+_MAX_CACHED_LENGTH = 64
 
 
 class _Attribute:
@@ -60,10 +60,10 @@ class _Attribute:
             for test, bits in self._tests.items():
                 if not test.matches(request):
                     mask &= ~bits
-            _remember(self._by_class, alike, mask, _MOST_REMEMBERED + 2 * len(self._edges))
+            _remember(self._by_class, alike, mask, _MAX_CACHED_VALUES + 2 * len(self._edges))
         # Not numbers, since a dict takes 1, 1.0 and true for one key.
-        if value is None or (isinstance(value, str) and len(value) <= _LONGEST_REMEMBERED):
-            _remember(self.by_value, value, mask, _MOST_REMEMBERED)
+        if value is None or (isinstance(value, str) and len(value) <= _MAX_CACHED_LENGTH):
+            _remember(self.by_value, value, mask, _MAX_CACHED_VALUES)
         return mask
 
     def _class_of(self, value: object) -> object:

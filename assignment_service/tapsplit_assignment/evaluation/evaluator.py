@@ -56,9 +56,9 @@ class Evaluator:
         self.valid_until = min((time for time in times if time > now), default=math.inf)
 
         self._states = [found.experiment.state(now) for found in self.entries]
-        tickets = [pair for entry in range(len(self.entries)) for pair in self._tickets(entry)]
-        self.placements = [placement for placement, _ in tickets]
-        self._lottery = VectorBucketing([ticket for _, ticket in tickets])
+        specs = [pair for entry in range(len(self.entries)) for pair in self._specs(entry)]
+        self.placements = [placement for placement, _ in specs]
+        self._vector_bucketing = VectorBucketing([spec for _, spec in specs])
         self._rivals = self._find_rivals()
         self._pins = self._find_pins()
         self._sticky = self._find_sticky(sticky_scopes)
@@ -88,7 +88,7 @@ class Evaluator:
         return [IndexEntry(e.key, e.run_number, e.unit, tuple(e.weights())) for e in experiments]
 
     def choose(self, ids: Mapping[str, Id], attributes: Mapping[str, Scalar], memory: StickyLookup) -> Chosen:
-        chosen = self._lottery.draw(ids, context(ids, attributes))
+        chosen = self._vector_bucketing.draw(ids, context(ids, attributes))
         if not (self._spared or self._pins or self._sticky):
             return chosen
         allowed = None
@@ -121,25 +121,25 @@ class Evaluator:
         taken = {name for rival in rivals for name in rival}
         return {name: value for name, value in parameters.items() if name not in taken}
 
-    def _tickets(self, entry: int) -> Iterator[tuple[Placement, BucketingSpec]]:
+    def _specs(self, entry: int) -> Iterator[tuple[Placement, BucketingSpec]]:
         found, experiment = self.entries[entry], self.entries[entry].experiment
         if self._states[entry] == "rolled_out":
             winner = list(experiment.weights()).index(experiment.rollout or "")
-            ticket = BucketingSpec(experiment.unit, found.rule, found.salt, _EVERYONE, found.salt, _EVERYONE)
-            yield Placement(entry, winner, "rollout"), ticket
+            spec = BucketingSpec(experiment.unit, found.rule, found.salt, _EVERYONE, found.salt, _EVERYONE)
+            yield Placement(entry, winner, "rollout"), spec
         elif self._states[entry] == "running":
             arms = variant_spans(experiment.weights()).values()
             for rule, spans in found.offers():
                 for span in spans:
                     for variant, arm in enumerate(arms):
                         if span[0] < span[1] and arm[0] < arm[1]:
-                            ticket = BucketingSpec(
+                            spec = BucketingSpec(
                                 experiment.unit, rule, found.enrolment_salt, span, found.salt, arm
                             )
-                            yield Placement(entry, variant, "assigned"), ticket
+                            yield Placement(entry, variant, "assigned"), spec
 
     def _placed(self, entry: int, way: Way) -> dict[str, int]:
-        """Adds placements that no ticket wins, and gives their numbers by variant."""
+        """Adds placements that no spec wins, and gives their numbers by variant."""
         keys = self.entries[entry].experiment.weights()
         first = len(self.placements)
         self.placements += [Placement(entry, variant, way) for variant in range(len(keys))]

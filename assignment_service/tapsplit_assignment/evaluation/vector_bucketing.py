@@ -1,7 +1,7 @@
 """Buckets a unit in every experiment at once.
 
-A ticket is one way into one variant: a rule to meet, a span for the high half of one hash and a span for
-the low half of another. Traffic, platforms, layers, holdouts and rollouts are all tickets.
+A spec is one way into one variant: a rule to meet, a span for the high half of one hash and a span for
+the low half of another. Traffic, platforms, layers, holdouts and rollouts are all specs.
 """
 
 import sys
@@ -17,10 +17,10 @@ from tapsplit_protocol.rules import Rule
 from tapsplit_protocol.wire import Id
 
 _LOW, _HIGH = (0, 1) if sys.byteorder == "little" else (1, 0)
-# A ticket's two tests, read as one 16-bit number, are one less than this if both hold, and are never this.
+# A spec's two tests, read as one 16-bit number, are one less than this if both hold, and are never this.
 _NEVER = np.uint16(0x0102)
 _MEMO_BYTES = 16 * 1024 * 1024
-_MOST_REMEMBERED = 8192
+_MAX_CACHED_MASKS = 8192
 
 
 class BucketingSpec(NamedTuple):
@@ -33,32 +33,32 @@ class BucketingSpec(NamedTuple):
 
 
 class VectorBucketing:
-    def __init__(self, tickets: list[BucketingSpec]) -> None:
-        self._eligibility = Eligibility([ticket.rule for ticket in tickets])
-        self._units = list(dict.fromkeys(ticket.unit for ticket in tickets))
+    def __init__(self, specs: list[BucketingSpec]) -> None:
+        self._eligibility = Eligibility([spec.rule for spec in specs])
+        self._units = list(dict.fromkeys(spec.unit for spec in specs))
         self._only_unit = self._units[0] if len(self._units) == 1 else None
         columns: dict[tuple[str, str], int] = {}
         halves, spans = [], []
-        for ticket in tickets:
+        for spec in specs:
             for salt, half, span in (
-                (ticket.enrolment_salt, _HIGH, ticket.enrolment),
-                (ticket.variant_salt, _LOW, ticket.variant),
+                (spec.enrolment_salt, _HIGH, spec.enrolment),
+                (spec.variant_salt, _LOW, spec.variant),
             ):
-                halves.append(2 * columns.setdefault((ticket.unit, salt), len(columns)) + half)
+                halves.append(2 * columns.setdefault((spec.unit, salt), len(columns)) + half)
                 spans.append(span)
         self._halves = np.array(halves, np.intp)
         self._starts = np.array([start for start, _ in spans], np.uint32)
         self._reaches = np.array([end - start - 1 for start, end in spans], np.uint32)
         self._salts = np.array([_premixed(salt) for _, salt in columns], np.uint64)
         self._column_units = np.array([self._units.index(unit) for unit, _ in columns], np.intp)
-        self._ticket_units = np.array([self._units.index(ticket.unit) for ticket in tickets], np.intp)
+        self._spec_units = np.array([self._units.index(spec.unit) for spec in specs], np.intp)
         # Whole arrays, which numpy takes faster than scalars.
         self._constants = [np.full(len(columns), n, np.uint64) for n in (FMIX_SHIFT, FMIX_FIRST, FMIX_SECOND)]
         self._wanted: dict[object, NDArray[np.uint16]] = {}
-        self._most_wanted = min(_MOST_REMEMBERED, _MEMO_BYTES // (2 * len(tickets) + 1))
+        self._max_wanted = min(_MAX_CACHED_MASKS, _MEMO_BYTES // (2 * len(specs) + 1))
 
     def draw(self, ids: Mapping[str, Id], context: Mapping[str, object]) -> NDArray[np.intp]:
-        """The numbers of the tickets that win, in order."""
+        """The numbers of the specs that win, in order."""
         signature = self._eligibility.signature(context)
         key: object = signature
         present = None
@@ -90,8 +90,8 @@ class VectorBucketing:
     def _want(self, key: object, signature: int, present: tuple[bool, ...] | None) -> NDArray[np.uint16]:
         eligible = self._eligibility.matched(signature)
         if present is not None:
-            eligible &= np.array(present, np.uint8).take(self._ticket_units)
-        if len(self._wanted) >= self._most_wanted:
+            eligible &= np.array(present, np.uint8).take(self._spec_units)
+        if len(self._wanted) >= self._max_wanted:
             self._wanted.clear()
         wanted = self._wanted[key] = _NEVER - eligible
         return wanted

@@ -12,7 +12,7 @@ from tapsplit_protocol.experiments import Experiment
 from tapsplit_protocol.rules import AllOf, OneOf, Rule, any_of
 from tapsplit_protocol.validation_errors import FieldPath
 
-_LONGEST_INDEXED = 300
+_MAX_INDEXED_LENGTH = 300
 
 
 def conflict_faults(
@@ -78,7 +78,7 @@ def _required_lists(allocation: Allocation) -> list[OneOf]:
         leaf
         for leaf in (() if allocation.experiment.sticky else conditions_of(allocation.rule))
         if isinstance(leaf, OneOf)
-        and len(leaf.values) <= _LONGEST_INDEXED
+        and len(leaf.values) <= _MAX_INDEXED_LENGTH
         and not (leaf.negated or leaf.decimals)
     ]
 

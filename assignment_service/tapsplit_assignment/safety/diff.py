@@ -9,7 +9,7 @@ from tapsplit_assignment.changes import Change, FieldChange
 from tapsplit_assignment.export import to_data
 from tapsplit_protocol.definitions import Definition, Kind
 
-_LONGEST_LIST_SHOWN = 30
+_MAX_LIST_SHOWN = 30
 _ENTRIES_NAMED = 5
 
 
@@ -46,7 +46,7 @@ def _differences(field: str, before: Any, after: Any) -> Iterator[FieldChange]:
     if is_same(before, after):
         return
     sides = [side for side in (before, after) if side is not None]
-    if any(isinstance(side, list) and len(side) > _LONGEST_LIST_SHOWN for side in sides):
+    if any(isinstance(side, list) and len(side) > _MAX_LIST_SHOWN for side in sides):
         yield FieldChange(field, _summary(before, after, "removed"), _summary(after, before, "added"))
     elif all(isinstance(side, dict) for side in sides) and any(sides):
         before, after = before or {}, after or {}

@@ -13,7 +13,7 @@ from tapsplit_protocol.rules import AllOf, AnyOf, Compare, Leaf, OneOf, Rule, is
 from tapsplit_protocol.versions import parse_version
 
 # Past this many trials the answer is "it could", which is the careful one for both questions.
-_MOST_TRIALS = 2_000_000
+_MAX_TRIALS = 2_000_000
 _TRIALS_PER_BRANCH = 100
 _FEW_VALUES = 100
 _UNLISTED = "\0"
@@ -44,7 +44,7 @@ def _is_possible(goals: list[_Goal]) -> bool:
     for leaf in (leaf for rule, _ in goals for leaf in leaves(rule)):
         conditions[leaf.attribute].add(leaf)
     branches, trials = [(goals, {name: _values_to_try(name, found) for name, found in conditions.items()})], 0
-    while branches and trials < _MOST_TRIALS:
+    while branches and trials < _MAX_TRIALS:
         goals, values = branches.pop()
         choices: list[tuple[AllOf | AnyOf, bool]] = []
         while goals:

@@ -26,7 +26,7 @@ _SNAPSHOT = "tapsplit:snapshot"
 _WATCHER_TIMEOUT, _FETCH_TIMEOUT = 2.0, 0.25
 _REST_AFTER_FAILURE = 1.0
 # A thread holds one at most. Past redis-py's default of 100, a burst of requests would look like an outage.
-_MOST_CONNECTIONS = 2**31
+_MAX_CONNECTIONS = 2**31
 
 
 class SnapshotInfo(NamedTuple):
@@ -133,7 +133,7 @@ def _client(url: str, timeout: float, on_connect: Callable[[Any], None]) -> Any:
             socket_connect_timeout=timeout,
             retry=retry,
             redis_connect_func=on_connect,
-            max_connections=_MOST_CONNECTIONS,
+            max_connections=_MAX_CONNECTIONS,
         )
         pool = client.connection_pool
         # The URL's options win over ours, and an unknown one fails only when a connection is made.

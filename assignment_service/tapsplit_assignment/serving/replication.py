@@ -14,8 +14,8 @@ from tapsplit_protocol.errors import TapsplitError
 
 
 class Replication:
-    def __init__(self, relay: RedisChannel, store: DefinitionRepository) -> None:
-        self._relay, self._store = relay, store
+    def __init__(self, redis_channel: RedisChannel, store: DefinitionRepository) -> None:
+        self._redis_channel, self._store = redis_channel, store
         self._must_overtake = True
 
     def publish(self, mine: Snapshot) -> None:
@@ -26,9 +26,9 @@ class Replication:
                 return True
             return posted.serial < mine.serial if posted.store_id == mine.store_id else posted.by_replica
 
-        posted = self._relay.posted()
+        posted = self._redis_channel.posted()
         if posted is None or is_behind(posted):
-            self._relay.post(mine, by_replica=False, if_still=is_behind)
+            self._redis_channel.post(mine, by_replica=False, if_still=is_behind)
         elif posted.store_id != mine.store_id:
             raise TapsplitError(
                 "Another store's definitions are in this Redis, so this server's are not published. Give "
@@ -51,10 +51,10 @@ class Replication:
         def is_behind(posted: SnapshotInfo | None) -> bool:
             return posted is None or (posted.store_id == mine.store_id and posted.serial < mine.serial)
 
-        posted = self._relay.posted()
+        posted = self._redis_channel.posted()
         if posted is None or is_behind(posted):
             if mine.revision:
-                self._relay.post(mine, by_replica=True, if_still=is_behind)
+                self._redis_channel.post(mine, by_replica=True, if_still=is_behind)
             return None
         if (posted.store_id, posted.serial) == mine.stamp:
             return None
@@ -64,7 +64,7 @@ class Replication:
                 "that store is gone for good, delete the key tapsplit:snapshot. To follow it, restart its "
                 "server, or start this replica on an empty folder."
             )
-        theirs = self._relay.snapshot()
+        theirs = self._redis_channel.snapshot()
         # Redis may have restarted since `posted` was read, and this store may have had its first revision.
         if theirs is None or theirs.serial < posted.serial or self._has_definitions():
             return None

@@ -30,7 +30,7 @@ _FORMAT_1 = [
     """CREATE TABLE IF NOT EXISTS variants (
            scope TEXT NOT NULL, unit INTEGER NOT NULL, variant TEXT NOT NULL, PRIMARY KEY (scope, unit)
        ) WITHOUT ROWID""",
-    # Upkeep that one worker has done for all.
+    # Maintenance that one worker has done for all.
     "CREATE TABLE IF NOT EXISTS done (task TEXT PRIMARY KEY)",
 ]
 _FORMAT_2 = [

@@ -45,7 +45,7 @@ class StickyMaintenance:
             )
         if sticky.shared and sticky.scopes:
             found |= sticky.shared.problem
-            if sticky.shared.problem or sticky.shared.relay.is_resting():
+            if sticky.shared.problem or sticky.shared.redis_channel.is_resting():
                 found["sticky_not_shared"] = f"Sticky records are not shared with other servers. {_LEFT_OUT}"
         return found | (self.refill.problems if self.refill else {})
 
@@ -62,10 +62,10 @@ class StickyMaintenance:
         if (
             (shared := self._sticky.shared)
             and not is_replica
-            and self._swept_at != shared.relay.reconnections
+            and self._swept_at != shared.redis_channel.reconnections
         ):
             # A restart may have brought back scopes that were dropped.
-            reconnections = shared.relay.reconnections
+            reconnections = shared.redis_channel.reconnections
             for scope in self._unused(shared.scopes(snapshot.store_id), snapshot):
                 shared.drop(scope)
             self._swept_at = reconnections
@@ -90,7 +90,7 @@ class StickyMaintenance:
 
     def _keep_redis(self, snapshot: Snapshot, is_replica: bool) -> None:
         if self.refill and self._sticky.shared and (scopes := self._sticky.scopes):
-            posted = self._sticky.shared.relay.posted()
+            posted = self._sticky.shared.redis_channel.posted()
             # A newer revision may have dropped a scope, which would look like a loss.
             if not (posted and posted.store_id == snapshot.store_id and posted.serial > snapshot.serial):
                 self.refill.run(scopes, keeps_all=not is_replica)

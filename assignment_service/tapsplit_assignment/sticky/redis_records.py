@@ -101,41 +101,41 @@ log = logging.getLogger(__name__)
 class StickyRedis:
     """Fetches wait for `settle` and `has_any`, which give up soon. The rest raise `redis.RedisError`."""
 
-    def __init__(self, relay: RedisChannel) -> None:
-        self.relay = relay
+    def __init__(self, redis_channel: RedisChannel) -> None:
+        self.redis_channel = redis_channel
         # What the last script failed with, until one has written again.
         self.problem: dict[str, str] = {}
 
     def settle(self, requests: Mapping[str, ScopeRequest]) -> dict[str, ScopeReply]:
         """After a failure it gives no replies, and leaves Redis alone for a while."""
-        if self.relay.is_resting():
+        if self.redis_channel.is_resting():
             return {}
         try:
             return self.send(requests, for_fetch=True)
         except redis.RedisError:
-            self.relay.rest()
+            self.redis_channel.rest()
             return {}
 
     def has_any(self, units: Sequence[tuple[str, int]]) -> bool:
         """Whether Redis has a record for any of these scopes and units. False too if it cannot be asked."""
-        if self.relay.is_resting():
+        if self.redis_channel.is_resting():
             return False
         numbers: dict[str, int] = {}
         asked = [(numbers.setdefault(_RECORDS + scope, len(numbers) + 1), str(unit)) for scope, unit in units]
         try:
-            with self._reporting_errors(), self.relay.connection(for_fetch=True) as connection:
+            with self._reporting_errors(), self.redis_channel.connection(for_fetch=True) as connection:
                 connection.send_command("EVAL", _HAS_ANY, len(numbers), *numbers, msgspec.json.encode(asked))
                 return bool(connection.read_response())
         except redis.RedisError:
-            self.relay.rest()
+            self.redis_channel.rest()
             return False
 
     def send(self, requests: Mapping[str, ScopeRequest], *, for_fetch: bool = False) -> dict[str, ScopeReply]:
         keys = [prefix + scope for scope in requests for prefix in (_RECORDS, _STATE)]
         encoded = msgspec.json.encode(list(requests.values()))
         # The connection is made first, so that a restart of Redis is known before the script is sent.
-        with self._reporting_errors(), self.relay.connection(for_fetch=for_fetch) as connection:
-            flags = int(self.relay.has_just_reconnected()), int(bool(self.problem))
+        with self._reporting_errors(), self.redis_channel.connection(for_fetch=for_fetch) as connection:
+            flags = int(self.redis_channel.has_just_reconnected()), int(bool(self.problem))
             connection.send_command("EVAL", _SETTLE, len(keys), *keys, *flags, encoded)
             replies = _decode_replies(connection.read_response())
         if self.problem:
@@ -145,7 +145,7 @@ class StickyRedis:
 
     def exchange_erasures(self, scope: str, file: StickyFile) -> None:
         """Each side applies those that only the other has. So a restored one learns what it has missed."""
-        client, keys = self.relay.watcher, (_RECORDS + scope, _STATE + scope)
+        client, keys = self.redis_channel.watcher, (_RECORDS + scope, _STATE + scope)
         with self._reporting_errors():
             fields = (field for field in client.hkeys(_STATE + scope) if field.startswith(_ERASURE))
             theirs, mine = {int(field.removeprefix(_ERASURE)) for field in fields}, file.erasure_ids(scope)
@@ -158,11 +158,11 @@ class StickyRedis:
             file.checkpoint()
 
     def scopes(self, store_id: str) -> set[str]:
-        keys = self.relay.watcher.scan_iter(f"tapsplit:sticky*:{store_id}:*", count=CHUNK)
+        keys = self.redis_channel.watcher.scan_iter(f"tapsplit:sticky*:{store_id}:*", count=CHUNK)
         return {key.decode().split(":", 2)[2] for key in keys}
 
     def drop(self, scope: str) -> None:
-        self.relay.watcher.unlink(_RECORDS + scope, _STATE + scope)
+        self.redis_channel.watcher.unlink(_RECORDS + scope, _STATE + scope)
 
     @contextmanager
     def _reporting_errors(self) -> Iterator[None]:

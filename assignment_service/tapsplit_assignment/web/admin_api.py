@@ -30,7 +30,7 @@ YAML_TYPE = "application/yaml"
 _KIND = f"<any({','.join(KINDS)}):kind>"
 _RUNNABLE = "<any(experiments,holdouts):kind>"
 _READS_BY_POST = ("admin.explain",)
-_MOST_REVISIONS = 1000
+_MAX_REVISIONS = 1000
 
 
 def admin_blueprint(service: AssignmentService) -> Blueprint:
@@ -165,7 +165,7 @@ def _add_life_cycle_routes(api: Blueprint, service: AssignmentService) -> None:
 def _add_revision_routes(api: Blueprint, service: AssignmentService) -> None:
     @api.get("/revisions")
     def revisions() -> Response:
-        limit, before = _number("limit", _MOST_REVISIONS) or 50, _number("before", 2**31)
+        limit, before = _number("limit", _MAX_REVISIONS) or 50, _number("before", 2**31)
         return json_reply(
             {"revisions": service.store.revisions(None, request.args.get("key"), limit, before)}
         )

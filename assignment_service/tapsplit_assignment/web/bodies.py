@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from tapsplit_assignment.keys import MOST_OVERLAP_DAYS, NAME_PATTERN, Role
+from tapsplit_assignment.keys import MAX_OVERLAP_DAYS, NAME_PATTERN, Role
 from tapsplit_protocol.experiments import Status
 from tapsplit_protocol.wire import Name
 
@@ -30,4 +30,4 @@ class NewKey(Struct, forbid_unknown_fields=True):
 
 
 class Rotation(Struct, forbid_unknown_fields=True):
-    overlap_days: Annotated[float, Meta(ge=0, le=MOST_OVERLAP_DAYS)] | None = None
+    overlap_days: Annotated[float, Meta(ge=0, le=MAX_OVERLAP_DAYS)] | None = None

@@ -46,7 +46,7 @@ def _detail(error: HTTPException) -> str:
 def refusal(error: TapsplitError) -> Response:
     if isinstance(error, InvalidDefinitions):
         errors = [
-            {"field": m.field, "path": m.path, "line": m.line, "detail": m.message} for m in error.mistakes
+            {"field": m.field, "path": m.path, "line": m.line, "detail": m.message} for m in error.issues
         ]
         return problem(422, str(error), errors=errors)
     if isinstance(error, NeedsForce):

@@ -23,7 +23,7 @@ class Batch(NamedTuple):
         return b'%s,"sent_at":%s,"events":[%s]}' % (self.context.removesuffix(b"}"), sent_at, events)
 
 
-def batches(rows: Iterable[Row], most_events: int) -> Iterator[Batch]:
+def batches(rows: Iterable[Row], max_events: int) -> Iterator[Batch]:
     by_context: dict[bytes, list[Row]] = {}
     for row in rows:
         by_context.setdefault(row.context, []).append(row)
@@ -31,7 +31,7 @@ def batches(rows: Iterable[Row], most_events: int) -> Iterator[Batch]:
         taken: list[Row] = []
         size, room = 0, limits.MAX_BATCH_BYTES - _ENVELOPE_BYTES - len(context)
         for row in group:
-            if taken and (len(taken) == most_events or size + len(row.event) > room):
+            if taken and (len(taken) == max_events or size + len(row.event) > room):
                 yield Batch(context, taken)
                 taken, size = [], 0
             taken.append(row)

@@ -8,7 +8,7 @@ from tapsplit_sdk.events.batches import Batch, batches
 from tapsplit_sdk.events.queue import EventQueue
 from tapsplit_sdk.events.rows import DropReport, Row
 from tapsplit_sdk.runtime import Runtime
-from tapsplit_sdk.timing import LONGEST_RETRY_AFTER, Backoff, Deadline, Timer
+from tapsplit_sdk.timing import MAX_RETRY_AFTER, Backoff, Deadline, Timer
 from tapsplit_sdk.transports.interfaces import (
     BatchAccepted,
     EventTransport,
@@ -31,7 +31,7 @@ class Uploader:
         self.backoff = Backoff(runtime.clock)
         self._runtime, self._queue, self._transport = runtime, queue, transport
         self._drop_report = drop_report
-        self._most_events = limits.MAX_EVENTS_PER_BATCH
+        self._max_events = limits.MAX_EVENTS_PER_BATCH
         # Events that something other than our server turned away. They go last, so they block nothing.
         self._doubted: set[bytes] = set()
         # By context, the waits of units that are over their rate. Their events are stepped over meanwhile.
@@ -62,7 +62,7 @@ class Uploader:
             return False
         try:
             self._any_accepted = self._withdrawn = False
-            self._most_events = limits.MAX_EVENTS_PER_BATCH
+            self._max_events = limits.MAX_EVENTS_PER_BATCH
             self._throttled = {context: wait for context, wait in self._throttled.items() if wait.remaining()}
             self._queue.trim()
             if self.backoff.asked.remaining():
@@ -106,7 +106,7 @@ class Uploader:
 
     def _send(self, rows: list[Row], deadline: Deadline, *, second_chance: bool) -> int:
         """Return how many of `rows` need not be sent again in this upload."""
-        pending = list(batches(rows, self._most_events))
+        pending = list(batches(rows, self._max_events))
         handled = 0
         for batch, outcome in zip(pending, self._transport.send(pending, deadline), strict=True):
             if self._withdrawn:
@@ -125,10 +125,10 @@ class Uploader:
                 self._queue.remove(rows)
             case Throttled(reason, retry_after):
                 self._throttled[batch.context] = wait = Timer(self._runtime.clock)
-                wait.start(min(retry_after, LONGEST_RETRY_AFTER))
+                wait.start(min(retry_after, MAX_RETRY_AFTER))
                 self._runtime.diagnostics.report("upload", f"One unit's events wait: {reason}", routine=True)
             case TooLarge() if len(rows) > 1:
-                self._most_events = min(self._most_events, len(rows) // 2)
+                self._max_events = min(self._max_events, len(rows) // 2)
                 return 0
             # A second refusal, while other batches pass, shows that the fault lies with this one.
             case RefusedByIntermediary() if not (second_chance and self._any_accepted):

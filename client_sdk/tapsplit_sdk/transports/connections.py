@@ -15,7 +15,7 @@ from tapsplit_sdk.transports.per_process import PerProcess
 if TYPE_CHECKING:
     import httpx
 
-MOST_REPLY_BYTES = 16 * 1024 * 1024
+MAX_REPLY_BYTES = 16 * 1024 * 1024
 
 
 class SocketConnection:
@@ -39,7 +39,7 @@ class SocketConnection:
         with request as response:
             for chunk in response.iter_raw():
                 received += chunk
-                if len(received) > MOST_REPLY_BYTES or not deadline.remaining():
+                if len(received) > MAX_REPLY_BYTES or not deadline.remaining():
                     raise OSError("the reply is too long or too slow")
         return Response(response.status_code, response.headers, bytes(received))
 

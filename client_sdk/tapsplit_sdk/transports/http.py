@@ -14,7 +14,7 @@ from tapsplit_sdk.context import JSON_FAULTS, Context, encode
 from tapsplit_sdk.events.batches import Batch
 from tapsplit_sdk.runtime import importing
 from tapsplit_sdk.timing import Clock, Deadline
-from tapsplit_sdk.transports.connections import MOST_REPLY_BYTES
+from tapsplit_sdk.transports.connections import MAX_REPLY_BYTES
 from tapsplit_sdk.transports.interfaces import (
     BatchAccepted,
     Connection,
@@ -86,7 +86,7 @@ class HttpTransport:
             response = self._connection.post(path, {**self._headers, **headers}, body, timeout)
             if response.headers.get("content-encoding") != "gzip":
                 return response
-            plain = zlib.decompressobj(_GZIP).decompress(response.body, MOST_REPLY_BYTES)
+            plain = zlib.decompressobj(_GZIP).decompress(response.body, MAX_REPLY_BYTES)
             return response._replace(body=plain)
         except Exception as error:
             raise Unavailable(f"{error!r}.", routine=True) from error

@@ -1,6 +1,6 @@
 """Takes erased people's fetches out of the spool, where they wait for Kafka.
 
-The caller holds the upkeep lock.
+The caller holds the maintenance lock.
 """
 
 import os

@@ -1,6 +1,6 @@
 """Decides which files to merge.
 
-Small files are merged until they are full. Full ones are then dealt out once more, into slices that each
+Small files are merged until they are full. Full ones are then repartitioned once more, into slices that each
 hold one range of unit keys: totalling by unit is much faster when a unit's rows lie together.
 """
 
@@ -19,7 +19,7 @@ FULL_WEIGHT = 256 << 20
 
 _FILES_PER_MERGE = 8
 _TIERS = 4
-_MOST_FILES_MERGED = 256
+_MAX_FILES_MERGED = 256
 # While the consumer works off a backlog, merging waits until this many files of a size have gathered.
 _FILES_PER_MERGE_WHEN_BUSY = 128
 
@@ -37,7 +37,7 @@ def next_merge(files: Sequence[DataFile], *, is_busy: bool = False) -> list[Data
     for _, tier in sorted(tiers.items(), reverse=True):
         if len(tier) >= (_FILES_PER_MERGE_WHEN_BUSY if is_busy else _FILES_PER_MERGE):
             chosen: list[DataFile] = []
-            while tier and len(chosen) < _MOST_FILES_MERGED and sum(map(_fullness, chosen)) < 1:
+            while tier and len(chosen) < _MAX_FILES_MERGED and sum(map(_fullness, chosen)) < 1:
                 chosen.append(tier.pop(0))
             return chosen
     return []

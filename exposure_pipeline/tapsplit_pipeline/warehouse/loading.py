@@ -13,7 +13,7 @@ from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from tapsplit_pipeline.warehouse.change import ArrivalCounts, Arrivals, utc
 from tapsplit_pipeline.warehouse.compaction import FULL_ROWS, FULL_WEIGHT
 from tapsplit_pipeline.warehouse.files import GROUP_ROWS, SPILL_PREFIX, workspace
-from tapsplit_pipeline.warehouse.publisher import Clock, publishing, upkeep_lock
+from tapsplit_pipeline.warehouse.publisher import Clock, maintenance_lock, publishing
 from tapsplit_pipeline.warehouse.spool import Spool, range_of
 from tapsplit_pipeline.warehouse.sql import literal
 from tapsplit_protocol.errors import UnknownName
@@ -56,7 +56,7 @@ def load(
     tally, done = ArrivalCounts(), 0
     # The lock keeps the sweeper off the spool.
     with (
-        upkeep_lock(folder),
+        maintenance_lock(folder),
         TemporaryDirectory(dir=folder.parquet, prefix=SPILL_PREFIX) as scratch,
         workspace(folder, memory_limit="1GB") as database,
     ):

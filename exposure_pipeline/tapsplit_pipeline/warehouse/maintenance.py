@@ -24,11 +24,11 @@ from tapsplit_pipeline.warehouse.publisher import (
     Clock,
     catalog_is_behind,
     discard,
+    maintenance_lock,
     naming_damage,
     publish_settings,
     publishing,
     record_damage,
-    upkeep_lock,
 )
 from tapsplit_pipeline.warehouse.sql import literal
 from tapsplit_pipeline.warehouse.stored import read_files
@@ -78,13 +78,13 @@ class Maintenance:
         self._is_short_of_space = False
 
     def run_once(self, *, wait: bool = True) -> None:
-        with suppress(BlockingIOError), upkeep_lock(self._folder, wait=wait):
+        with suppress(BlockingIOError), maintenance_lock(self._folder, wait=wait):
             self._is_short_of_space = False
             # Deleting comes first, since on a full disk nothing else can succeed.
             if abs(self._clock() - self._swept_at) >= _SWEEP_SECONDS:
                 is_first = self._swept_at == -math.inf
                 self._making_room(partial(self.sweep, GRACE_SECONDS))
-                # A command that tidies once on its way should not wait for this.
+                # A command that runs maintenance once on its way should not wait for this.
                 if not is_first:
                     self._scrub()
             self._expire()
@@ -104,13 +104,13 @@ class Maintenance:
     def filter(self, table: str, file: DataFile, keeping: str) -> int:
         """Keeps a file's rows `r` that meet a condition, and returns how many did not.
 
-        The caller holds the upkeep lock.
+        The caller holds the maintenance lock.
         """
         query = f"SELECT * FROM {read_files(self._folder, table, [file])} AS r WHERE {keeping}"
         return file.rows - self._rewrite(table, [file], [query], are_slices=file.is_slice)
 
     def sweep(self, grace: float | None) -> None:
-        """The caller holds the upkeep lock."""
+        """The caller holds the maintenance lock."""
         self._swept_at = self._clock()
         sweep(self._folder, self._clock, grace)
 

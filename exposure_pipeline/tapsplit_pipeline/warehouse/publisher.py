@@ -50,8 +50,9 @@ def publishing_lock(folder: DataFolder) -> AbstractContextManager[None]:
     return locked(folder.parquet / "publish.lock")
 
 
-def upkeep_lock(folder: DataFolder, *, wait: bool = True) -> AbstractContextManager[None]:
+def maintenance_lock(folder: DataFolder, *, wait: bool = True) -> AbstractContextManager[None]:
     """Held to replace or delete data files, or to rely on their staying. Take it before the other."""
+    # The first release's processes lock this name too.
     return locked(folder.parquet / "upkeep.lock", wait=wait)
 
 

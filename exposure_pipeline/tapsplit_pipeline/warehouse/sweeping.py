@@ -17,7 +17,7 @@ GRACE_SECONDS = 3600
 
 
 def sweep(folder: DataFolder, clock: Clock, grace: float | None) -> None:
-    """Deletes what was replaced `grace` seconds ago, or with None all that was. Needs the upkeep lock."""
+    """Deletes what was replaced `grace` seconds ago, or with None all that was. Needs the maintenance lock."""
     remove_partial_backups(folder)
     with publishing_lock(folder):
         manifest = read_manifest(folder)

@@ -19,7 +19,7 @@ from tapsplit_pipeline.warehouse.integrity.damage import usable_manifest
 from tapsplit_pipeline.warehouse.privacy.erasure import ACTIVITY, Progress, erase_rows, undefined_experiments
 from tapsplit_pipeline.warehouse.privacy.identity import NamedId, Unfollowed
 from tapsplit_pipeline.warehouse.privacy.set_aside_erasure import unreadable_files
-from tapsplit_pipeline.warehouse.publisher import Clock, upkeep_lock
+from tapsplit_pipeline.warehouse.publisher import Clock, maintenance_lock
 from tapsplit_protocol.disk import is_locked
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
@@ -67,7 +67,7 @@ def forget(
     named = named_ids(people)
     if dry_run:
         return _preview(folder, named, follow, clock, on_progress)
-    with upkeep_lock(folder):
+    with maintenance_lock(folder):
         replay, until = Replay(folder, clock), utc(clock())
         has_earlier_work = replay.has_work
         unfinished = _store_logs(folder, clock)
@@ -86,7 +86,7 @@ def _preview(
     folder: DataFolder, named: list[NamedId], follow: Collection[str], clock: Clock, on_progress: Progress
 ) -> Erasure:
     catch_up(folder, clock)
-    with upkeep_lock(folder):
+    with maintenance_lock(folder):
         found, applied = find_people(folder, clock, named, utc(clock()), follow), Applied()
         applied.rows = erase_rows(folder, clock, found.tombstones, dry_run=True, on_progress=on_progress)
         applied.deleted_files = unreadable_files(folder)

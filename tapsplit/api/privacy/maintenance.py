@@ -38,10 +38,10 @@ def replay_erasures(folder: DataFolder, clock: Callable[[], float] = time.time, 
     if not (has_links or has_unapplied_erasures(folder)):
         return
     from tapsplit.api.privacy.replay import Replay
-    from tapsplit_pipeline.warehouse.publisher import upkeep_lock
+    from tapsplit_pipeline.warehouse.publisher import maintenance_lock
 
     try:
-        with suppress(BlockingIOError), upkeep_lock(folder, wait=wait):
+        with suppress(BlockingIOError), maintenance_lock(folder, wait=wait):
             replay = Replay(folder, clock)
             for warning in replay.log.warnings:
                 _warn(warning)

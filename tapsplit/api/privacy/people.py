@@ -44,7 +44,7 @@ def named_ids(people: Sequence[Mapping[str, str]]) -> list[NamedId]:
 def find_people(
     folder: DataFolder, clock: Clock, named: Collection[NamedId], until: datetime, follow: Collection[str]
 ) -> People:
-    """The caller holds the upkeep lock."""
+    """The caller holds the maintenance lock."""
 
     def find(database: DuckDBPyConnection, manifest: Manifest) -> People:
         linker = Linker(database, folder, manifest, follow)

@@ -19,7 +19,7 @@ from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.integrity.damage import usable_manifest
 from tapsplit_pipeline.warehouse.privacy.identity import Unfollowed
 from tapsplit_pipeline.warehouse.privacy.personal_rows import personal_rows
-from tapsplit_pipeline.warehouse.publisher import Clock, upkeep_lock
+from tapsplit_pipeline.warehouse.publisher import Clock, maintenance_lock
 from tapsplit_protocol.atomic_write import write_durably
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
@@ -51,7 +51,7 @@ def export_person(
     if not output.parent.is_dir() or (output.exists() and not output.is_file()):
         raise TapsplitError(f"{output} cannot be written. Name a file in a folder that exists.")
     up_to_date(folder.root)
-    with upkeep_lock(folder):
+    with maintenance_lock(folder):
         found = find_people(folder, clock, named, now := utc(clock()), follow)
         tables = personal_rows(folder, clock, found.tombstones)
         definitions = scrub_definitions(folder, clock, found.tombstones, [], dry_run=True).changed

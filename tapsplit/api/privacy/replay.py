@@ -56,12 +56,12 @@ class Applied:
 
 
 class Replay:
-    """The caller holds the upkeep lock."""
+    """The caller holds the maintenance lock."""
 
     def __init__(self, folder: DataFolder, clock: Clock) -> None:
         folder.upgrade()
         self._folder, self._clock = folder, clock
-        self._upkeep = Maintenance(folder, clock)
+        self._maintenance = Maintenance(folder, clock)
         self.log = ErasureLog(folder)
         manifest = read_manifest(folder)
         position = manifest.erasures
@@ -86,7 +86,7 @@ class Replay:
     def adopt_unlisted_files(self) -> None:
         """A sweep may take the rows of unlisted files into the warehouse, so one comes before any erasure."""
         self._folder.parquet.mkdir(mode=0o700, exist_ok=True)
-        self._upkeep.sweep(GRACE_SECONDS)
+        self._maintenance.sweep(GRACE_SECONDS)
 
     def apply(self, linked_files: Collection[str] = (), on_progress: Progress = lambda *_: None) -> Applied:
         """The caller has followed the pending erasures' links in `linked_files`."""
@@ -113,7 +113,7 @@ class Replay:
             ]
             # Replaced files may be the last copy of a damaged file's rows, so they wait for the repair.
             if (had_work or done.rows.total() or done.definitions.changed) and not self._must_wait(damaged):
-                self._upkeep.sweep(grace=None)
+                self._maintenance.sweep(grace=None)
             if had_work or done.rows.total():
                 with suppress(FileNotFoundError):
                     shutil.rmtree(folder.cache)

@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.05
 _PATIENCE_SECONDS: dict[Lane, float] = {"lookup": 30, "analysis": 120, "survey": 900}
 # Phones come first when the cores are busy.
 _NICENESS: dict[Lane, int] = {"lookup": 2, "analysis": 5, "survey": 10}
-_MOST_ATTEMPTS = 2
+_MAX_ATTEMPTS = 2
 
 log = logging.getLogger("tapsplit.console")
 
@@ -56,7 +56,7 @@ def settle(shelf: Shelf, lane: Lane, asked: Asked) -> None:
     with shelf.answering(key, answer) as parts:
         progress("Starting", 0, 0)
         try:
-            if attempt > _MOST_ATTEMPTS:
+            if attempt > _MAX_ATTEMPTS:
                 answer.error = "This was cut short twice, perhaps for lack of memory. Try the command line."
             else:
                 work(Job(folder, asked.now, progress, key, answer, parts), asked.question)

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 RECENT_DAYS = 14
-_MOST_NAMES = 200
-_MOST_VALUES = 30
+_MAX_NAMES = 200
+_MAX_VALUES = 30
 _SAMPLED_EVENTS = 50_000
-_MOST_ROWS = 50
+_MAX_ROWS = 50
 _HOURS = 48
 # An event's attributes as JSON. Imported events may have them only in their own columns.
 _COLUMNS = ", ".join(f"'{name}', {name}" for name in CONTEXT_ATTRIBUTES)
@@ -45,7 +45,7 @@ class Warehouse:
 def seen(warehouse: Warehouse) -> Row:
     """The commonest event names, attributes and values, for forms to offer."""
     events = warehouse.rows(
-        f"SELECT name, count(*) AS count FROM events GROUP BY name ORDER BY 2 DESC, 1 LIMIT {_MOST_NAMES}"
+        f"SELECT name, count(*) AS count FROM events GROUP BY name ORDER BY 2 DESC, 1 LIMIT {_MAX_NAMES}"
     )
     attributes = warehouse.rows(
         f"""WITH sample AS (
@@ -55,8 +55,8 @@ def seen(warehouse: Warehouse) -> Row:
                 SELECT unnest(map_entries(CAST(attributes AS MAP(VARCHAR, VARCHAR)))) AS entry FROM sample
             ) WHERE entry.value IS NOT NULL GROUP BY ALL
         )
-        SELECT name, max_by(value, count, {_MOST_VALUES}) AS common FROM pairs
-        GROUP BY name ORDER BY sum(count) DESC, name LIMIT {_MOST_NAMES}""",
+        SELECT name, max_by(value, count, {_MAX_VALUES}) AS common FROM pairs
+        GROUP BY name ORDER BY sum(count) DESC, name LIMIT {_MAX_NAMES}""",
         since=warehouse.ago(days=RECENT_DAYS),
     )
     return {
@@ -99,7 +99,7 @@ def user(warehouse: Warehouse, unit: str, unit_id: str) -> Row:
     mine = f"FROM events WHERE {_id_column(unit, values)} = $id"
     events = warehouse.rows(
         f"""SELECT time, name AS event, value, platform, app_version, properties {mine}
-        ORDER BY time DESC LIMIT {_MOST_ROWS}""",
+        ORDER BY time DESC LIMIT {_MAX_ROWS}""",
         **values,
     )
     latest = warehouse.rows(
@@ -112,7 +112,7 @@ def user(warehouse: Warehouse, unit: str, unit_id: str) -> Row:
     }
     exposures = warehouse.rows(
         f"""SELECT time, experiment, variant, app_version FROM exposures WHERE list_contains($ids, unit_id)
-        ORDER BY time DESC LIMIT {_MOST_ROWS}""",
+        ORDER BY time DESC LIMIT {_MAX_ROWS}""",
         ids=[unit_id, *map(str, context.get("ids", {}).values())],
     )
     for row in events + exposures:
@@ -138,7 +138,7 @@ def volume(warehouse: Warehouse) -> Result:
     reasons = warehouse.rows(
         f"""SELECT reason, count(*) AS records, max(received_at) AS latest,
             arg_max(platform, received_at) AS platform, arg_max(app_version, received_at) AS app_version
-        FROM rejects GROUP BY reason ORDER BY records DESC, reason LIMIT {_MOST_ROWS}"""
+        FROM rejects GROUP BY reason ORDER BY records DESC, reason LIMIT {_MAX_ROWS}"""
     )
     title = f"Arrivals in each of the last {_HOURS} whole hours (UTC)"
     note = "The table `rejects` holds each record as it came."

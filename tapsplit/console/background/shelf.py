@@ -25,9 +25,9 @@ from tapsplit_protocol.folder import DataFolder
 Lane = Literal["lookup", "analysis", "survey"]
 Stored = TypeVar("Stored")
 
-MOST_BYTES = 256 << 20
-MOST_ANSWERS = 5000
-_MOST_SECONDS = 7 * 86_400
+MAX_BYTES = 256 << 20
+MAX_ANSWERS = 5000
+_MAX_SECONDS = 7 * 86_400
 _HEAD = "answer.json"
 _RELEASE = version("tapsplit")
 
@@ -135,10 +135,10 @@ class Shelf:
                     archive.writestr(name, text)
 
     def prune(self) -> None:
-        held, oldest = 0, time.time() - _MOST_SECONDS
+        held, oldest = 0, time.time() - _MAX_SECONDS
         for count, (path, status) in enumerate(self._newest_first("*.answer")):
             held += status.st_size
-            if count and (count >= MOST_ANSWERS or held > MOST_BYTES or status.st_mtime < oldest):
+            if count and (count >= MAX_ANSWERS or held > MAX_BYTES or status.st_mtime < oldest):
                 path.unlink(missing_ok=True)
         # A child that was killed leaves its draft behind.
         for path, status in self._newest_first("**/*.draft"):

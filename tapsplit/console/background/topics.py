@@ -31,10 +31,10 @@ def work(job: Job, question: Question) -> None:
     arguments = question.arguments
     match question.topic:
         case "verdict":
-            job.answer.data = _gist(tapsplit.report(**arguments, **watched, detail=True))
+            job.answer.data = _summary(tapsplit.report(**arguments, **watched, detail=True))
         case "report":
             result = tapsplit.report(**arguments, **watched, detail=True)
-            job.answer.data = _gist(result)
+            job.answer.data = _summary(result)
             _publish(job, result)
         case "plan":
             result = tapsplit.plan(**arguments, **watched)
@@ -68,7 +68,7 @@ def _publish(job: Job, result: Result) -> None:
     job.answer.sections = {section.name: section.title for section in rendering.sections}
 
 
-def _gist(result: Result) -> dict[str, Any]:
+def _summary(result: Result) -> dict[str, Any]:
     """What the list of experiments shows."""
     return {
         "units": result.about.get("units", 0),

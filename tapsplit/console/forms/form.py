@@ -64,17 +64,17 @@ class Form:
                 _put(data, each.path, each.read(state, stored, self.errors))
         return data
 
-    def place(self, mistakes: Iterable[ValidationIssue]) -> None:
-        for mistake in mistakes:
-            name, message = self._input_for(mistake), mistake.message
+    def place(self, issues: Iterable[ValidationIssue]) -> None:
+        for issue in issues:
+            name, message = self._input_for(issue), issue.message
             if name == WHOLE_FORM:
-                self.errors[name] = f"{self.errors.get(name, '')} {mistake}".strip()
+                self.errors[name] = f"{self.errors.get(name, '')} {issue}".strip()
             else:
                 self.errors.setdefault(name, message)
 
-    def _input_for(self, mistake: ValidationIssue) -> str:
+    def _input_for(self, issue: ValidationIssue) -> str:
         # A mistake in the whole definition may still name a field, in backticks.
-        path = mistake.path or tuple(re.findall(r"`(\w+)`", mistake.message)[:1])
+        path = issue.path or tuple(re.findall(r"`(\w+)`", issue.message)[:1])
         for each in self.fields:
             steps = tuple(each.path.split("."))
             if path[: len(steps)] == steps and each.shown_if(self.state):

@@ -115,8 +115,8 @@ class RuleBuilder(RowsField):
                 condition = read_rule({attribute: _test(row)})
                 parse_rule(condition)
             except (FieldError, InvalidDefinitions) as error:
-                mistake = error if isinstance(error, FieldError) else error.mistakes[0]
-                errors[f"{self.name}.{place}.values"] = mistake.message
+                issue = error if isinstance(error, FieldError) else error.issues[0]
+                errors[f"{self.name}.{place}.values"] = issue.message
                 continue
             if row["join"] != "or" or not groups:
                 groups.append([])

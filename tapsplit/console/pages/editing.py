@@ -51,7 +51,7 @@ def edit(kind: Kind, key: str | None = None) -> ResponseReturnValue:
                 then = home_of(kind, str(data.get("key")))
                 return review_then_apply(save, title=title, verb="Save", back=None, then=then)
         except InvalidDefinitions as error:
-            form.place(error.mistakes)
+            form.place(error.issues)
         except Conflict as conflict:
             again = " Your input is kept. Review it again to put your changes on top of theirs."
             form.errors["key" if key is None else WHOLE_FORM] = str(conflict) + (again if key else "")
@@ -76,8 +76,8 @@ def estimate(kind: Kind, estimate: str, key: str | None = None) -> str:
     form = _form(kind, key, whole_number(request.form.get("opened"), store().revision()))
     data = form.data(form.original)
     targeting, unit = data.get("targeting", {}), data.get("unit", DEFAULT_UNIT)
-    if mistake := next((text for name, text in form.errors.items() if name.startswith("targeting")), None):
-        return render_template("estimate.html", reply=None, message=mistake)
+    if issue := next((text for name, text in form.errors.items() if name.startswith("targeting")), None):
+        return render_template("estimate.html", reply=None, message=issue)
     if estimate == "reach":
         return render_template("estimate.html", reply=ask("lookup", "reach", targeting=targeting, unit=unit))
     primary, lift = data.get("metrics", {}).get("primary"), number(request.form.get("plan-lift", "").strip())
@@ -128,15 +128,15 @@ def _with_new_metric(kind: Kind, key: str | None, opened: int) -> Form:
     """Defines a plain metric of an event, unless it exists, and adds it to the form."""
     event, metric_type = request.form.get("metric-event", ""), request.form.get("metric-type", "")
     name = re.sub(r"[^A-Za-z0-9_]+", "_", event)[:80] + f"-{metric_type}"
-    data, mistake = {"key": name, "type": metric_type, "event": event}, ""
+    data, issue = {"key": name, "type": metric_type, "event": event}, ""
     try:
         if to_data(store().current().by_key("metrics").get(name)) != data:
             admin().save("metrics", data, create=True)
     except (InvalidDefinitions, Conflict) as error:
-        mistake = str(error)
+        issue = str(error)
     form = _form(kind, key, opened)
-    if mistake:
-        form.errors["metrics"] = mistake
+    if issue:
+        form.errors["metrics"] = issue
     elif (rows := form.state.get("metrics")) is not None:
         rows.append({"metric": name, "role": "secondary" if rows else "primary"})
     return form

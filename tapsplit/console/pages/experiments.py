@@ -21,7 +21,7 @@ from tapsplit_protocol.experiments import Experiment, State
 
 _ON_A_PAGE = 40
 # A longer definition, such as one with a long list of ids, is written as YAML only when downloaded.
-_MOST_SHOWN_BYTES = 50_000
+_MAX_SHOWN_BYTES = 50_000
 _STATES: tuple[State, ...] = ("running", "paused", "scheduled", "draft", "rolled_out", "finished")
 _NOT_BEGUN = ("draft", "scheduled")
 
@@ -32,7 +32,7 @@ pages = Blueprint("experiments", __name__)
 class Listing:
     experiment: Experiment
     state: str
-    # The latest report's gist, and whether a fresh one is on its way.
+    # The latest report's summary, and whether a fresh one is on its way.
     answer: Answer | None = None
     is_waiting: bool = False
 
@@ -107,7 +107,7 @@ def setup(key: str) -> ResponseReturnValue:
         **subject,
         reach=ask("lookup", "reach", targeting=experiment.targeting, unit=experiment.unit),
         has_exposures=_has_exposures(),
-        yaml=to_yaml(alone) if len(msgspec.json.encode(alone)) <= _MOST_SHOWN_BYTES else None,
+        yaml=to_yaml(alone) if len(msgspec.json.encode(alone)) <= _MAX_SHOWN_BYTES else None,
     )
 
 
@@ -159,14 +159,14 @@ def _listing(experiment: Experiment, state: str, stamp: Stamp | None) -> Listing
 
 
 def _row(listing: Listing) -> dict[str, Any]:
-    experiment, gist = listing.experiment, (listing.answer and listing.answer.data) or {}
+    experiment, summary = listing.experiment, (listing.answer and listing.answer.data) or {}
     return {
         "experiment": experiment.key,
         "status": listing.state,
         "owner": experiment.owner,
         "hypothesis": experiment.hypothesis,
         "traffic": experiment.traffic,
-        "units": gist.get("units"),
-        "failed_checks": " ".join(gist.get("failed", ())),
-        "verdict": "; ".join(f"{v['variant']}: {v['decision']}" for v in gist.get("verdicts", ())),
+        "units": summary.get("units"),
+        "failed_checks": " ".join(summary.get("failed", ())),
+        "verdict": "; ".join(f"{v['variant']}: {v['decision']}" for v in summary.get("verdicts", ())),
     }

@@ -22,7 +22,7 @@ Write = Callable[[int, Headers, bytes], object]
 class Route(ABC):
     # One that ends in a slash takes every path that starts with it.
     path: str
-    most_bytes: int
+    max_bytes: int
 
     def __init__(self, monitor: Monitor) -> None:
         self.counter = monitor.routes[route_of(self.path)]
@@ -35,10 +35,10 @@ class Route(ABC):
     def answer(self, call: "Call", body: bytes) -> None:
         """Raises `HttpError`, or sees that the call is finished, now or from another thread."""
 
-    def refusal(self, call: "Call", error: Exception) -> Reply:
-        return self.as_refusal(error).reply
+    def http_error(self, call: "Call", error: Exception) -> Reply:
+        return self.as_http_error(error).reply
 
-    def as_refusal(self, error: Exception) -> HttpError:
+    def as_http_error(self, error: Exception) -> HttpError:
         if isinstance(error, HttpError):
             return error
         # Not the call's own path, which may hold an id.
@@ -71,8 +71,8 @@ class Call:
             if stated and stated.isdecimal() and not self.header("transfer-encoding"):
                 self.length = int(stated)
             route.admit(self)
-            if self.length and self.length > route.most_bytes:
-                raise too_large(route.most_bytes)
+            if self.length and self.length > route.max_bytes:
+                raise too_large(route.max_bytes)
         except Exception as error:
             self.fail(error)
             return False
@@ -88,7 +88,7 @@ class Call:
         self.fail(HttpError(408, "The body did not arrive whole. Send the request again."))
 
     def fail(self, error: Exception) -> None:
-        self.finish(self._route.refusal(self, error))
+        self.finish(self._route.http_error(self, error))
 
     def finish(self, reply: Reply) -> None:
         status, headers, body = reply

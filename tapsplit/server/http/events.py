@@ -16,19 +16,19 @@ from tapsplit_pipeline.collector import Accepted
 from tapsplit_protocol.limits import MAX_BATCH_BYTES
 
 # However slow the phones, the disk or the broker, the batches in hand take no more memory than this.
-MOST_WAITING_BYTES = 192 << 20
+MAX_WAITING_BYTES = 192 << 20
 _REQUEST_BYTES = 32 << 10
 _GROUP_BYTES = 4 << 20
 
 
 class EventRoute(Route):
     path = "/v1/events"
-    most_bytes = MAX_BATCH_BYTES
+    max_bytes = MAX_BATCH_BYTES
 
     def __init__(self, parts: Services, wait_for: WaitFor) -> None:
         super().__init__(parts.monitor)
         self._parts, self._wait_for = parts, wait_for
-        self._room, self._measuring = MOST_WAITING_BYTES, Lock()
+        self._room, self._measuring = MAX_WAITING_BYTES, Lock()
         self._waiting = BatchWorker("collector", self._collect)
 
     def admit(self, call: Call) -> None:

@@ -23,7 +23,7 @@ _NO_LOOKUP = Settled()
 
 class FetchRoute(Route):
     path = "/v1/assignments"
-    most_bytes = MAX_FETCH_BYTES
+    max_bytes = MAX_FETCH_BYTES
 
     def __init__(self, parts: Services, wait_for: WaitFor) -> None:
         super().__init__(parts.monitor)
@@ -79,12 +79,12 @@ class AllFlagsRoute(FetchRoute):
             raise no_key(", or as `X-API-Key`")
         call.source = source
 
-    def refusal(self, call: Call, error: Exception) -> Reply:
+    def http_error(self, call: Call, error: Exception) -> Reply:
         if isinstance(error, Failure):
             status, headers, code, detail = error.status, [], error.code, str(error)
         else:
-            refusal = self.as_refusal(error)
-            status, headers, code, detail = refusal.status, refusal.headers, "GENERAL", str(refusal)
+            http_error = self.as_http_error(error)
+            status, headers, code, detail = http_error.status, http_error.headers, "GENERAL", str(http_error)
         named = {"key": key} if (key := call.path.removeprefix(self.path)) else {}
         return (
             status,

@@ -26,14 +26,14 @@ class Gateway:
         if route is None:
             try:
                 self._threads.run(run_wsgi, self._app, protocol, scope)
-            except HttpError as refusal:
-                protocol.write_bytes(*refusal.reply)
+            except HttpError as http_error:
+                protocol.write_bytes(*http_error.reply)
             return
         call = Call(route, path, scope.headers.get, protocol.write_bytes)
         if not call.wants_body(scope.method):
             return
         if call.length is None:
-            _Chunks(protocol, call, route.most_bytes).read_on()
+            _Chunks(protocol, call, route.max_bytes).read_on()
         else:
             protocol.read(call.take_body, call.lose_body)
 

@@ -47,7 +47,7 @@ def _reply_of(route: Route, path: str, environ: WSGIEnvironment) -> Reply:
     replies: SimpleQueue[Reply] = SimpleQueue()
     call = Call(route, path, EnvironHeaders(environ).get, lambda *reply: replies.put(reply))
     if call.wants_body(environ["REQUEST_METHOD"]):
-        most = route.most_bytes + 1 if call.length is None else call.length
+        most = route.max_bytes + 1 if call.length is None else call.length
         try:
             body = LimitedStream(get_input_stream(environ), most, is_max=call.length is None).read()
         except ClientDisconnected:

@@ -14,7 +14,7 @@ from tapsplit.server.http.http_errors import too_busy
 from tapsplit_assignment.sticky import StickyAssignments
 from tapsplit_assignment.sticky.lookup import Lookup
 
-MOST_WAITING = 2048
+MAX_WAITING = 2048
 
 
 class _Waiting(NamedTuple):
@@ -51,8 +51,8 @@ class StickyLookups:
                 fetch.resume()
 
 
-def _queue(rounds: BatchWorker[_Waiting], fetch: _Waiting) -> None:
-    if len(rounds) < MOST_WAITING:
-        rounds.add(fetch)
+def _queue(batch_worker: BatchWorker[_Waiting], fetch: _Waiting) -> None:
+    if len(batch_worker) < MAX_WAITING:
+        batch_worker.add(fetch)
     else:
         fetch.call.fail(too_busy())

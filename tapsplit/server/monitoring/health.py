@@ -87,11 +87,11 @@ def server_problems(server: ServerState | None, workers: list[WorkerState]) -> P
 
 
 def consumers_of(folder: DataFolder) -> list[ConsumerState]:
-    return [note for roster in WorkerRegistry.running(folder, "consumer") if (note := roster.consumer())]
+    return [note for registry in WorkerRegistry.running(folder, "consumer") if (note := registry.consumer())]
 
 
 def latest_kafka_note(folder: DataFolder) -> KafkaState | None:
-    notes = [*(roster.server() for roster in WorkerRegistry.running(folder)), *consumers_of(folder)]
+    notes = [*(registry.server() for registry in WorkerRegistry.running(folder)), *consumers_of(folder)]
     states = [note.kafka_state for note in notes if note and note.kafka_state]
     latest = max(states, key=lambda state: state.checked_at, default=None)
     # Whoever saw it may have been stopped since.
@@ -178,8 +178,8 @@ def _some(sentences: list[str]) -> str:
 
 
 def _consumers(folder: DataFolder, kafka: KafkaState | None) -> _Found:
-    now, rosters = time.time(), WorkerRegistry.running(folder, "consumer")
-    consumers = [note for roster in rosters if (note := roster.consumer())]
+    now, registries = time.time(), WorkerRegistry.running(folder, "consumer")
+    consumers = [note for registry in registries if (note := registry.consumer())]
     for consumer in consumers:
         who, silence = f"The consumer with pid {consumer.pid}", now - consumer.written_at
         if silence > STALE_SECONDS:
@@ -191,7 +191,11 @@ def _consumers(folder: DataFolder, kafka: KafkaState | None) -> _Found:
     waited = max(_log_waited_seconds(folder), kafka.waited_seconds if kafka else 0)
     stored_at = max((consumer.stored_at or 0 for consumer in consumers), default=0)
     if min(waited, now - stored_at) > STALL_SECONDS:
-        why = "no consumer is storing them" if rosters else "no consumer is running. Start `tapsplit consume`"
+        why = (
+            "no consumer is storing them"
+            if registries
+            else "no consumer is running. Start `tapsplit consume`"
+        )
         yield "consumer_stalled", f"Records have waited for {_span(waited)}, and {why}."
 
 

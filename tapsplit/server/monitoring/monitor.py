@@ -27,11 +27,11 @@ class Monitor:
         folder: DataFolder,
         assignments: AssignmentService,
         sink: EventSink,
-        roster: WorkerRegistry | None,
+        registry: WorkerRegistry | None,
     ) -> None:
         self._health, self._log = HealthChecker(folder), ProblemLog()
         self.routes = {route: RouteCounter() for route in ROUTES}
-        self._assignments, self._sink, self._roster = assignments, sink, roster
+        self._assignments, self._sink, self._registry = assignments, sink, registry
         self._accepted = self._rejected = 0
         self._can_share = True
         self._sharing, self._stop = threading.Lock(), threading.Event()
@@ -58,21 +58,23 @@ class Monitor:
         return self._own_readiness().named_problems
 
     def share(self) -> None:
-        if self._roster:
+        if self._registry:
             with self._sharing:
-                self._can_share = self._roster.write(self._note())
+                self._can_share = self._registry.write(self._note())
 
     def server(self) -> ServerState | None:
-        return self._roster.server() if self._roster else None
+        return self._registry.server() if self._registry else None
 
     def workers(self) -> list[WorkerState]:
         """Our own note too is read back from its file, so that no later scrape can see a lower count."""
         self.share()
-        return self._roster.workers() if self._roster else [self._note()]
+        return self._registry.workers() if self._registry else [self._note()]
 
     def _server_problems(self) -> Problems:
         """Our own note on disk may be a second old, so a new one takes its place."""
-        others = [note for note in self._roster.workers() if note.pid != os.getpid()] if self._roster else []
+        others = (
+            [note for note in self._registry.workers() if note.pid != os.getpid()] if self._registry else []
+        )
         return server_problems(self.server(), [*others, self._note()])
 
     def _own_readiness(self) -> Readiness:
@@ -116,5 +118,5 @@ class Monitor:
         while not self._stop.wait(NOTE_SECONDS):
             self.share()
             # Under `tapsplit serve`, the main process logs for all workers.
-            if not self._roster:
+            if not self._registry:
                 self._log.update(self.readiness().named_problems)

@@ -62,12 +62,12 @@ def store_status(
     folder: DataFolder, kafka: "KafkaSettings | None" = None, also: Problems | None = None
 ) -> Status:
     """Without `kafka`, its state is what a running server or consumer last saw. Nothing is written."""
-    rosters, consumers = WorkerRegistry.running(folder), consumers_of(folder)
+    registries, consumers = WorkerRegistry.running(folder), consumers_of(folder)
     kafka_state = _check_kafka(folder, kafka) if kafka else latest_kafka_note(folder)
     problems, servers = HealthChecker(folder).problems(kafka_state), []
-    for roster in rosters:
-        if server := roster.server():
-            workers = roster.workers()
+    for registry in registries:
+        if server := registry.server():
+            workers = registry.workers()
             problems |= (own := server_problems(server, workers))
             servers.append(_server_status(server, workers, own))
     warehouse = readable_statistics(folder)

@@ -57,7 +57,7 @@ def reporting(
     """Shows a consumer to `status` and to the servers on its store."""
     started_at, health, problem_log = time.time(), HealthChecker(folder), ProblemLog()
     kafka_state: KafkaState | None = None
-    roster: WorkerRegistry | None = None
+    registry: WorkerRegistry | None = None
 
     def check_kafka() -> None:
         nonlocal kafka_state
@@ -65,10 +65,10 @@ def reporting(
         kafka_state = checks.run(is_consumed=True)
 
     def share() -> None:
-        nonlocal roster
+        nonlocal registry
         # Entered here, since on a full disk that fails, and the consumer must start all the same.
-        roster = roster or entered.enter_context(WorkerRegistry.enter(folder, "consumer"))
-        roster.write(
+        registry = registry or entered.enter_context(WorkerRegistry.enter(folder, "consumer"))
+        registry.write(
             ConsumerState(
                 pid=os.getpid(),
                 started_at=started_at,

@@ -10,7 +10,7 @@ from tapsplit_assignment.keys import FirstStart
 from tapsplit_protocol.text import printable
 
 
-def welcome(options: ServeOptions, url: str, keys: FirstStart, worker: WorkerState | None) -> str:
+def banner(options: ServeOptions, url: str, keys: FirstStart, worker: WorkerState | None) -> str:
     kafka = options.kafka
     lines = {
         "Store": str(options.folder.root),

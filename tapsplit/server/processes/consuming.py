@@ -91,13 +91,13 @@ def _kafka_source(folder: DataFolder, kafka: "KafkaSettings", started_at: float)
 def _consumer(folder: DataFolder, kafka: "KafkaSettings | None", source: LogSource) -> "Consumer":
     from tapsplit.api.warehouse import consume_log, consumer_of, keep_in_step
 
-    def upkeep() -> None:
+    def maintenance() -> None:
         keep_in_step(folder, kafka)
         # A store that has moved to Kafka may still have records in its own log.
         if kafka and backlog_bytes(folder.log):
             consume_log(folder)
 
-    return consumer_of(folder, source, upkeep=upkeep)
+    return consumer_of(folder, source, maintenance=maintenance)
 
 
 def _log_drained(records: int, problems: Problems) -> None:

@@ -20,7 +20,7 @@ from tapsplit.server.http.threads import WAITING_REQUESTS
 from tapsplit.server.monitoring.logs import log_config
 from tapsplit.server.monitoring.worker_registry import ServerState, WorkerRegistry
 from tapsplit.server.processes.address import claimable, url_of
-from tapsplit.server.processes.banner import welcome
+from tapsplit.server.processes.banner import banner
 from tapsplit.server.processes.options import ServeOptions
 from tapsplit.server.processes.startup import prepare_store
 from tapsplit.server.processes.supervisor import Supervisor
@@ -56,9 +56,9 @@ def serve(options: ServeOptions) -> None:
     # granian takes SIGHUP for a reload, and so would outlive the terminal that started it.
     on_hangup = signal.getsignal(signal.SIGHUP) or server.signal_handler_interrupt
     server.on_startup(lambda: signal.signal(signal.SIGHUP, on_hangup))
-    with WorkerRegistry.enter(options.folder) as roster, Supervisor(options, roster, note):
-        threading.Thread(target=_greet, args=(options, roster, note.url, keys), daemon=True).start()
-        server.serve(target_loader=partial(Worker, options, roster), wrap_loader=False)  # type: ignore[arg-type]
+    with WorkerRegistry.enter(options.folder) as registry, Supervisor(options, registry, note):
+        threading.Thread(target=_greet, args=(options, registry, note.url, keys), daemon=True).start()
+        server.serve(target_loader=partial(Worker, options, registry), wrap_loader=False)  # type: ignore[arg-type]
 
 
 def _check_redis_url(url: str) -> None:
@@ -89,15 +89,15 @@ def _granian(options: ServeOptions) -> MPServer:
     )
 
 
-def _greet(options: ServeOptions, roster: WorkerRegistry, url: str, keys: FirstStart) -> None:
+def _greet(options: ServeOptions, registry: WorkerRegistry, url: str, keys: FirstStart) -> None:
     """Waits until requests can be answered, so that a script may start on seeing the greeting."""
     where = urlsplit(url)
     while True:
         with suppress(OSError):
             # On a full disk the workers serve, but cannot write the notes that say so.
             is_full = shutil.disk_usage(options.folder.root).free < _NOTES_BYTES
-            if len(workers := roster.workers()) >= options.workers or is_full:
+            if len(workers := registry.workers()) >= options.workers or is_full:
                 socket.create_connection((where.hostname, where.port or 0)).close()
                 break
         time.sleep(0.02)
-    print(welcome(options, url, keys, workers[0] if workers else None), flush=True)
+    print(banner(options, url, keys, workers[0] if workers else None), flush=True)

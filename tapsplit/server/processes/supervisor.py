@@ -27,13 +27,13 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.2
 # Two deaths within this are a crash loop.
 _CRASH_LOOP_SECONDS = 60.0
-_LONGEST_REST_SECONDS = 10.0
+_MAX_REST_SECONDS = 10.0
 _STOP_SECONDS = 20.0
 
 
 class Supervisor:
-    def __init__(self, options: ServeOptions, roster: WorkerRegistry, note: ServerState) -> None:
-        self._options, self._roster, self._note = options, roster, note
+    def __init__(self, options: ServeOptions, registry: WorkerRegistry, note: ServerState) -> None:
+        self._options, self._registry, self._note = options, registry, note
         self._noting, self._stop = threading.Lock(), threading.Event()
         self._keeper = threading.Thread(target=self._keep_consumer, name="consumer-keeper")
         self._watching, self._health, self._log = ExitStack(), HealthChecker(options.folder), ProblemLog()
@@ -61,7 +61,7 @@ class Supervisor:
     def _record(self, **changes: object) -> None:
         with self._noting:
             self._note = structs.replace(self._note, **changes)
-            self._roster.write(self._note)
+            self._registry.write(self._note)
 
     def _wait_until(self, condition: Callable[[], bool]) -> bool:
         """False if the server stops first."""
@@ -89,8 +89,8 @@ class Supervisor:
             log.error("The consumer ended with status %d, and will be started again.", code)
             self._deaths = [self._deaths[1], time.monotonic()]
             self._record(consumer_pid=None, consumer_restarts=self._note.consumer_restarts + 1)
-            died_young = time.monotonic() - started < _LONGEST_REST_SECONDS / 2
-            rest = min(2 * rest, _LONGEST_REST_SECONDS) if died_young else _TICK_SECONDS
+            died_young = time.monotonic() - started < _MAX_REST_SECONDS / 2
+            rest = min(2 * rest, _MAX_REST_SECONDS) if died_young else _TICK_SECONDS
             self._stop.wait(rest)
 
     def _run_consumer(self) -> int | None:
@@ -116,7 +116,7 @@ class Supervisor:
         is_crashing = time.monotonic() - self._deaths[0] < _CRASH_LOOP_SECONDS
         if is_crashing != self._note.consumer_crashing:
             self._record(consumer_crashing=is_crashing)
-        self._log.update(self._health.problems() | server_problems(self._note, self._roster.workers()))
+        self._log.update(self._health.problems() | server_problems(self._note, self._registry.workers()))
 
 
 def _end(child: BaseProcess) -> None:

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 class Worker:
     """granian's RSGI application."""
 
-    def __init__(self, options: ServeOptions, roster: WorkerRegistry) -> None:
+    def __init__(self, options: ServeOptions, registry: WorkerRegistry) -> None:
         from tapsplit.server.app import create_app, services
         from tapsplit.server.http.gateway import Gateway
 
@@ -43,7 +43,7 @@ class Worker:
         try:
             sink = _open_sink(options, self._opened)
             app = create_app(
-                options.folder, sink, redis=options.redis, rate_limits=options.rate_limits, roster=roster
+                options.folder, sink, redis=options.redis, rate_limits=options.rate_limits, registry=registry
             )
         except (TapsplitError, OSError) as error:
             log.error("The server cannot start: %s", error)

@@ -47,7 +47,7 @@ def test_release_matches_the_file(store, unit_days):
 def test_slices_of_the_units_give_the_same_release(store, monkeypatch):
     options = {"version": "5.0", "metric": "capped", "covariate": "plan", "days": 2, "data": store}
     whole = tapsplit.release(**options)
-    monkeypatch.setattr(slices, "_MOST_UNITS", whole.about["rows"] // 3)
+    monkeypatch.setattr(slices, "_MAX_UNITS", whole.about["rows"] // 3)
     assert tapsplit.release(**options).to_dict() == whole.to_dict()
 
 

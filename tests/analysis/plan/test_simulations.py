@@ -8,7 +8,7 @@ import pytest
 from benchmarks.validation import alarms, designs, plans
 from benchmarks.validation.experiments import SPLITS, Study
 from benchmarks.validation.sampling import draw
-from benchmarks.validation.shoppers import RECIPES
+from benchmarks.validation.shoppers import RESOLVED_METRICS
 from tapsplit_analysis.stats.moments import Moments
 
 RUNS = 300
@@ -36,14 +36,14 @@ def test_a_draw_has_the_moments_of_its_rows(study):
 
 
 @pytest.mark.parametrize("split", SPLITS)
-@pytest.mark.parametrize("metric", RECIPES)
+@pytest.mark.parametrize("metric", RESOLVED_METRICS)
 def test_intervals_cover(study, metric, split):
     effect, lift, _ = study.coverage(metric, 10_000, split, runs=2000)
     assert (effect, lift) == (near(0.95, 2000), near(0.95, 2000))
 
 
 @pytest.mark.parametrize(("units", "split"), [(10_000, "50/50"), (12_000, "90/10")])
-@pytest.mark.parametrize("metric", RECIPES)
+@pytest.mark.parametrize("metric", RESOLVED_METRICS)
 def test_daily_looks_rarely_give_a_false_verdict(study, metric, units, split):
     decided, able, fooled = study.false_verdicts(metric, units, split)
     assert decided <= 0.05 < fooled

@@ -47,10 +47,10 @@ def test_a_null_figure_shows_its_reason():
 
 
 def test_other_methods_and_days_are_printed_only_in_full():
-    brief, full = as_text(report()), as_text(report(), full=True)
+    inputs, full = as_text(report()), as_text(report(), full=True)
     for part in ("+7.8%", "Cumulative effect", "The split is as planned."):
         assert part in full
-        assert part not in brief
+        assert part not in inputs
 
 
 def test_a_release_shows_raw_beside_recommended_by_day():

@@ -139,9 +139,9 @@ def test_the_cumulative_series_ends_on_the_headline(detailed):
 
 
 def views_by_arm(shop, span):
-    spans = [(unit, span(unit["triggered"])) for unit in shop.units if unit["triggered"]]
+    windows = [(unit, span(unit["triggered"])) for unit in shop.units if unit["triggered"]]
     return [
-        [shop.value("views", unit, *times) for unit, times in spans if times and unit["variant"] == arm]
+        [shop.value("views", unit, *times) for unit, times in windows if times and unit["variant"] == arm]
         for arm in "ba"
     ]
 
@@ -185,7 +185,7 @@ def test_funnel_steps_and_activation_delay(shop, detailed):
     assert row["median_hours"] == pytest.approx(np.median(delays))
 
 
-@pytest.mark.parametrize("limit", ["_MOST_UNITS", "_FEW_UNITS"], ids=["in turn", "at once"])
+@pytest.mark.parametrize("limit", ["_MAX_UNITS", "_FEW_UNITS"], ids=["in turn", "at once"])
 def test_taking_units_in_slices_changes_nothing(shop, result, monkeypatch, limit):
     monkeypatch.setattr(slices, limit, 250)
     sliced = shop.store.report(RUN, segments=["plan", "platform*plan"], fixed=True)

@@ -36,14 +36,14 @@ def test_a_pass_by_name_gives_what_each_event_gives_alone(shop, name, monkeypatc
     own = [metric for metric in ALIKE if metric["event"] == name]
     assert not any(each.by_name for each in passes(own))
     alone = shop.store.report(make_run(own), fixed=True, detail=True)
-    monkeypatch.setattr(slices, "_MOST_ROWS", 8000)
+    monkeypatch.setattr(slices, "_MAX_ROWS", 8000)
     together = shop.store.report(make_run(ALIKE), fixed=True, detail=True)
     for metric in own:
         assert figures(together, metric["key"]) == pytest.approx(figures(alone, metric["key"]))
 
 
 def test_a_thinned_cumulative_series_has_each_days_own_report(shop, monkeypatch):
-    monkeypatch.setattr(over_time, "_MOST_CUMULATIVE_POINTS", 3)
+    monkeypatch.setattr(over_time, "_MAX_CUMULATIVE_POINTS", 3)
     run, since = make_run([each for each in METRICS if "cap_percentile" not in each]), date(2026, 3, 3)
     series = shop.store.report(run, fixed=True, detail=True, since=since)
     assert [row.day for row in effects(series, "views", window="cumulative", day=...) if row.day] == [
@@ -88,5 +88,5 @@ def test_active_days_are_the_same_as_bits_in_several_words_or_as_distinct_days(s
     run = make_run([{"key": "days", "type": "active_days"}])
     in_one_word = figures(shop.store.report(run, fixed=True, detail=True), "days")
     monkeypatch.setattr(values, "_WORD_BITS", 5)
-    monkeypatch.setattr(values, "_MOST_WORDS", words)
+    monkeypatch.setattr(values, "_MAX_WORDS", words)
     assert figures(shop.store.report(run, fixed=True, detail=True), "days") == pytest.approx(in_one_word)

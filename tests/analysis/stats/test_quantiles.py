@@ -21,7 +21,7 @@ def false_positive_rate(quantile, draw):
         values={},
         observations={"q": draw(random)},
     )
-    found = estimate(measure, rows.evidence([runs]).assigned.segments[0].pair(measure, 1))
+    found = estimate(measure, rows.aggregates([runs]).assigned.segments[0].pair(measure, 1))
     return np.mean(np.abs(found.effect) > 1.96 * found.se)
 
 

@@ -76,9 +76,9 @@ def test_history_needs_only_four_columns(pipeline, run_import, table):
     ],
 )
 def test_a_mistake_is_named_and_nothing_is_imported(pipeline, run_import, text, arguments, told):
-    with pytest.raises(TapsplitError) as mistake:
+    with pytest.raises(TapsplitError) as issue:
         run_import("events", text, *arguments)
-    assert told in str(mistake.value)
+    assert told in str(issue.value)
     assert pipeline.rows("FROM events") == []
 
 

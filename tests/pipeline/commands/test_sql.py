@@ -126,9 +126,9 @@ def test_no_statement_changes_the_store(pipeline, sql, query):
     ],
 )
 def test_mistakes_are_explained(pipeline, sql, arguments, told):
-    with pytest.raises(TapsplitError) as mistake:
+    with pytest.raises(TapsplitError) as issue:
         sql(*(argument.format(root=pipeline.folder.root) for argument in arguments))
-    assert told in str(mistake.value)
+    assert told in str(issue.value)
 
 
 def test_a_store_in_an_oddly_named_folder_can_be_queried(tmp_path):

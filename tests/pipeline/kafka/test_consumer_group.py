@@ -125,7 +125,7 @@ def test_a_copy_of_a_store_takes_no_events_from_the_original(settings, folder, t
 
 def test_a_rebalance_that_is_cut_short_does_not_stall_the_consumer(settings, folder, monkeypatch):
     """When partitions are added and a poll ends in mid-join, kafka-python never joins again by itself."""
-    monkeypatch.setattr("tapsplit_pipeline.log.kafka.source._LONGEST_REBALANCE_SECONDS", 2)
+    monkeypatch.setattr("tapsplit_pipeline.log.kafka.source._MAX_REBALANCE_SECONDS", 2)
     produce(settings, [encode_record(record())])
     with closing(KafkaSource(settings, folder)) as source:
         read_records(source, 1)

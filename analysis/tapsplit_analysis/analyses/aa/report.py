@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtrc
 
-from tapsplit_analysis.analyses.aa.rerandomisation import BUCKETS, deal
+from tapsplit_analysis.analyses.aa.rerandomisation import BUCKETS, rerandomisation
 from tapsplit_analysis.analyses.analyze.units import UnitRows
 from tapsplit_analysis.analyses.plan.options import refuse, shares, within
 from tapsplit_analysis.experiments.design import Measure
@@ -128,9 +128,11 @@ def run_aa(units: UnitRows, trial: AaOptions, subject: str, progress: Progress) 
 def _outcomes(units: UnitRows, trial: AaOptions, progress: Progress) -> list[_Outcome]:
     inference, done = Inference(trial.alpha), 0
     figures: dict[Measure, list[Floats]] = {measure: [] for measure in units.design.measures}
-    for deals in deal(units, trial.variant_buckets, trial.runs, np.random.default_rng(trial.seed)):
+    for rerandomisations in rerandomisation(
+        units, trial.variant_buckets, trial.runs, np.random.default_rng(trial.seed)
+    ):
         for measure, parts in figures.items():
-            found = estimate(measure, arms := deals.split[measure.key])
+            found = estimate(measure, arms := rerandomisations.split[measure.key])
             size = found.n + found.n_control
             columns = [
                 found.baseline,
@@ -141,7 +143,7 @@ def _outcomes(units: UnitRows, trial: AaOptions, progress: Progress) -> list[_Ou
                 np.minimum(found.n, found.n_control),
                 units_needed(arms, measure.form == "ratio"),
                 found.adjusted,
-                estimate(measure, deals.bootstrap[measure.key]).effect,
+                estimate(measure, rerandomisations.bootstrap[measure.key]).effect,
             ]
             parts.append(np.array(columns))
         done += len(size)

@@ -1,4 +1,4 @@
-"""Deals the same units into two arms again and again, and summarises each deal."""
+"""Re-randomises units for A/A tests, and summarises each split."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,17 +11,17 @@ from tapsplit_analysis.experiments.aggregates import WHOLE
 from tapsplit_analysis.stats.arrays import Floats, Ints
 from tapsplit_analysis.stats.moments import Moments
 
-# Units fall into buckets at random, and a deal moves whole buckets. Each unit's arm is still an
-# independent draw, and one pass over the units serves many deals.
+# Units fall into buckets at random, and a split moves whole buckets. Each unit's arm is still an
+# independent draw, and one pass over the units serves many splits.
 BUCKETS = 500
-_DEALS_IN_A_PASS = 50
+_RERANDOMISATIONS_IN_A_PASS = 50
 # Few enough to stay in a processor's cache.
 _VALUES_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True)
 class Rerandomisations:
-    """Moments by deal, stratum and arm, for each metric."""
+    """Moments by split, stratum and arm, for each metric."""
 
     # Every unit goes to one arm.
     split: dict[str, Moments]
@@ -29,35 +29,35 @@ class Rerandomisations:
     bootstrap: dict[str, Moments]
 
 
-def deal(
+def rerandomisation(
     units: UnitRows, variant_buckets: int, runs: int, random: np.random.Generator
 ) -> Iterator[Rerandomisations]:
-    """A few deals at a time."""
+    """A few splits at a time."""
     measures = units.design.measures
     mergeable = [measure for measure in measures if measure.form != "quantile"]
     ranked = {each: Ranked.of(*units.observations[each.key]) for each in measures if each.form == "quantile"}
     arm_of_place = (np.arange(BUCKETS) < variant_buckets).astype(np.int64)
-    for done in range(0, runs, _DEALS_IN_A_PASS):
-        count = min(_DEALS_IN_A_PASS, runs - done)
+    for done in range(0, runs, _RERANDOMISATIONS_IN_A_PASS):
+        count = min(_RERANDOMISATIONS_IN_A_PASS, runs - done)
         buckets = random.integers(BUCKETS, size=len(units.arms))
         cells = in_arms(units, buckets, BUCKETS).cells(mergeable, [WHOLE]).moments
         shuffled = random.permuted(np.tile(np.arange(BUCKETS), (count, 1)), axis=1)
         drawn = random.integers(BUCKETS, size=(count, BUCKETS))
-        deals = Rerandomisations(
+        rerandomisations = Rerandomisations(
             *({key: _merged(cells[key], picks, arm_of_place) for key in cells} for picks in (shuffled, drawn))
         )
         for measure, values in ranked.items():
             tally = BucketTotals(values, buckets, BUCKETS)
             split = tally.moments(_samples(shuffled, arm_of_place), measure.quantile)
-            deals.split[measure.key] = split.reshaped(count, 1, 2)
+            rerandomisations.split[measure.key] = split.reshaped(count, 1, 2)
             # The quantiles alone, since a bootstrap needs no standard errors.
             found = tally.curves(_samples(drawn, arm_of_place), np.array([measure.quantile])).reshape(
                 count, 1, 2
             )
-            deals.bootstrap[measure.key] = Moments.of_summaries(
+            rerandomisations.bootstrap[measure.key] = Moments.of_summaries(
                 np.isfinite(found).astype(float), found, np.zeros_like(found)
             )
-        yield deals
+        yield rerandomisations
 
 
 def in_arms(units: UnitRows, arms: Ints, count: int) -> UnitRows:
@@ -74,7 +74,7 @@ def _merged(buckets: Moments, picks: Ints, arm_of_place: Ints) -> Moments:
 
 
 def _samples(picks: Ints, arm_of_place: Ints) -> Floats:
-    """For each deal's two arms, how many times it holds each bucket."""
+    """For each split's two arms, how many times it holds each bucket."""
     return np.array(
         [np.bincount(row[arm_of_place == arm], minlength=BUCKETS) for row in picks for arm in (0, 1)],
         dtype=float,

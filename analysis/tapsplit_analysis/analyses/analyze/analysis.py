@@ -16,9 +16,13 @@ from tapsplit_analysis.stats.hypotheses import homogeneity
 
 
 def analyze_table(source: TableSource, request: AnalyzeOptions) -> Result:
-    gathered = (gather_summaries if request.size else gather_units)(source, request)
-    layout, design, whole = gathered.layout, gathered.design, gathered.evidence.assigned.whole
-    result = conclude(design, gathered.evidence, "analyze", f"Analysis of {source.name}")
+    table_aggregates = (gather_summaries if request.size else gather_units)(source, request)
+    layout, design, whole = (
+        table_aggregates.layout,
+        table_aggregates.design,
+        table_aggregates.aggregates.assigned.whole,
+    )
+    result = conclude(design, table_aggregates.aggregates, "analyze", f"Analysis of {source.name}")
     result.about.update(source=source.name, rows=layout.rows_read)
     unmeasured = [
         LeftOut(f"no {key}", variant, missing, units)
@@ -30,21 +34,21 @@ def analyze_table(source: TableSource, request: AnalyzeOptions) -> Result:
             strict=True,
         )
     ]
-    result.checks += gathered.checks
+    result.checks += table_aggregates.checks
     if missing := [each for each in (*layout.left_out, *unmeasured) if each.units]:
-        result.checks.append(_missing_values(gathered, missing))
-    result.tables.update(left_out_table([*layout.left_out, *gathered.left_out, *unmeasured]))
-    if days := gathered.days.get(result.about["basis"]):
+        result.checks.append(_missing_values(table_aggregates, missing))
+    result.tables.update(left_out_table([*layout.left_out, *table_aggregates.left_out, *unmeasured]))
+    if days := table_aggregates.days.get(result.about["basis"]):
         add_series(result, design, days, *(("cumulative", days) if request.cumulative else ("daily", whole)))
         rows = [{"day": day, "date": date} for day, date in enumerate(layout.days, 1)]
         result.tables["days"] = Table(title="Days", rows=rows)
     return result
 
 
-def _missing_values(gathered: TableAggregates, missing: list[LeftOut]) -> Check:
+def _missing_values(table_aggregates: TableAggregates, missing: list[LeftOut]) -> Check:
     """Missing values bias an effect when the variant decides who has them."""
-    whole, uneven = gathered.evidence.assigned.whole, []
-    inference = gathered.design.inference_for_checks
+    whole, uneven = table_aggregates.aggregates.assigned.whole, []
+    inference = table_aggregates.design.inference_for_checks
     for key, moments in whole.moments.items():
         statistic, dimensions = homogeneity(np.concatenate([moments.n, (whole.counts - moments.n).round()]))
         p_value = inference.chi_square_p(statistic, np.maximum(dimensions, 1), whole.counts.sum())

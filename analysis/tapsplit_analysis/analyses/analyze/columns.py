@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tapsplit_analysis.arrow import decoded, encoded, from_numpy, to_flags, to_floats
-from tapsplit_analysis.experiments.aggregates import MOST_LEVELS, Dimension, fold_tail
+from tapsplit_analysis.experiments.aggregates import MAX_LEVELS, Dimension, fold_tail
 from tapsplit_analysis.stats.arrays import Flags, Floats, Ints
 from tapsplit_analysis.stats.grouping import renumbered
 from tapsplit_protocol.errors import UnknownName
@@ -135,7 +135,7 @@ def dimension_of(name: str, parts: Mapping[str, Levels]) -> tuple[Dimension, Int
         earlier, own = np.divmod(pairs, len(part.values))
         made_of = [*(levels[earlier] for levels in made_of), own]
     counts = np.bincount(codes)
-    commonest = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MOST_LEVELS + 1)]
+    commonest = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MAX_LEVELS + 1)]
     labelled = [
         (
             {

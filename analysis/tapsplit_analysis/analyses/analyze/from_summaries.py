@@ -1,4 +1,4 @@
-"""Gathers evidence from rows that each sum up many units."""
+"""Computes the aggregates of rows that each sum up many units."""
 
 from dataclasses import replace
 
@@ -99,10 +99,10 @@ def gather_summaries(source: TableSource, request: AnalyzeOptions) -> TableAggre
             f"in order. Give {request.day} as full dates or numbers, or drop --cumulative.",
         )
         summaries = replace(summaries, members=is_latest)
-    evidence = ExperimentAggregates(
+    aggregates = ExperimentAggregates(
         assigned=summarise(summaries, design, segments), entries=None if request.cumulative else days
     )
-    return TableAggregates(layout, design, evidence, left_out, days={"all": days})
+    return TableAggregates(layout, design, aggregates, left_out, days={"all": days})
 
 
 def _is_repeat(keys: Ints) -> Flags:

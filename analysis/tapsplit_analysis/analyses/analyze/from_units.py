@@ -1,4 +1,4 @@
-"""Gathers evidence from a table that has one row, or several, for each unit."""
+"""Computes the aggregates of a table that has one row, or several, for each unit."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -73,21 +73,21 @@ def gather_units(source: TableSource, request: AnalyzeOptions) -> TableAggregate
     units = _unit_rows(layout, formulas, owners)
     rows = slice(None) if owners is None else owners.first_rows
     segments, levels = layout.segments(rows)
-    evidence = replace(units, levels=levels).evidence(segments, _triggered(layout, owners))
+    aggregates = replace(units, levels=levels).aggregates(segments, _triggered(layout, owners))
     if not request.day:
-        return TableAggregates(layout, units.design, evidence, left_out, checks)
+        return TableAggregates(layout, units.design, aggregates, left_out, checks)
     return TableAggregates(
         layout,
         units.design,
-        replace(evidence, entries=_entries(layout, units, owners)),
+        replace(aggregates, entries=_entries(layout, units, owners)),
         left_out,
         checks,
-        {name: _daily(layout, formulas, owners, name == "triggered") for name in _populations(evidence)},
+        {name: _daily(layout, formulas, owners, name == "triggered") for name in _populations(aggregates)},
     )
 
 
-def _populations(evidence: ExperimentAggregates) -> list[str]:
-    return ["diluted", "triggered"] if evidence.triggered else ["all"]
+def _populations(aggregates: ExperimentAggregates) -> list[str]:
+    return ["diluted", "triggered"] if aggregates.triggered else ["all"]
 
 
 def _find_units(layout: Layout) -> tuple[_Owners | None, list[LeftOut], list[Check]]:

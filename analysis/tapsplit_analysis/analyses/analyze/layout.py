@@ -15,8 +15,8 @@ from tapsplit_analysis.stats.inference import Inference
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.limits import MAX_VARIANTS
 
-_MOST_STRATA = 100
-_MOST_DAYS = 2000
+_MAX_STRATA = 100
+_MAX_DAYS = 2000
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,10 @@ class Layout:
         strata, stratum_of_row = [""], np.zeros(len(columns), dtype=np.int64)
         if request.stratum:
             strata = sorted((found := columns.levels(request.stratum)).present())
-            _at_most(_MOST_STRATA, strata, request.stratum, "strata")
+            _at_most(_MAX_STRATA, strata, request.stratum, "strata")
             stratum_of_row = found.ranked(strata)
         days, day_of_row = columns.days(request.day) if request.day else ([], stratum_of_row[:0])
-        _at_most(_MOST_DAYS, days, request.day, "days")
+        _at_most(_MAX_DAYS, days, request.day, "days")
         return cls(
             request, columns, variants, arms, strata, stratum_of_row, days, day_of_row, rows_read, left_out
         )

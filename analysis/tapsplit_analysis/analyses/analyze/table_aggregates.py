@@ -13,7 +13,7 @@ from tapsplit_analysis.results import Check
 class TableAggregates:
     layout: Layout
     design: Design
-    evidence: ExperimentAggregates
+    aggregates: ExperimentAggregates
     left_out: list[LeftOut] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     # By the name of each population.

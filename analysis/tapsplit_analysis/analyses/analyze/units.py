@@ -56,7 +56,7 @@ class UnitRows(Placed):
     # For each quantile, its values and the row of each one's unit.
     observations: Mapping[str, tuple[Floats, Ints]] = field(default_factory=dict)
 
-    def evidence(
+    def aggregates(
         self, segments: Sequence[Dimension] = (), triggered: Flags | None = None
     ) -> ExperimentAggregates:
         if triggered is None:

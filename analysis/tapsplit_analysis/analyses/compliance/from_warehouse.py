@@ -47,19 +47,19 @@ def read_trial(
     if study.assigned is None:
         raise TapsplitError(f"No unit has been assigned in {key} yet. {study.coverage.lost}".strip())
     variant = _offered_variant(variants, variant)
-    measures, spans = _measures(study), study.assigned.spans
+    measures, windows = _measures(study), study.assigned.windows
 
-    found, variables = _values(study, spans, measures)
+    found, variables = _values(study, windows, measures)
     phase, arm = np.unravel_index(found["cell"].to_numpy(), cell_shape([], study.design))
-    offered, when = arm == variants.index(variant), _received_day(study, spans, receipt, found["unit"])
+    offered, when = arm == variants.index(variant), _received_day(study, windows, receipt, found["unit"])
     columns = {
         _OFFERED: offered,
         _RECEIVED: np.isfinite(when),
         _RECEIVED_DAY: when,
         _PHASE: phase.astype(str),
     }
-    covariates = {dimension.name: _levels(study, spans, dimension) for dimension in study.assigned.segments}
-    covariates["day of entry"] = _entry_day(study, spans)
+    covariates = {dimension.name: _levels(study, windows, dimension) for dimension in study.assigned.segments}
+    covariates["day of entry"] = _entry_day(study, windows)
     for measure in measures:
         columns[measure.key], *before = (found[name] for name in variables[measure.key])
         covariates |= dict(zip(measure.covariates, before, strict=True))
@@ -69,8 +69,8 @@ def read_trial(
     early: dict[str, str] = {}
     if (taken := when[offered & np.isfinite(when)]).size:
         early_day = early_day or math.ceil(np.median(taken))
-        closes = f"least({spans.closes}, {spans.anchor} + {early_day * sql.DAY})"
-        then, variables = _values(study, replace(spans, closes=closes), measures)
+        closes = f"least({windows.closes}, {windows.anchor} + {early_day * sql.DAY})"
+        then, variables = _values(study, replace(windows, closes=closes), measures)
         early = {measure.key: f"{measure.key} (early)" for measure in measures}
         columns |= {name: then[variables[key][0]] for key, name in early.items()}
 
@@ -112,31 +112,31 @@ def _measures(study: ExperimentStudy) -> list[Measure]:
 
 def _values(
     study: ExperimentStudy,
-    spans: MeasurementWindows,
+    windows: MeasurementWindows,
     measures: Sequence[Measure],
     dimensions: Sequence[Dimension] = (),
 ) -> tuple[pa.Table, dict[str, list[str]]]:
-    queries, variables = study.units(spans).values(measures, dimensions)
+    queries, variables = study.units(windows).values(measures, dimensions)
     return pa.concat_tables(map(study.scope.engine.fetch, queries)).sort_by("unit"), variables
 
 
-def _levels(study: ExperimentStudy, spans: MeasurementWindows, dimension: Dimension) -> pa.Array:
-    cells = _values(study, spans, [], [dimension])[0]["cell"].to_numpy()
+def _levels(study: ExperimentStudy, windows: MeasurementWindows, dimension: Dimension) -> pa.Array:
+    cells = _values(study, windows, [], [dimension])[0]["cell"].to_numpy()
     texts = [", ".join(filter(None, label.values())) or None for label in dimension.labels]
     return pa.array(texts, pa.string()).take(
         np.unravel_index(cells, cell_shape([dimension], study.design))[0]
     )
 
 
-def _entry_day(study: ExperimentStudy, spans: MeasurementWindows) -> pa.ChunkedArray:
+def _entry_day(study: ExperimentStudy, windows: MeasurementWindows) -> pa.ChunkedArray:
     """Units that entered early have had longer both to take the offer and to add to every metric."""
     day = f"CAST(anchor - {study.scope.first} AS DOUBLE) / {sql.DAY}"
-    found = study.scope.engine.fetch(f"SELECT unit, {day} AS entry_day FROM ({spans.query()}) AS spans")
+    found = study.scope.engine.fetch(f"SELECT unit, {day} AS entry_day FROM ({windows.query()}) AS windows")
     return found.sort_by("unit")["entry_day"]
 
 
 def _received_day(
-    study: ExperimentStudy, spans: MeasurementWindows, receipt: UptakeDefinition, units: pa.ChunkedArray
+    study: ExperimentStudy, windows: MeasurementWindows, receipt: UptakeDefinition, units: pa.ChunkedArray
 ) -> Floats:
     """1 within a day of entry, and NaN for a unit that has not received it."""
     scope = study.scope
@@ -147,7 +147,7 @@ def _received_day(
     found = scope.engine.fetch(
         f"SELECT unit, CAST(floor(min(t - anchor) / {sql.DAY}) + 1 AS DOUBLE) AS received FROM "
         f"(SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t FROM {events}) AS happenings\n"
-        f"JOIN ({spans.query()}) AS spans\nON unit = owner AND t >= opens AND t < closes GROUP BY unit"
+        f"JOIN ({windows.query()}) AS windows\nON unit = owner AND t >= opens AND t < closes GROUP BY unit"
     )
     if not found.num_rows:
         what = (

@@ -13,7 +13,7 @@ from tapsplit_analysis.causal.regression import LeastSquares
 from tapsplit_analysis.stats.arrays import Flags, Floats
 
 # Below this many standard errors, the difference in uptake could be zero and the ratio anything.
-_LEAST_EVIDENCE_OF_UPTAKE = 2
+_MIN_EVIDENCE_OF_UPTAKE = 2
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Offer:
         return plain_difference(outcome, self.takers, ~self.offered)
 
     def cace(self, outcome: Floats, *, adjusted: bool) -> Estimate:
-        if self.uptake.effect <= _LEAST_EVIDENCE_OF_UPTAKE * np.sqrt(self.uptake.effect_variance):
+        if self.uptake.effect <= _MIN_EVIDENCE_OF_UPTAKE * np.sqrt(self.uptake.effect_variance):
             raise Undefined("The offer did not clearly raise uptake, so there are no compliers to measure.")
         return self._instrumented(outcome, self.took, self.design if adjusted else self.allocation)
 

@@ -16,7 +16,7 @@ from tapsplit_analysis.stats.arrays import Flags, Floats, divide
 WITHIN_ARM, VS_CONTROL = "strata_within_arm", "strata_vs_control"
 # Units less likely than this to take the offer are set aside.
 ALMOST_NEVER = 0.02
-_FEWEST_ON_A_SIDE = 5
+_MIN_ON_A_SIDE = 5
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,10 @@ class Strata:
         takers = offer.takers & kept
         # A control that got the feature anyway says nothing of life without it.
         others = kept & ~offer.took & (offer.offered if kind == WITHIN_ARM else ~offer.offered)
-        enough = np.minimum(self._totals(takers), self._totals(others)) >= _FEWEST_ON_A_SIDE
+        enough = np.minimum(self._totals(takers), self._totals(others)) >= _MIN_ON_A_SIDE
         if not enough.any():
             raise Undefined(
-                f"No stratum has {_FEWEST_ON_A_SIDE} takers and {_FEWEST_ON_A_SIDE} units to compare with."
+                f"No stratum has {_MIN_ON_A_SIDE} takers and {_MIN_ON_A_SIDE} units to compare with."
             )
         # A stratum with too few on a side joins the nearest that has enough.
         sound = np.flatnonzero(enough)

@@ -12,7 +12,7 @@ from tapsplit_analysis.causal.study import normalised
 from tapsplit_analysis.results import Row, Table
 from tapsplit_analysis.stats.arrays import Floats
 
-_MOST_DAYS = 365
+_MAX_DAYS = 365
 
 
 def shares(offer: Offer) -> Table:
@@ -50,7 +50,7 @@ def takers(offer: Offer) -> Table:
 def uptake(offer: Offer, received_day: Floats) -> Table:
     """`received_day` is 1 for a unit that took it on the day of its offer."""
     when = np.where(offer.took & np.isfinite(received_day), received_day, np.inf)
-    last = int(np.clip(np.ceil(when[np.isfinite(when)].max(initial=0)), 0, _MOST_DAYS))
+    last = int(np.clip(np.ceil(when[np.isfinite(when)].max(initial=0)), 0, _MAX_DAYS))
     days = np.arange(1, last + 1)
     rows = [
         {"arm": arm, "day": day, "uptake": count / int(group.sum())}

@@ -24,11 +24,11 @@ from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.metrics import Exclusion
 from tapsplit_protocol.rules import AllOf, Rule, parse_rule
 
-_LONGEST_SEARCH_DAYS = 1000
+_MAX_SEARCH_DAYS = 1000
 # A day with less than this share of a usual recent day's events holds only strays.
 _QUIET = 0.05
 _USUAL_DAYS = 14
-_ENOUGH_UNITS, _USUAL_PARTS, _MOST_UNITS = 260_000, 4, 1_300_000
+_ENOUGH_UNITS, _USUAL_PARTS, _MAX_UNITS = 260_000, 4, 1_300_000
 _EVERYONE = AllOf(())
 
 
@@ -47,7 +47,7 @@ def logged_days(scope: QueryScope) -> range:
             "The warehouse has no events yet. Send some from the app, or use `tapsplit import`."
         )
     end = min(scope.calendar.day(scope.last_event) + 1, scope.calendar.day(scope.until))
-    first = max(scope.calendar.start(end - _LONGEST_SEARCH_DAYS), retained_from(scope))
+    first = max(scope.calendar.start(end - _MAX_SEARCH_DAYS), retained_from(scope))
     recent = replace(scope, first=first, until=scope.calendar.start(end))
     day = recent.day(sql.TIME)
     rows = scope.engine.fetch(
@@ -68,7 +68,7 @@ def logged_days(scope: QueryScope) -> range:
 class Backtest:
     scope: QueryScope
     days: range
-    spans: MeasurementWindows
+    windows: MeasurementWindows
     # Units so far, at the end of each day.
     assigned: Floats
     exposed: Floats
@@ -77,44 +77,57 @@ class Backtest:
     def of(cls, scope: QueryScope, audience: PlannedAudience, days: range) -> "Backtest":
         start, end = scope.calendar.start(days.start), scope.calendar.start(days.stop)
         scope = replace(scope, first=start, until=end)
-        spans = active_units(scope, start, end, audience.rule)
-        spans = replace(spans, condition=_not_excluded(scope, audience.exclusions))
-        assigned = exposed = _growth(scope, spans, days)
+        windows = active_units(scope, start, end, audience.rule)
+        windows = replace(windows, condition=_not_excluded(scope, audience.exclusions))
+        assigned = exposed = _growth(scope, windows, days)
         if not assigned[-1]:
             raise TapsplitError(
                 f"No {scope.unit} in this audience had an event from {scope.calendar.date(days.start)} to "
                 f"{scope.calendar.date(days[-1])}. Check the names and values of its attributes, and --unit."
             )
         if audience.trigger:
-            spans = _triggered(scope, spans, audience.trigger)
-            exposed = _growth(scope, spans, days)
+            windows = _triggered(scope, windows, audience.trigger)
+            exposed = _growth(scope, windows, days)
             if not exposed[-1]:
                 _refuse_trigger(scope, audience.trigger)
         # A part of a large audience is as good as all of it, and bounds the memory.
         parts = max(
-            min(math.ceil(spans.size / _ENOUGH_UNITS), _USUAL_PARTS), math.ceil(spans.size / _MOST_UNITS)
+            min(math.ceil(windows.size / _ENOUGH_UNITS), _USUAL_PARTS), math.ceil(windows.size / _MAX_UNITS)
         )
         sample = key_ranges(scope, parts)[0].units
         return cls(
-            scope, days, replace(spans, condition=f"{spans.condition} AND {sample}"), assigned, exposed
+            scope, days, replace(windows, condition=f"{windows.condition} AND {sample}"), assigned, exposed
         )
 
-    def units(self, recipes: Sequence[ResolvedMetric], day: int) -> UnitRows:
+    def units(self, resolved_metrics: Sequence[ResolvedMetric], day: int) -> UnitRows:
         """The exposed units, as of the end of a day, counted from 1. Later days add rows at the end."""
         end = self.scope.calendar.start(self.days.start + day)
         scope = replace(self.scope, until=end, known_until=min(end, self.scope.known_until))
-        spans = replace(self.spans, condition=f"{self.spans.condition} AND entered < {end}", closes=str(end))
-        found = scope.engine.fetch(f"SELECT unit, anchor FROM ({spans.query()}) AS spans ORDER BY unit")
+        windows = replace(
+            self.windows, condition=f"{self.windows.condition} AND entered < {end}", closes=str(end)
+        )
+        found = scope.engine.fetch(f"SELECT unit, anchor FROM ({windows.query()}) AS windows ORDER BY unit")
         order = np.argsort(found["anchor"].to_numpy(), kind="stable")
-        recipes = [with_caps(scope, recipe, spans) for recipe in recipes]
-        means = [recipe for recipe in recipes if recipe.form != "quantile"]
-        values = unit_values(scope, means, spans) if means else {}
+        resolved_metrics = [
+            with_caps(scope, resolved_metric, windows) for resolved_metric in resolved_metrics
+        ]
+        means = [
+            resolved_metric for resolved_metric in resolved_metrics if resolved_metric.form != "quantile"
+        ]
+        values = unit_values(scope, means, windows) if means else {}
         observations: dict[str, tuple[Floats, Ints]] = {}
-        for recipe in (recipe for recipe in recipes if recipe.form == "quantile"):
-            rows = scope.engine.fetch(ValueQuery(scope, [recipe]).observations(recipe, spans.query()))
+        for resolved_metric in (
+            resolved_metric for resolved_metric in resolved_metrics if resolved_metric.form == "quantile"
+        ):
+            rows = scope.engine.fetch(
+                ValueQuery(scope, [resolved_metric]).observations(resolved_metric, windows.query())
+            )
             owners = pc.index_in(rows["unit"], found["unit"].take(order).combine_chunks())
-            observations[recipe.key] = (floats(rows, "observed"), owners.to_numpy().astype(np.int64))
-        measures = tuple(recipe.measure("primary", scope.lookback_days > 0) for recipe in recipes)
+            observations[resolved_metric.key] = (floats(rows, "observed"), owners.to_numpy().astype(np.int64))
+        measures = tuple(
+            resolved_metric.measure("primary", scope.lookback_days > 0)
+            for resolved_metric in resolved_metrics
+        )
         return UnitRows(
             design=Design(variants=("everyone",), weights=np.ones((1, 1)), measures=measures),
             arms=np.zeros(len(order), dtype=np.int64),
@@ -138,10 +151,10 @@ class Backtest:
         }
 
 
-def _growth(scope: QueryScope, spans: MeasurementWindows, days: range) -> Floats:
+def _growth(scope: QueryScope, windows: MeasurementWindows, days: range) -> Floats:
     day = scope.day("anchor")
     rows = scope.engine.fetch(
-        f"SELECT {day} AS began, count(*) AS units FROM ({spans.query()}) AS spans GROUP BY {day}"
+        f"SELECT {day} AS began, count(*) AS units FROM ({windows.query()}) AS windows GROUP BY {day}"
     )
     places = floats(rows, "began").astype(np.int64) - days.start
     return np.bincount(places, floats(rows, "units"), len(days)).cumsum().astype(float)
@@ -165,16 +178,16 @@ def _not_excluded(scope: QueryScope, exclusions: Sequence[Exclusion]) -> str:
     return " AND ".join(f"unit NOT IN ({query})" for query in excluded) or "TRUE"
 
 
-def _triggered(scope: QueryScope, spans: MeasurementWindows, event: str) -> MeasurementWindows:
+def _triggered(scope: QueryScope, windows: MeasurementWindows, event: str) -> MeasurementWindows:
     scope.engine.keep(
         "reached",
         f"""SELECT unit, unit_key, min(t) AS entered FROM (
             SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t FROM {scope.events(names=[event])}
-        ) AS happenings JOIN {spans.source} ON unit = owner
-        WHERE t >= {spans.anchor} AND {spans.condition} GROUP BY unit, unit_key""",
+        ) AS happenings JOIN {windows.source} ON unit = owner
+        WHERE t >= {windows.anchor} AND {windows.condition} GROUP BY unit, unit_key""",
     )
     size = scope.engine.fetch("SELECT count(*) AS units FROM reached")["units"][0].as_py()
-    return replace(spans, source="reached", condition="TRUE", size=size)
+    return replace(windows, source="reached", condition="TRUE", size=size)
 
 
 def _refuse_trigger(scope: QueryScope, event: str) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from tapsplit_analysis.analyses.plan.power import Looks
 from tapsplit_analysis.stats.moments import Moments
 
-LONGEST_DAYS = 182
-MOST_UNITS = 10**12
+MAX_DAYS = 182
+MAX_UNITS = 10**12
 # Where the pace is not known, the plan allows for this many evenly spaced looks.
 _USUAL_LOOKS = 30
 
@@ -37,10 +37,10 @@ class FromFigures:
     is_share: bool
     trigger_rate: float
     daily_units: float | None
-    largest: int = MOST_UNITS
+    largest: int = MAX_UNITS
 
     def looks(self, size: int) -> Looks:
-        count = min(self.days(size) or _USUAL_LOOKS, LONGEST_DAYS)
+        count = min(self.days(size) or _USUAL_LOOKS, MAX_DAYS)
         assigned = np.linspace(0, size, count + 1)[1:]
         rate, ones = self.baseline, np.ones(count)
         skewness = (1 - 2 * rate) / math.sqrt(rate * (1 - rate)) if self.is_share else 0.0
@@ -68,7 +68,7 @@ class FromHistory:
     """A look at the end of each day."""
 
     daily: Looks
-    largest: int = LONGEST_DAYS
+    largest: int = MAX_DAYS
 
     def looks(self, size: int) -> Looks:
         series = [each.name for each in fields(Looks) if each.name not in ("spread", "is_ratio")]

@@ -37,7 +37,7 @@ class PlanInputs:
             raise UnknownName("experiment", key, known)
         return cls(definitions, _ALL_DEFAULTS if key is None else known[key])
 
-    def recipe(self, key: str) -> ResolvedMetric:
+    def resolved_metric(self, key: str) -> ResolvedMetric:
         metrics = self.definitions.by_key("metrics")
         if key not in metrics:
             raise UnknownName("metric", key, metrics)
@@ -72,14 +72,14 @@ class PlanInputs:
                 f"{experiment.key} gives units to one variant alone. Give the planned --split.",
             ),
         )
-        recipe = self.recipe(metric)
-        sign = recipe.measure("primary", adjusted=False).good_sign
+        resolved_metric = self.resolved_metric(metric)
+        sign = resolved_metric.measure("primary", adjusted=False).good_sign
         if not (question.has_change or question.has_size):
-            lift, horizon = recipe.metric.min_effect, experiment.analysis.horizon_days
+            lift, horizon = resolved_metric.metric.min_effect, experiment.analysis.horizon_days
             days = horizon or (None if lift else _USUAL_DAYS)
             question = replace(question, lift=lift and sign * lift, days=days)
         rules = question.rules(experiment.analysis, list(weights.values()), len(primary) or 1)
-        history = MetricBaseline.read(scope, recipe, audience, progress)
+        history = MetricBaseline.read(scope, resolved_metric, audience, progress)
         traffic = question.traffic or _traffic(experiment.traffic_by_platform(), history, audience)
         refuse(
             (not traffic, f"{experiment.key} enrols nobody from this audience. Give the planned --traffic.")
@@ -88,8 +88,8 @@ class PlanInputs:
         solver = Solver(question, forecast, rules, sign)
         result = PlanWriter(solver, metric, () if is_resplit else list(weights)).result()
         result.checks += history.cautions(result.about["days"])
-        result.checks += trusted_events(history.rehearsal.scope, [recipe])
-        history.rehearsal.check_losses(result)
+        result.checks += trusted_events(history.backtest.scope, [resolved_metric])
+        history.backtest.check_losses(result)
         result.about |= {"traffic": traffic / 100, **history.describe(result.about["days"])}
         return result
 
@@ -104,7 +104,7 @@ def _traffic(percents: Mapping[str, float], history: MetricBaseline, audience: P
     if not named:
         return percents[OTHER_PLATFORMS]
     unnamed = any_of(negation(any_of(*named)), parse_rule({"platform": {"exists": False}}))
-    scope, groups = history.rehearsal.scope, named | {unnamed: percents[OTHER_PLATFORMS]}
+    scope, groups = history.backtest.scope, named | {unnamed: percents[OTHER_PLATFORMS]}
     sizes = [
         active_units(scope, scope.first, scope.until, all_of(audience.rule, rule)).size for rule in groups
     ]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tapsplit_analysis.analyses.plan.forecasts import LONGEST_DAYS, MOST_UNITS, FromFigures
+from tapsplit_analysis.analyses.plan.forecasts import MAX_DAYS, MAX_UNITS, FromFigures
 from tapsplit_analysis.analyses.plan.power import DecisionRules
 from tapsplit_analysis.stats.inference import Inference
 from tapsplit_protocol.errors import TapsplitError
@@ -56,12 +56,12 @@ class PlanOptions:
         within("rate", self.rate, 1e-6, 100 - 1e-6, "a percentage above 0 and below 100")
         within("mean", self.mean, -_LARGEST, _LARGEST)
         within("sd", self.sd, _SMALLEST, _LARGEST)
-        within("daily-units", self.daily_units, 1, MOST_UNITS // LONGEST_DAYS)
+        within("daily-units", self.daily_units, 1, MAX_UNITS // MAX_DAYS)
         within("variance-reduction", self.variance_reduction, 0, 99, "a percentage from 0 to 99")
         within("lift", self.lift and abs(self.lift), _SMALLEST, 1e6, "a percentage such as 5 or -2.5")
         within("effect", self.effect and abs(self.effect), _SMALLEST, _LARGEST, "a number other than 0")
-        within("units", self.units, 1, MOST_UNITS, whole=True)
-        within("days", self.days, 1, LONGEST_DAYS, whole=True)
+        within("units", self.units, 1, MAX_UNITS, whole=True)
+        within("days", self.days, 1, MAX_DAYS, whole=True)
         within("power", self.power, 0.5, 0.999)
         within("alpha", self.alpha, 0.0001, 0.5)
         within("variants", self.variants, 2, MAX_VARIANTS, whole=True)
@@ -149,7 +149,7 @@ def within(
         raise TapsplitError(f"--{option} takes {wanted}, but got {value}.")
 
 
-def refuse(*mistakes: tuple[object, str]) -> None:
-    for is_wrong, remedy in mistakes:
+def refuse(*issues: tuple[object, str]) -> None:
+    for is_wrong, remedy in issues:
         if is_wrong:
             raise TapsplitError(remedy)

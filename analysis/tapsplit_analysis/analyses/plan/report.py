@@ -32,7 +32,7 @@ class PlanWriter:
                 f"That change would take a rate of {solution.baseline:.1%} to {solution.moved:.1%}. Give a "
                 "smaller one. --lift is a percentage of the rate, and --effect a share: 0.01 is one point."
             )
-        rules, looks = self.solver.rules, solution.prospect.looks
+        rules, looks = self.solver.rules, solution.power_model.looks
         sizes = self._sizes(solution)
         return Result(
             kind="plan",
@@ -57,7 +57,7 @@ class PlanWriter:
                 **self._figures(solution),
                 "baseline": defined(solution.baseline),
                 "sd": math.sqrt(looks.variance[-1]),
-                "se": solution.prospect.standard_error() or None,
+                "se": solution.power_model.standard_error() or None,
                 "trigger_rate": float(looks.exposed[-1] / looks.assigned[-1]) if solution.units else None,
                 "intervals": "always_valid" if rules.inference.is_sequential else "fixed_horizon",
                 "planned_units": rules.inference.planned_units,
@@ -88,9 +88,9 @@ class PlanWriter:
         if solution.effect is None or solution.power is None:
             return f"With {size}, no change{where} can be detected."
         change = f"{solution.effect:+.3g}" if solution.lift is None else f"{solution.lift * 100:+.3g}%"
-        if solution.prospect.looks.spread == "share":
+        if solution.power_model.looks.spread == "share":
             change += f" ({solution.baseline * 100:.4g}% to {solution.moved * 100:.4g}%)"
-        if solution.prospect.looks.exposed[-1] < solution.prospect.looks.assigned[-1]:
+        if solution.power_model.looks.exposed[-1] < solution.power_model.looks.assigned[-1]:
             where += " among exposed units"
         how = "looking daily" if self.solver.rules.inference.is_sequential else "looking once at the end"
         chance = "over 99%" if solution.power > 0.99 else f"{solution.power:.0%}"
@@ -98,7 +98,7 @@ class PlanWriter:
         return f"{lead} {size}, the chance to detect {change}{where} is {chance}, {how}."
 
     def _cautions(self, solution: Solution) -> Iterator[Check]:
-        has, needs = solution.prospect.arms[-1].min(), solution.prospect.needed[-1]
+        has, needs = solution.power_model.arms[-1].min(), solution.power_model.needed[-1]
         days, question = self.solver.forecast.days(solution.size), self.solver.question
         if self._falls_short(solution):
             yield Check(
@@ -146,7 +146,7 @@ class PlanWriter:
         )
 
     def _arms(self, solution: Solution) -> Table:
-        weights, looks = self.solver.rules.weights, solution.prospect.looks
+        weights, looks = self.solver.rules.weights, solution.power_model.looks
         names = self.variants or ["control", *(f"variant {arm}" for arm in range(1, len(weights)))]
         is_triggered = looks.exposed[-1] < looks.assigned[-1]
         rows: list[Row] = [
@@ -181,7 +181,7 @@ class PlanWriter:
                     "power": asked.power if asked and asked.is_possible else None,
                 }
             )
-        is_share = solution.prospect.looks.spread == "share"
+        is_share = solution.power_model.looks.spread == "share"
         return Table(
             title="Other sizes",
             rows=_without_empty_columns(rows, "detectable_effect"),

@@ -1,4 +1,4 @@
-"""A metric as a report would have found it at the end of some days of a rehearsal."""
+"""A metric as a report would have found it at the end of some days of a backtest."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,9 +17,9 @@ from tapsplit_analysis.stats.arrays import Floats, divide
 from tapsplit_analysis.stats.moments import Moments
 from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 
-_LEAST_CORRELATION = 0.01
+_MIN_CORRELATION = 0.01
 _TAIL_VALUES_IN_A_GROUP = 50
-_MOST_GROUPS = 64
+_MAX_GROUPS = 64
 
 
 @dataclass(frozen=True)
@@ -37,37 +37,37 @@ class MetricSnapshot:
     correlation: float = 1.0
 
 
-def delay(recipe: ResolvedMetric) -> float:
+def delay(resolved_metric: ResolvedMetric) -> float:
     """The days that pass between a unit's entry and the first look at which it has a value."""
     return max(
         each.day + (each.window_days or 1) - 1 if each.day else each.window_days or 0
-        for each in recipe.metrics()
+        for each in resolved_metric.metrics()
     )
 
 
 def take_snapshots(
-    rehearsal: Backtest, recipe: ResolvedMetric, days: Sequence[int], progress: Progress
+    backtest: Backtest, resolved_metric: ResolvedMetric, days: Sequence[int], progress: Progress
 ) -> Iterator[MetricSnapshot]:
     """Days on which the metric has no variance give none."""
     earlier: Floats | None = None
     for done, day in enumerate(days):
         progress(f"Measuring day {day} of the history", done, len(days))
-        if not rehearsal.exposed[day - 1]:
+        if not backtest.exposed[day - 1]:
             continue
-        units = rehearsal.units([recipe], day)
+        units = backtest.units([resolved_metric], day)
         (measure,) = units.design.measures
         # The audience against itself: two arms, each of them everyone.
         arms = summarise(units, units.design).whole.pair(measure, 0)
         found, everyone = estimate(measure, arms), arms[:, 0, 0]
         if not found.variance[0] > 0:
             continue
-        sampled = len(units.arms) / rehearsal.exposed[day - 1]
+        sampled = len(units.arms) / backtest.exposed[day - 1]
         variance = float(found.variance[0] * found.n[0] / 2)
         unadjusted = estimate(measure, arms.of_variables(range(measure.width)))
         snapshot = MetricSnapshot(
             day=day,
             share_measured=float(
-                divide(found.n[0], sampled * so_far(rehearsal.exposed, day - delay(recipe)), 1.0)
+                divide(found.n[0], sampled * so_far(backtest.exposed, day - delay(resolved_metric)), 1.0)
             ),
             baseline=float(found.baseline[0]),
             floor=max(float(everyone.low[0, 0]), 0) if measure.form == "mean" else 0,
@@ -80,7 +80,7 @@ def take_snapshots(
             overlap = divide(
                 earlier @ errors[: len(earlier)], np.linalg.norm(earlier) * np.linalg.norm(errors), 0.0
             )
-            snapshot = replace(snapshot, correlation=float(overlap.clip(_LEAST_CORRELATION, 1)))
+            snapshot = replace(snapshot, correlation=float(overlap.clip(_MIN_CORRELATION, 1)))
         earlier = errors
         yield snapshot
 
@@ -90,7 +90,7 @@ def _steadier_variance(units: UnitRows, measure: Measure) -> float | None:
     if measure.form != "quantile":
         return None
     tail = len(units.observations[measure.key][0]) * min(measure.quantile, 1 - measure.quantile)
-    count = min(max(int(tail // _TAIL_VALUES_IN_A_GROUP), 1), _MOST_GROUPS)
+    count = min(max(int(tail // _TAIL_VALUES_IN_A_GROUP), 1), _MAX_GROUPS)
     groups = in_arms(units, np.arange(len(units.arms)) % count, count).quantiles(measure, [WHOLE])[0]
     moments = groups.moments[measure.key]
     variances = moments.covariance_of_mean[:, 0, 0] * moments.n

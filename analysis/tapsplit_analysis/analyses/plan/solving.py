@@ -11,24 +11,24 @@ from tapsplit_analysis.analyses.plan.power import DecisionRules, Looks, PowerMod
 from tapsplit_protocol.errors import TapsplitError
 
 _STEPS_IN_A_STANDARD_ERROR = 4096
-_MOST_STANDARD_ERRORS = 1024
+_MAX_STANDARD_ERRORS = 1024
 
 
 @dataclass(frozen=True)
 class Solution:
     size: int
-    prospect: PowerModel
+    power_model: PowerModel
     # None where no effect can be detected.
     effect: float | None
     power: float | None
 
     @property
     def units(self) -> int:
-        return round(float(self.prospect.looks.assigned[-1]))
+        return round(float(self.power_model.looks.assigned[-1]))
 
     @property
     def baseline(self) -> float:
-        return float(self.prospect.looks.baseline[-1])
+        return float(self.power_model.looks.baseline[-1])
 
     @property
     def moved(self) -> float:
@@ -36,7 +36,7 @@ class Solution:
 
     @property
     def is_possible(self) -> bool:
-        return self.prospect.looks.spread != "share" or 0 <= self.moved <= 1
+        return self.power_model.looks.spread != "share" or 0 <= self.moved <= 1
 
     @property
     def lift(self) -> float | None:
@@ -67,25 +67,25 @@ class Solver:
         return self.given(size) if question.has_change else self.detectable(size)
 
     def given(self, size: int) -> Solution:
-        prospect = PowerModel(self.forecast.looks(size), self.rules)
-        effect = self._effect(prospect.looks)
-        return Solution(size, prospect, effect, prospect.power(effect))
+        power_model = PowerModel(self.forecast.looks(size), self.rules)
+        effect = self._effect(power_model.looks)
+        return Solution(size, power_model, effect, power_model.power(effect))
 
     def detectable(self, size: int) -> Solution:
-        prospect = PowerModel(self.forecast.looks(size), self.rules)
+        power_model = PowerModel(self.forecast.looks(size), self.rules)
         sign = math.copysign(1, self.question.lift or self.question.effect or self.good_sign)
-        step = sign * prospect.standard_error() / _STEPS_IN_A_STANDARD_ERROR
-        most = _MOST_STANDARD_ERRORS * _STEPS_IN_A_STANDARD_ERROR
-        if step and prospect.looks.spread == "share":
-            most = min(most, math.floor(((sign > 0) - prospect.looks.baseline[-1]) / step))
-        steps = _least(lambda steps: prospect.reaches(steps * step, self.question.power), most)
+        step = sign * power_model.standard_error() / _STEPS_IN_A_STANDARD_ERROR
+        most = _MAX_STANDARD_ERRORS * _STEPS_IN_A_STANDARD_ERROR
+        if step and power_model.looks.spread == "share":
+            most = min(most, math.floor(((sign > 0) - power_model.looks.baseline[-1]) / step))
+        steps = _least(lambda steps: power_model.reaches(steps * step, self.question.power), most)
         if steps is None:
-            return Solution(size, prospect, None, None)
-        return Solution(size, prospect, steps * step, prospect.power(steps * step))
+            return Solution(size, power_model, None, None)
+        return Solution(size, power_model, steps * step, power_model.power(steps * step))
 
     def _is_enough(self, size: int) -> bool:
-        prospect = PowerModel(self.forecast.looks(size), self.rules)
-        return prospect.reaches(self._effect(prospect.looks), self.question.power)
+        power_model = PowerModel(self.forecast.looks(size), self.rules)
+        return power_model.reaches(self._effect(power_model.looks), self.question.power)
 
     def _effect(self, looks: Looks) -> float:
         if self.question.effect:

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from tapsplit_analysis.analyses.plan.forecasts import LONGEST_DAYS
+from tapsplit_analysis.analyses.plan.forecasts import MAX_DAYS
 from tapsplit_analysis.stats.arrays import Floats, divide
 
-DAYS = np.arange(1.0, LONGEST_DAYS + 1)
+DAYS = np.arange(1.0, MAX_DAYS + 1)
 WEEK = 7
 # Arrivals that fade faster than this have as good as stopped.
 _FASTEST_FADE = 1 / 8
@@ -31,15 +31,15 @@ def growing(counts: Floats) -> Floats:
     return np.concatenate([counts, counts[-1] + later * np.where(np.isnan(added), doublings, added)])
 
 
-def continued(days: Floats, values: Floats, least_power: float, most_power: float) -> Floats:
+def continued(days: Floats, values: Floats, min_power: float, max_power: float) -> Floats:
     """Straight lines between the logarithms of the values, and then the power law of the last days."""
     if not (positive := values > 0).any():
         return np.zeros_like(DAYS)
     x, y = np.log(days[positive]), np.log(values[positive])
     # A whole week back, where there is room, keeps the weekdays out of the trend.
     back = max(math.log(max(days[-1] - WEEK, days[-1] / 2)), x[0])
-    power = divide(y[-1] - np.interp(back, x, y), x[-1] - back, float(most_power)).clip(
-        least_power, most_power
+    power = divide(y[-1] - np.interp(back, x, y), x[-1] - back, float(max_power)).clip(
+        min_power, max_power
     )
     inside = np.exp(np.interp(np.log(DAYS), x, y))
     inside[np.isin(DAYS, days)] = values

@@ -21,12 +21,12 @@ _LOOKS_STAGED = 0.5
 
 def release_checks(
     request: ReleaseOptions,
-    judgements: Mapping[str, Sequence[PlatformEvaluation]],
+    evaluations: Mapping[str, Sequence[PlatformEvaluation]],
     skipped: list[str],
     notes: list[str],
 ) -> list[Check]:
-    first = next(iter(judgements.values()))
-    plans = [judgement.plan for judgement in first]
+    first = next(iter(evaluations.values()))
+    plans = [evaluation.plan for evaluation in first]
     used = "; ".join(
         f"{', '.join(placebo.window.launch.version for placebo in plan.placebos) or 'none'}{where(plan)}"
         for plan in plans
@@ -44,7 +44,7 @@ def release_checks(
         ),
         _check(
             "placebo_agreement",
-            list(_disagreements(judgements, request)),
+            list(_disagreements(evaluations, request)),
             "No placebo stands apart from the rest.",
         ),
         _check(
@@ -53,7 +53,7 @@ def release_checks(
             "The placebos were adopted much as the release was, or were relabelled to be.",
         ),
         _check("later_release", list(_overtaken(plans)), "No later release came out in the days measured."),
-        outlier_check({metric: _unit_totals(plans, metric) for metric in judgements}),
+        outlier_check({metric: _unit_totals(plans, metric) for metric in evaluations}),
         _check("platforms", skipped, "Every platform was judged."),
         _check("rows", notes, "Every row was used as given."),
     ]
@@ -73,21 +73,21 @@ def _unit_totals(plans: Sequence[Plan], metric: str) -> Floats:
     return np.concatenate([totals(panel.unit, panel.metrics[metric], panel.units) for panel in panels])
 
 
-def _placebo_faults(judgement: PlatformEvaluation, request: ReleaseOptions) -> Iterator[str]:
-    plan = judgement.plan
+def _placebo_faults(evaluation: PlatformEvaluation, request: ReleaseOptions) -> Iterator[str]:
+    plan = evaluation.plan
     used = {placebo.window.launch.rank for placebo in plan.placebos}
     for version in request.placebos:
         if plan.panel.versions.rank(version) not in used:
             yield f"{version} was not used{where(plan)}: the data shows no launch of it with history before."
-    if not judgement.validation.first_week(MethodSetting(SEQUENTIAL)):
+    if not evaluation.validation.first_week(MethodSetting(SEQUENTIAL)):
         yield f"There is no usable placebo{where(plan)}, so the estimate is unvalidated."
 
 
 def _disagreements(
-    judgements: Mapping[str, Sequence[PlatformEvaluation]], request: ReleaseOptions
+    evaluations: Mapping[str, Sequence[PlatformEvaluation]], request: ReleaseOptions
 ) -> Iterator[str]:
     action = "It was kept, as you named it." if request.placebos else "It was set aside."
-    for metric, platforms in judgements.items():
+    for metric, platforms in evaluations.items():
         for one in platforms:
             if one.odd_placebo:
                 yield f"{one.odd_placebo} seems to have changed {metric}{where(one.plan)}. {action}"

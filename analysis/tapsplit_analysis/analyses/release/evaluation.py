@@ -28,7 +28,7 @@ from tapsplit_analysis.causal.estimate import Estimate, Undefined
 # is run again on everything.
 SAMPLE_FOR_RIVALS = 8000
 # Each holds the arrays of one launch.
-_MOST_THREADS = 3
+_MAX_THREADS = 3
 
 Series = list[Corrected | Undefined]
 
@@ -115,7 +115,7 @@ def judge(
 @contextmanager
 def _threads() -> Iterator[ThreadPoolExecutor]:
     """An interruption waits only for the launches that are under way."""
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
     try:
         yield pool
     finally:

@@ -12,15 +12,15 @@ from tapsplit_analysis.analyses.release.evaluation import PlatformEvaluation
 from tapsplit_analysis.analyses.release.methods import RAW
 from tapsplit_analysis.results import Effect, Row, Table
 
-# Each metric's judgement on each platform.
-Judgements = Mapping[str, Sequence[PlatformEvaluation]]
+# Each metric's evaluation on each platform.
+Evaluations = Mapping[str, Sequence[PlatformEvaluation]]
 
 _BIASES = ("placebo_bias", "leave_one_out_bias")
 
 
-def placebo_bias(judgements: Judgements) -> Table:
+def placebo_bias(evaluations: Evaluations) -> Table:
     rows = []
-    for metric, platforms in judgements.items():
+    for metric, platforms in evaluations.items():
         for one in platforms:
             for method, variants in one.settings.items():
                 variant = one.validation.best_setting(variants)
@@ -41,7 +41,7 @@ def placebo_bias(judgements: Judgements) -> Table:
     return Table(title="Each method on the placebos, by day", rows=rows, percent=_BIASES)
 
 
-def methods(judgements: Judgements, by_day: Table) -> Table:
+def methods(evaluations: Evaluations, by_day: Table) -> Table:
     def mean(metric: str, method: str, column: str) -> float | None:
         found = [row[column] for row in by_day.rows if (row["metric"], row["method"]) == (metric, method)]
         known = [value for value in found if value is not None]
@@ -55,7 +55,7 @@ def methods(judgements: Judgements, by_day: Table) -> Table:
         {"metric": metric, "method": method}
         | {column: mean(metric, method, column) for column in _BIASES}
         | {"recommended": recommended(platforms, method)}
-        for metric, platforms in judgements.items()
+        for metric, platforms in evaluations.items()
         for method in platforms[0].settings
     ]
     note = (
@@ -66,7 +66,7 @@ def methods(judgements: Judgements, by_day: Table) -> Table:
     return Table(title="Methods", rows=rows if by_day.rows else [], note=note, percent=_BIASES, headline=True)
 
 
-def placebos(judgements: Judgements) -> Table:
+def placebos(evaluations: Evaluations) -> Table:
     rows = [
         {
             "metric": metric,
@@ -75,7 +75,7 @@ def placebos(judgements: Judgements) -> Table:
             "day": day,
             "lift": reading.lift,
         }
-        for metric, platforms in judgements.items()
+        for metric, platforms in evaluations.items()
         for one in platforms
         for variant in [one.validation.best_setting(one.settings[one.cumulative.recommended])]
         for version, readings in one.validation.readings.items()
@@ -87,10 +87,10 @@ def placebos(judgements: Judgements) -> Table:
     )
 
 
-def engagement(judgements: Judgements, active_days: Sequence[PlatformEvaluation]) -> Table:
+def engagement(evaluations: Evaluations, active_days: Sequence[PlatformEvaluation]) -> Table:
     rows: list[Row] = []
     visits = combine([one.cumulative for one in active_days])
-    for metric, platforms in judgements.items():
+    for metric, platforms in evaluations.items():
         whole = combine([one.cumulative for one in platforms])
         pairs = {"raw": (whole.by_method[RAW], visits.by_method[RAW]), "corrected": (whole.best, visits.best)}
         for name, pair in pairs.items():

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tapsplit_analysis.analyses.release.panel import CONTEXT_COLUMNS, PLATFORM
-from tapsplit_analysis.analyses.release.plan import LONGEST_LOOKBACK
-from tapsplit_analysis.analyses.release.request import MOST_DAYS, ReleaseOptions
+from tapsplit_analysis.analyses.release.plan import MAX_LOOKBACK
+from tapsplit_analysis.analyses.release.request import MAX_DAYS, ReleaseOptions
 from tapsplit_analysis.results import Result
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.aggregates import with_caps
@@ -27,26 +27,32 @@ from tapsplit_protocol.versions import version_key
 # Room for five monthly placebos and the look-back of the first.
 _HISTORY_DAYS = 200
 # Room for a long beta, and for a platform that launches later.
-_DAYS_AFTER_FIRST_SEEN = MOST_DAYS + 90
+_DAYS_AFTER_FIRST_SEEN = MAX_DAYS + 90
 _LAUNCHES_LISTED_DAYS = 365
 
 
 class _DailyValues(ValueQuery):
-    """Each span is one day, so joining on the day spares every event from meeting all its unit's spans."""
+    """Each window is one day, so joining on the day spares every event from meeting all its unit's windows."""
 
-    def _joined(self, spans: str, events: str, join: str) -> str:
+    def _joined(self, windows: str, events: str, join: str) -> str:
         day = self._event_day()
-        return f"{super()._joined(spans, events, join)} AND cell = {day}"
+        return f"{super()._joined(windows, events, join)} AND cell = {day}"
 
 
-def daily_recipes(keys: Sequence[str], defined: Mapping[str, Metric]) -> list[ResolvedMetric]:
+def daily_resolved_metrics(keys: Sequence[str], defined: Mapping[str, Metric]) -> list[ResolvedMetric]:
     """The metrics named or, if none is, all that can be added up by day."""
     for key in keys:
         if key not in defined:
             raise UnknownName("metric", key, defined, "the store's definitions")
-    recipes = [ResolvedMetric.of(defined[key], defined) for key in keys or defined]
-    daily = [recipe for recipe in recipes if recipe.form == "mean" and not recipe.has_window]
-    if keys and (unfit := [recipe.key for recipe in recipes if recipe not in daily]):
+    resolved_metrics = [ResolvedMetric.of(defined[key], defined) for key in keys or defined]
+    daily = [
+        resolved_metric
+        for resolved_metric in resolved_metrics
+        if resolved_metric.form == "mean" and not resolved_metric.has_window
+    ]
+    if keys and (
+        unfit := [resolved_metric.key for resolved_metric in resolved_metrics if resolved_metric not in daily]
+    ):
         raise TapsplitError(
             f"A release is measured on amounts that add up by day, and {unfit[0]!r} does not. "
             "Use a count, sum, conversion, funnel or active_days metric with no window, or a ratio's two "
@@ -68,7 +74,7 @@ class ReleaseDays:
     def find(cls, scope: QueryScope, request: ReleaseOptions) -> "ReleaseDays":
         first_days = _first_days(scope, [request.version, *request.placebos])
         scope = _during(scope, min(first_days) - _HISTORY_DAYS, max(first_days) + _DAYS_AFTER_FIRST_SEEN)
-        lost = LostRows.between(scope, scope.first, scope.calendar.start(min(first_days) - LONGEST_LOOKBACK))
+        lost = LostRows.between(scope, scope.first, scope.calendar.start(min(first_days) - MAX_LOOKBACK))
         if lost:
             scope = replace(scope, first=scope.calendar.start(scope.calendar.day(lost.end - 1) + 1))
         return cls(scope, lost)
@@ -76,14 +82,16 @@ class ReleaseDays:
     def check_losses(self, result: Result) -> None:
         """A loss after the last day that was measured does not matter."""
         launches = [date.fromisoformat(row["launch"]) for row in result.rows("launches") if row["role"]]
-        days = max((row.day or 0 for row in result.effects), default=MOST_DAYS)
+        days = max((row.day or 0 for row in result.effects), default=MAX_DAYS)
         end = self.scope.calendar.start(day_number(max(launches)) + days)
         lost = LostRows.between(self.scope, self.scope.first, end)
         lost.withhold(result, "If they follow the launch, a smaller --days measures the days before them.")
         self.lost_history.note(result, "Only later days were read, so fewer releases can serve as placebos.")
 
 
-def read_unit_days(scope: QueryScope, recipes: Sequence[ResolvedMetric], request: ReleaseOptions) -> pa.Table:
+def read_unit_days(
+    scope: QueryScope, resolved_metrics: Sequence[ResolvedMetric], request: ReleaseOptions
+) -> pa.Table:
     attributes = list(dict.fromkeys([*CONTEXT_COLUMNS, *request.covariates]))
     # For a cap, days of 24 hours are near enough. Values join on the calendar's own days.
     midnight = f"{scope.first} + CAST(visit_day - {scope.calendar.day(scope.first)} AS BIGINT) * {sql.DAY}"
@@ -95,15 +103,18 @@ def read_unit_days(scope: QueryScope, recipes: Sequence[ResolvedMetric], request
         entry="visit_day",
         size=0,
     )
-    recipes = [with_caps(scope, recipe, days) for recipe in recipes]
-    spans = replace(days, source="visits", opens=str(scope.first), closes=str(scope.until))
-    values = _DailyValues(scope, recipes)
-    columns = {f"metric_{index}": values.variables(recipe, False)[0] for index, recipe in enumerate(recipes)}
+    resolved_metrics = [with_caps(scope, resolved_metric, days) for resolved_metric in resolved_metrics]
+    windows = replace(days, source="visits", opens=str(scope.first), closes=str(scope.until))
+    values = _DailyValues(scope, resolved_metrics)
+    columns = {
+        f"metric_{index}": values.variables(resolved_metric, False)[0]
+        for index, resolved_metric in enumerate(resolved_metrics)
+    }
 
     def with_amounts(events: str) -> str:
         return (
             f"SELECT visits.*, {', '.join(columns)} FROM visits "
-            f"JOIN ({values.units(spans.query(), columns, events)}) AS amounts\n"
+            f"JOIN ({values.units(windows.query(), columns, events)}) AS amounts\n"
             "ON visits.unit = amounts.unit AND visit_day = cell"
         )
 
@@ -112,8 +123,8 @@ def read_unit_days(scope: QueryScope, recipes: Sequence[ResolvedMetric], request
     for name in request.covariates:
         if table[name].null_count == len(table):
             raise TapsplitError(f"No event has the attribute {name!r}. Check its spelling, or leave it out.")
-    for column, recipe in zip(columns, recipes, strict=True):
-        table = table.append_column(recipe.key, found[column])
+    for column, resolved_metric in zip(columns, resolved_metrics, strict=True):
+        table = table.append_column(resolved_metric.key, found[column])
     return table
 
 

@@ -15,8 +15,8 @@ Kind = Literal["major", "minor", "patch", "hotfix"]
 LAUNCHED_SHARE = 0.02
 # A version such as 5.0-beta is a release only if it is this common, as where every build has a suffix.
 _SUFFIXED_SHARE = 0.25
-_MOST_THAT_TESTERS_ARE = 0.05
-_FEWEST_UPDATES = 10
+_MAX_TESTER_SHARE = 0.05
+_MIN_UPDATES = 10
 # A patch that comes sooner than this after a release is part of that release.
 _HOTFIX_WITHIN_DAYS = 7
 
@@ -36,7 +36,7 @@ class Uptake:
     def __init__(self, panel: Panel) -> None:
         self._panel = panel
         size = len(panel.versions.names)
-        common = np.flatnonzero(np.bincount(panel.version + 1, minlength=size + 1)[1:] >= _FEWEST_UPDATES)
+        common = np.flatnonzero(np.bincount(panel.version + 1, minlength=size + 1)[1:] >= _MIN_UPDATES)
         on, arrived = np.zeros((2, len(common), panel.days))
         highest = np.full(panel.units, UNKNOWN, panel.version.dtype)
         for day in range(panel.days):
@@ -50,7 +50,7 @@ class Uptake:
         active = np.diff(panel.starts)
         # A day with hardly any rows, as in an outage, must not look like a surge.
         active = np.maximum(active, np.median(active) / 4)
-        updated = arrived.sum(axis=1) >= _FEWEST_UPDATES
+        updated = arrived.sum(axis=1) >= _MIN_UPDATES
         ranks = common[updated].tolist()
         self._share = dict(zip(ranks, divide(on, active, 0.0)[updated], strict=True))
         self._arrivals = dict(zip(ranks, divide(arrived, active, 0.0)[updated], strict=True))
@@ -60,7 +60,7 @@ class Uptake:
 
     def launch_day(self, rank: int, least_share: float = LAUNCHED_SHARE) -> int | None:
         """None for a version that was out before the data begins, or that only testers have."""
-        if self.peak_share(rank) < least_share or self._share[rank][0] > _MOST_THAT_TESTERS_ARE:
+        if self.peak_share(rank) < least_share or self._share[rank][0] > _MAX_TESTER_SHARE:
             return None
         return _start_of_rise(self._arrivals[rank], self._share[rank])
 
@@ -83,7 +83,7 @@ class Uptake:
 def _start_of_rise(arrivals: Floats, share: Floats) -> int:
     """Testers come in a burst that dies down, or in a trickle. A launch climbs from quiet to its peak."""
     # A version that many already have is out, however much faster a later step of its rollout goes.
-    day = peak = 1 + int(np.argmax(arrivals[1:] * (share[:-1] <= _MOST_THAT_TESTERS_ARE)))
+    day = peak = 1 + int(np.argmax(arrivals[1:] * (share[:-1] <= _MAX_TESTER_SHARE)))
     while day > 1 and arrivals[day - 1] >= arrivals[peak] / 3:
         day -= 1
     start = day

@@ -28,9 +28,9 @@ METHODS = (*ESTIMATORS, "drop_imminent", "geometric", SEQUENTIAL)
 # Those who adopt in this many days are followed for novelty.
 EARLY_DAYS = 2
 
-_FEWEST_UNITS = 30
-_MOST_LEVELS = 8
-_HABITS_MATCHED = 4
+_MIN_UNITS = 30
+_MAX_LEVELS = 8
+_USAGE_FEATURES_MATCHED = 4
 _GEOMETRIC_THRESHOLDS = (0.5, 0.7, 0.9, 0.99)
 _IMMINENT_THRESHOLDS = (0.5, 0.9)
 
@@ -52,7 +52,7 @@ class LaunchComparison:
     def __init__(self, plan: Plan, window: Window, measure: Measure) -> None:
         self._plan, self._window = plan, window
         self._values = window.daily(measure)
-        self._habits = UsageHistory.of(window, measure, plan.lookback)
+        self._usage = UsageHistory.of(window, measure, plan.lookback)
         self._context = context(window)
         self._followed: Cohorts | None = None
 
@@ -70,7 +70,7 @@ class LaunchComparison:
     def steadied(self, answers: list[Answer], redrawn: Sequence[Window]) -> list[Answer]:
         """The sequential method's answers, averaged with those from other relabellings of the first days."""
         draws = [
-            follow_cohorts(window, self._values[: window.days], self._habits, self._design)
+            follow_cohorts(window, self._values[: window.days], self._usage, self._design)
             for window in redrawn
         ]
         steadied = list(answers)
@@ -156,29 +156,29 @@ class LaunchComparison:
     def _cohorts(self) -> Cohorts:
         # Before Python 3.12, cached_property would let only one thread work on this at a time.
         self._followed = self._followed or follow_cohorts(
-            self._window, self._values, self._habits, self._design
+            self._window, self._values, self._usage, self._design
         )
         return self._followed
 
     @cached_property
     def _design(self) -> DesignMatrix:
-        return build_design(self._habits.covariates() | self._context, len(self._window.units), _MOST_LEVELS)
+        return build_design(self._usage.covariates() | self._context, len(self._window.units), _MAX_LEVELS)
 
     @cached_property
     def _design_with_past(self) -> DesignMatrix:
         if not self._plan.past_adoptions:
             return self._design
-        covariates = self._habits.covariates() | self._context | self._past.covariates()
-        return build_design(covariates, len(self._window.units), _MOST_LEVELS)
+        covariates = self._usage.covariates() | self._context | self._past.covariates()
+        return build_design(covariates, len(self._window.units), _MAX_LEVELS)
 
     @cached_property
     def _matched_variables(self) -> dict[str, dict[str, Covariate]]:
-        habits = dict(list(self._habits.covariates().items())[:_HABITS_MATCHED])
-        choices = {"habits": habits}
+        usage = dict(list(self._usage.covariates().items())[:_USAGE_FEATURES_MATCHED])
+        choices = {"habits": usage}
         if self._context:
-            choices["habits, context"] = habits | self._context
+            choices["habits, context"] = usage | self._context
         if self._plan.past_adoptions:
-            choices["last update, habits, context"] = self._past.covariates() | habits | self._context
+            choices["last update, habits, context"] = self._past.covariates() | usage | self._context
         return choices
 
     @cached_property
@@ -205,9 +205,9 @@ def _average(estimates: Sequence[Estimate]) -> Estimate:
 
 
 def _too_few(adopters: int, others: int) -> Undefined | None:
-    if min(adopters, others) >= _FEWEST_UNITS:
+    if min(adopters, others) >= _MIN_UNITS:
         return None
     return Undefined(
         f"There are {adopters:,} adopters and {others:,} other active units, and each group needs "
-        f"{_FEWEST_UNITS}."
+        f"{_MIN_UNITS}."
     )

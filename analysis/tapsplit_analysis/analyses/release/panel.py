@@ -30,8 +30,8 @@ CONTEXT_COLUMNS = ("os_version", "country", "device_type")
 _EPOCH = date(1970, 1, 1)
 # Days at either end with less than this share of a usual day's rows come from wrong clocks.
 _STRAY_BELOW = 0.02
-_MOST_DAYS = 3660
-_MOST_PLATFORMS = 8
+_MAX_DAYS = 3660
+_MAX_PLATFORMS = 8
 
 
 @dataclass(frozen=True)
@@ -138,14 +138,14 @@ def _within_data(day: Integers, usable: Flags) -> Flags:
     usual = counts @ counts.astype(float) / counts.sum()
     full = days[counts >= min(max(_STRAY_BELOW * usual, 2), usual)]
     busiest = days[np.argmax(counts)]
-    full = full[np.abs(full - busiest) < _MOST_DAYS]
+    full = full[np.abs(full - busiest) < _MAX_DAYS]
     within: Flags = (day >= full[0]) & (day <= full[-1])
     return within
 
 
 def _mean_no_visit(idle: Flags, unit: Integers, day: Integers, version: Integers) -> bool:
     """Whether rows of zeros only fill the calendar. On a real visit, a new version sometimes shows."""
-    order = np.argsort(unit.astype(np.int64) * 2 * _MOST_DAYS + (day - day.min()))
+    order = np.argsort(unit.astype(np.int64) * 2 * _MAX_DAYS + (day - day.min()))
     # Each unit's highest version so far, made to rise through the whole array.
     span = int(version.max()) + 2
     highest = np.maximum.accumulate(unit[order].astype(np.int64) * span + version[order] + 1)
@@ -169,5 +169,5 @@ def _platforms(table: pa.Table, unit: Integers, usable: Flags) -> dict[str | Non
         np.minimum.at(of_unit, unit, codes)
         codes = np.where(codes == missing, of_unit[unit], codes)
     counts = np.bincount(codes[usable])
-    commonest = sorted(np.argsort(-counts, kind="stable")[:_MOST_PLATFORMS])
+    commonest = sorted(np.argsort(-counts, kind="stable")[:_MAX_PLATFORMS])
     return {folded.levels[code]: usable & (codes == code) for code in commonest if counts[code]}

@@ -13,11 +13,11 @@ from tapsplit_analysis.stats.arrays import Floats
 
 FIRST_WEEK = 7
 USUAL_DAYS = 14
-LONGEST_LOOKBACK = 28
-MOST_PLACEBOS = 5
+MAX_LOOKBACK = 28
+MAX_PLACEBOS = 5
 ENOUGH_PLACEBOS = 3
 _SHORTEST_LOOKBACK = 3
-_MOST_PAST_ADOPTIONS = 3
+_MAX_PAST_ADOPTIONS = 3
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Plan:
     @property
     def past_adoptions(self) -> int:
         """How many earlier releases there are for every one of the windows."""
-        return min(_MOST_PAST_ADOPTIONS, *(len(self.earlier(window)) for window in self.windows))
+        return min(_MAX_PAST_ADOPTIONS, *(len(self.earlier(window)) for window in self.windows))
 
     def earlier(self, window: Window) -> list[Launch]:
         return [
@@ -103,7 +103,7 @@ def make_plan(panel: Panel, request: ReleaseOptions) -> Plan:
         launches,
         everyone,
         placebos,
-        min(history, LONGEST_LOOKBACK),
+        min(history, MAX_LOOKBACK),
         offered,
         overtaken_by,
     )
@@ -131,7 +131,7 @@ def _launch_day(panel: Panel, request: ReleaseOptions, uptake: Uptake, rank: int
         raise Undefined(
             f"the data begins on {panel.first_date}, with too little history before {request.version} "
             f"came out. It needs at least {_SHORTEST_LOOKBACK} days, and does best with "
-            f"{LONGEST_LOOKBACK} before each placebo"
+            f"{MAX_LOOKBACK} before each placebo"
         )
     return day
 
@@ -153,9 +153,9 @@ def _propose(past: list[Launch], release: Launch) -> list[Launch]:
     # An app that numbers its releases 71, 72, 73 has no other kind.
     if not chosen and len(past) > 1:
         chosen = [launch for launch in past if launch.kind == "major"]
-    chosen = sorted(chosen, key=lambda launch: launch.day)[-MOST_PLACEBOS:]
+    chosen = sorted(chosen, key=lambda launch: launch.day)[-MAX_PLACEBOS:]
     # The oldest is not worth having if it shortens everyone's history by much.
-    for fewest, history in ((ENOUGH_PLACEBOS, LONGEST_LOOKBACK * 3 // 4), (2, FIRST_WEEK)):
+    for fewest, history in ((ENOUGH_PLACEBOS, MAX_LOOKBACK * 3 // 4), (2, FIRST_WEEK)):
         while len(chosen) > fewest and chosen[0].day < history:
             del chosen[0]
     return chosen

@@ -19,7 +19,7 @@ from tapsplit_analysis.stats.arrays import Floats, divide
 
 # How long a unit is watched for adopting an earlier release.
 ADOPTION_DAYS = 14
-_MOST_WAITING_VISITS = 14
+_MAX_WAITING_VISITS = 14
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class PastAdoption:
             active, adoption = activity(window.panel, launch, days)
             adopted[row] = adoption[window.units] != NEVER
             waited[row] = (active & (np.arange(days)[:, None] < adoption)).sum(axis=0)[window.units]
-        return cls(adopted, np.minimum(waited, _MOST_WAITING_VISITS))
+        return cls(adopted, np.minimum(waited, _MAX_WAITING_VISITS))
 
     def chance_by(self, active_days: Integers | int) -> Floats:
         """The geometric model's chance of having shown up updated within this many active days."""

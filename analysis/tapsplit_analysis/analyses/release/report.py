@@ -95,35 +95,35 @@ def measure_release(unit_days: pa.Table, request: ReleaseOptions, progress: Prog
 
         return judge(plan, measure, request, [] if measure is ACTIVE_DAYS else all_rivals(), step)
 
-    judgements = {metric: [judged(plan, metric) for plan in plans] for metric in request.metrics}
+    evaluations = {metric: [judged(plan, metric) for plan in plans] for metric in request.metrics}
     active_days = [judged(plan, ACTIVE_DAYS) for plan in plans]
 
     effects: list[Effect] = []
-    for metric, platforms in judgements.items():
+    for metric, platforms in evaluations.items():
         labels = {"metric": metric, "variant": request.version}
         cumulative = {one.plan.panel.platform: one.cumulative for one in platforms}
         effects += effect_rows(cumulative, 1, population="adopters", window="cumulative", **labels)
         novelty = {one.plan.panel.platform: one.novelty for one in platforms}
         effects += effect_rows(novelty, EARLY_DAYS + 1, population="early_adopters", window="daily", **labels)
 
-    by_day = findings.placebo_bias(judgements)
+    by_day = findings.placebo_bias(evaluations)
     cohorts, by_adoption_day = adoption.cohorts(plans, request.metrics)
     tables = {
         "units": adoption.audiences(plans),
-        "methods": findings.methods(judgements, by_day),
+        "methods": findings.methods(evaluations, by_day),
         "novelty": findings.novelty(effects),
-        "engagement": findings.engagement(judgements, active_days),
+        "engagement": findings.engagement(evaluations, active_days),
         "launches": adoption.launches(plans),
         "adoption": adoption.curves(plans),
         "repeat_adoption": adoption.repeat_adoption(plans),
         "cohorts": cohorts,
         "adoption_days": by_adoption_day,
         "new_installs": adoption.new_installs(plans, request.metrics),
-        "placebos": findings.placebos(judgements),
+        "placebos": findings.placebos(evaluations),
         "placebo_bias": by_day,
     }
     tables = {name: table for name, table in tables.items() if table.rows}
-    checks = release_checks(request, judgements, skipped, notes)
+    checks = release_checks(request, evaluations, skipped, notes)
     progress("Done", steps, steps)
     return Result(
         kind="release",

@@ -12,7 +12,7 @@ from tapsplit_analysis.stats.arrays import Floats
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.versions import version_key
 
-MOST_DAYS = 60
+MAX_DAYS = 60
 
 _STEP = re.compile(
     r"(?:(?P<platform>[a-z][^:=]*)[:=])?(?:(?P<date>\d{4}-\d\d-\d\d)[:=]?)?(?:(?P<percent>\d*\.?\d+)%?)?"
@@ -51,8 +51,8 @@ class ReleaseOptions:
             raise TapsplitError(
                 f"{self.version} cannot be its own placebo. Name releases that changed nothing."
             )
-        if self.days is not None and not 1 <= self.days <= MOST_DAYS:
-            raise TapsplitError(f"--days takes 1 to {MOST_DAYS}, but got {self.days}.")
+        if self.days is not None and not 1 <= self.days <= MAX_DAYS:
+            raise TapsplitError(f"--days takes 1 to {MAX_DAYS}, but got {self.days}.")
 
     def launch_date(self, platform: str | None) -> date | None:
         """As stated, or else the first date of a rollout that is dated throughout."""

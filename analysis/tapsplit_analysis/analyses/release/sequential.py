@@ -20,7 +20,7 @@ from tapsplit_analysis.causal.regression import LeastSquares, fit_binary
 from tapsplit_analysis.stats.arrays import Floats, divide
 
 PENALTY = 1.0
-_FEWEST_TO_COMPARE = 20
+_MIN_TO_COMPARE = 20
 # No comparison unit stands in for more than about 50 times its share.
 _LARGEST_LOG_ODDS_ABOVE_USUAL = 4
 # Every total is kept apart for this many groups of units. Their spread gives the standard errors.
@@ -62,7 +62,7 @@ class Cohorts:
         )
 
 
-def follow_cohorts(window: Window, values: Floats, habits: UsageHistory, before: DesignMatrix) -> Cohorts:
+def follow_cohorts(window: Window, values: Floats, usage: UsageHistory, before: DesignMatrix) -> Cohorts:
     days, adoption = window.days, window.adoption
     group = np.arange(len(adoption)) % _GROUPS
     observed, otherwise, removed_error = np.zeros((3, days, days, _GROUPS))
@@ -76,13 +76,13 @@ def follow_cohorts(window: Window, values: Floats, habits: UsageHistory, before:
         visitors = np.flatnonzero(window.active[day] & (adoption >= day))
         if not len(cohort):
             continue
-        if len(visitors) - len(cohort) < _FEWEST_TO_COMPARE:
+        if len(visitors) - len(cohort) < _MIN_TO_COMPARE:
             unmatched_from = day
             continue
 
         adopts = adoption[visitors] == day
         matrix = np.vstack(
-            [before.take(visitors).matrix, _since_launch(window, values, habits, day, visitors)]
+            [before.take(visitors).matrix, _since_launch(window, values, usage, day, visitors)]
         )
         index = fit_binary(matrix, adopts, penalty=PENALTY).index
         weights = ~adopts * np.exp(
@@ -114,23 +114,23 @@ def follow_cohorts(window: Window, values: Floats, habits: UsageHistory, before:
     return Cohorts(observed, otherwise, sizes, compared, unmatched_from)
 
 
-def _since_launch(window: Window, values: Floats, habits: UsageHistory, day: int, units: Integers) -> Floats:
+def _since_launch(window: Window, values: Floats, usage: UsageHistory, day: int, units: Integers) -> Floats:
     """Standardised features that bring each unit's habits up to the eve of this day."""
     active = window.active[:day].take(units, axis=1)
     visits, total = active.sum(axis=0, dtype=float), values[:day].take(units, axis=1).sum(axis=0)
     away = np.where(visits > 0, active[::-1].argmax(axis=0), day) if day else visits
-    all_visits = visits + habits.active_days[units]
-    intensity = habits.intensity(total + habits.total[units], all_visits)
+    all_visits = visits + usage.active_days[units]
+    intensity = usage.intensity(total + usage.total[units], all_visits)
     recent = {
         "visits": visits,
         "total": total,
         "first visit": (visits == 0).astype(float),
         "came yesterday": (away == 0).astype(float),
         "log days away": np.log1p(away),
-        "log days away in all": np.log1p(away + (visits == 0) * habits.days_away[units]),
+        "log days away in all": np.log1p(away + (visits == 0) * usage.days_away[units]),
         "log all visits": np.log1p(all_visits),
         "intensity": intensity,
-        "log intensity": habits.compress(intensity),
+        "log intensity": usage.compress(intensity),
         "intensity by visits": intensity * visits,
     }
     return build_design(recent, len(units)).matrix[1:]

@@ -13,7 +13,7 @@ ALIKE_WITHIN = 0.3
 _DAYS_COMPARED = 7
 # Relabelling leaves few adopters in the first days, so those days are drawn several times over.
 _DAYS_REDRAWN = 3
-_MOST_DRAWS = 5
+_MAX_DRAWS = 5
 
 
 def stage_like(placebo: Window, release: Window, rollout: Floats | None) -> list[Window]:
@@ -37,7 +37,7 @@ def stage_like(placebo: Window, release: Window, rollout: Floats | None) -> list
 
     first_days = replace(placebo, active=placebo.active[:_DAYS_REDRAWN])
     before, after = (count(each.adoption < first_days.days) for each in (placebo, staged))
-    draws = min(round(before / max(after, 1)), _MOST_DRAWS)
+    draws = min(round(before / max(after, 1)), _MAX_DRAWS)
     return [staged, *(_relabel(first_days, offered, curve, turn / draws) for turn in range(1, draws))]
 
 

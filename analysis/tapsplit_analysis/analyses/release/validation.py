@@ -70,11 +70,11 @@ class Validation:
 
     def choose(self, candidates: Sequence[MethodSetting]) -> MethodSetting:
         default = MethodSetting(SEQUENTIAL)
-        evidence = sum(bias.placebos for bias in self.first_week(default))
+        aggregates = sum(bias.placebos for bias in self.first_week(default))
         rivals = [
             variant
             for variant in candidates
-            if variant.method != RAW and sum(bias.placebos for bias in self.first_week(variant)) >= evidence
+            if variant.method != RAW and sum(bias.placebos for bias in self.first_week(variant)) >= aggregates
         ]
         best = min(rivals, key=self.expected_error, default=default)
         wins = self.expected_error(best) < _MARGIN_TO_REPLACE_DEFAULT * self.expected_error(default)

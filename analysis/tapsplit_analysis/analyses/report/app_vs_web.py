@@ -29,24 +29,26 @@ _FIGURES = ("control_mean", "effect", "ci_low", "ci_high", "lift", "p_value")
 def judges_one_surface(study: ExperimentStudy) -> bool:
     """Whether the verdict could be fooled, because a primary metric counts only some platforms."""
     return any(
-        each.role == "primary" and _names_platform(study.recipes[each.key]) for each in study.design.measures
+        each.role == "primary" and _names_platform(study.resolved_metrics[each.key])
+        for each in study.design.measures
     )
 
 
 def add_surfaces(result: Result, study: ExperimentStudy, whole: Breakdown) -> None:
-    splittable = [each for each in study.design.measures if _can_split(study.recipes[each.key])]
+    splittable = [each for each in study.design.measures if _can_split(study.resolved_metrics[each.key])]
     if not splittable or not _has_both_surfaces(study):
         return
-    recipes = {
-        f"{surface} {each.key}": _on_surface(study.recipes[each.key], rule)
+    resolved_metrics = {
+        f"{surface} {each.key}": _on_surface(study.resolved_metrics[each.key], rule)
         for each in splittable
         for surface, rule in _SURFACES.items()
     }
     split = study.measuring(
-        [replace(each, key=f"{surface} {each.key}") for each in splittable for surface in _SURFACES], recipes
+        [replace(each, key=f"{surface} {each.key}") for each in splittable for surface in _SURFACES],
+        resolved_metrics,
     )
     basis = result.about["basis"]
-    measured = summarise(split.units(study.group(basis).spans), split.design).whole
+    measured = summarise(split.units(study.group(basis).windows), split.design).whole
     found = effects.compare(split.design, measured, basis, partial(effects.units_so_far, whole))
     rows = {(row.metric, row.variant): row for row in effects.recommended_rows(found)}
     pairs = [(each, variant) for each in splittable for variant in study.design.variants[1:]]
@@ -76,7 +78,7 @@ def add_surfaces(result: Result, study: ExperimentStudy, whole: Breakdown) -> No
             for each, variant in moved
             if variant == verdict.variant
             and each.role == "primary"
-            and _names_platform(study.recipes[each.key])
+            and _names_platform(study.resolved_metrics[each.key])
         ]
         if fooled and verdict.decision == "ship":
             verdict.decision = "no_difference"
@@ -93,27 +95,30 @@ def _only_moved(measure: Measure, app: Effect, web: Effect, together: Effect) ->
     return sign(app) * sign(web) < 0 and sign(together) <= 0
 
 
-def _can_split(recipe: ResolvedMetric) -> bool:
-    return recipe.form == "mean" and not recipe.parts and not recipe.metric.steps
+def _can_split(resolved_metric: ResolvedMetric) -> bool:
+    return resolved_metric.form == "mean" and not resolved_metric.parts and not resolved_metric.metric.steps
 
 
-def _names_platform(recipe: ResolvedMetric) -> bool:
-    return _can_split(recipe) and any(map(_is_about_platform, _clauses(recipe)))
+def _names_platform(resolved_metric: ResolvedMetric) -> bool:
+    return _can_split(resolved_metric) and any(map(_is_about_platform, _clauses(resolved_metric)))
 
 
-def _clauses(recipe: ResolvedMetric) -> Iterator[dict[str, Any]]:
-    return ({name: test} for name, test in recipe.metric.where.items())
+def _clauses(resolved_metric: ResolvedMetric) -> Iterator[dict[str, Any]]:
+    return ({name: test} for name, test in resolved_metric.metric.where.items())
 
 
 def _is_about_platform(clause: dict[str, Any]) -> bool:
     return all(leaf.attribute == "platform" for leaf in leaves(parse_rule(clause)))
 
 
-def _on_surface(recipe: ResolvedMetric, rule: dict[str, Any]) -> ResolvedMetric:
+def _on_surface(resolved_metric: ResolvedMetric, rule: dict[str, Any]) -> ResolvedMetric:
     rest = {
-        name: test for each in _clauses(recipe) if not _is_about_platform(each) for name, test in each.items()
+        name: test
+        for each in _clauses(resolved_metric)
+        if not _is_about_platform(each)
+        for name, test in each.items()
     }
-    return ResolvedMetric(structs.replace(recipe.metric, where=both(rest, rule)))
+    return ResolvedMetric(structs.replace(resolved_metric.metric, where=both(rest, rule)))
 
 
 def _has_both_surfaces(study: ExperimentStudy) -> bool:

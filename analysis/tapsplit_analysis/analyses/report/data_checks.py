@@ -15,15 +15,19 @@ _STALE_AFTER = 24 * sql.HOUR
 # Some events come from people who are not signed in.
 _TOLERATED_WITHOUT_ID = 0.1
 _TOLERATED_WITHOUT_VALUE = 0.01
-_MOST_NAMES_COMPARED = 1000
+_MAX_NAMES_COMPARED = 1000
 # The first few units may have fetched and not yet uploaded.
-_FEWEST_UNITS_EXPECTING_EVENTS = 100
+_MIN_UNITS_EXPECTING_EVENTS = 100
 
 
 def data_checks(study: ExperimentStudy, whole: Breakdown) -> Iterator[Check]:
     yield _freshness(study)
     if names := list(
-        dict.fromkeys(name for recipe in study.recipes.values() for name in recipe.event_names())
+        dict.fromkeys(
+            name
+            for resolved_metric in study.resolved_metrics.values()
+            for name in resolved_metric.event_names()
+        )
     ):
         yield _event_names(study, whole)
         yield _unmatched_ids(study, whole) or _unit_ids(study, names)
@@ -67,9 +71,9 @@ def _event_names(study: ExperimentStudy, whole: Breakdown) -> Check:
     """The events are searched only for metrics that might have found none."""
     suspects = {
         name
-        for key, recipe in study.recipes.items()
-        if recipe.parts or not whole.moments[key].mean[..., 0].any()
-        for name in recipe.event_names()
+        for key, resolved_metric in study.resolved_metrics.items()
+        if resolved_metric.parts or not whole.moments[key].mean[..., 0].any()
+        for name in resolved_metric.event_names()
     }
     engine = study.scope.engine
     if suspects:
@@ -80,7 +84,7 @@ def _event_names(study: ExperimentStudy, whole: Breakdown) -> Check:
             name="event_names", passed=True, message="Every event that a metric names has been seen."
         )
     known = engine.fetch(
-        f"SELECT name FROM events GROUP BY name ORDER BY count(*) DESC, name LIMIT {_MOST_NAMES_COMPARED}"
+        f"SELECT name FROM events GROUP BY name ORDER BY count(*) DESC, name LIMIT {_MAX_NAMES_COMPARED}"
     )["name"].to_pylist()
     unseen = listed(
         f"{name!r}" + "".join(f" (did you mean {close!r}?)" for close in get_close_matches(name, known, n=1))
@@ -92,8 +96,8 @@ def _event_names(study: ExperimentStudy, whole: Breakdown) -> Check:
 
 def _unmatched_ids(study: ExperimentStudy, whole: Breakdown) -> Check | None:
     """Two exports that spell an id differently, as 7 and 7.0, would leave every metric at zero."""
-    scope, cohort = study.scope, study.census.cohort
-    if study.census.sizes[0] < _FEWEST_UNITS_EXPECTING_EVENTS or any(
+    scope, cohort = study.scope, study.enrolment_counts.cohort
+    if study.enrolment_counts.sizes[0] < _MIN_UNITS_EXPECTING_EVENTS or any(
         np.nan_to_num(moments.mean[..., 0]).any() for moments in whole.moments.values()
     ):
         return None
@@ -102,7 +106,10 @@ def _unmatched_ids(study: ExperimentStudy, whole: Breakdown) -> Check | None:
         return None
     sent, assigned = (
         scope.engine.fetch(f"SELECT min({column}) AS example FROM {rows}")["example"][0].as_py()
-        for column, rows in ((sql.event_unit(scope.unit), scope.events()), ("unit_id", cohort.sightings))
+        for column, rows in (
+            (sql.event_unit(scope.unit), scope.events()),
+            ("unit_id", cohort.assignment_rows),
+        )
     )
     if sent is None:
         return None
@@ -128,8 +135,8 @@ def _unit_ids(study: ExperimentStudy, names: list[str]) -> Check:
 
 def _event_values(study: ExperimentStudy) -> Iterator[Check]:
     read: dict[str | None, list[str]] = {}
-    for recipe in study.recipes.values():
-        for metric in recipe.metrics():
+    for resolved_metric in study.resolved_metrics.values():
+        for metric in resolved_metric.metrics():
             if metric.event and metric.type in ("sum", "mean", "quantile"):
                 read.setdefault(metric.value, []).append(metric.event)
     shares = {

@@ -1,16 +1,16 @@
-"""Counts a cohort's units by fate, arm and day of entry."""
+"""Counts a cohort's units by exclusion reason, arm and day of entry."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tapsplit_analysis.experiments.aggregates import MOST_LEVELS, Breakdown, Dimension
+from tapsplit_analysis.experiments.aggregates import MAX_LEVELS, Breakdown, Dimension
 from tapsplit_analysis.experiments.left_out import TWO_VARIANTS, LeftOut, left_out_check, two_variants_check
 from tapsplit_analysis.experiments.wording import counted, listed
 from tapsplit_analysis.results import Check, Row, Table
 from tapsplit_analysis.stats.arrays import Floats, Ints
-from tapsplit_analysis.warehouse import cohort as fates
+from tapsplit_analysis.warehouse import cohort as exclusion_reasons
 from tapsplit_analysis.warehouse.aggregates import floats
 from tapsplit_analysis.warehouse.cohort import Cohort
 from tapsplit_analysis.warehouse.populations import text_columns
@@ -24,7 +24,7 @@ _RECENT_DAYS = 2
 @dataclass(frozen=True)
 class EnrolmentCounts:
     cohort: Cohort
-    fates: Ints
+    exclusion_reasons: Ints
     # -1 for a variant that the experiment does not have.
     entries: Ints
     days: Ints
@@ -36,20 +36,28 @@ class EnrolmentCounts:
     @classmethod
     def take(cls, cohort: Cohort) -> "EnrolmentCounts":
         rows = cohort.scope.engine.fetch(
-            f"""SELECT fate, entry, entry_day, count(*) AS units, count(exposed) AS exposed,
+            f"""SELECT exclusion_reason, entry, entry_day, count(*) AS units, count(exposed) AS exposed,
                 min(entered) AS first_entered
             FROM (SELECT *, {cohort.scope.day("entered")} AS entry_day FROM {cohort.name}) AS dated
-            GROUP BY fate, entry, entry_day"""
+            GROUP BY exclusion_reason, entry, entry_day"""
         )
-        fate, entry, day = (
-            floats(rows, name, -1).astype(np.int64) for name in ("fate", "entry", "entry_day")
+        exclusion_reason, entry, day = (
+            floats(rows, name, -1).astype(np.int64) for name in ("exclusion_reason", "entry", "entry_day")
         )
         units, exposed, entered = (floats(rows, name) for name in ("units", "exposed", "first_entered"))
-        return cls(cohort, fate, entry, day, units, exposed * (fate == fates.COUNTED), entered)
+        return cls(
+            cohort,
+            exclusion_reason,
+            entry,
+            day,
+            units,
+            exposed * (exclusion_reason == exclusion_reasons.COUNTED),
+            entered,
+        )
 
     @property
     def counted(self) -> Floats:
-        return np.where(self.fates == fates.COUNTED, self.units, 0.0)
+        return np.where(self.exclusion_reasons == exclusion_reasons.COUNTED, self.units, 0.0)
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -88,24 +96,29 @@ class EnrolmentCounts:
         return Breakdown(dimension, counts.reshape(len(days), *self.cohort.weights.shape), {})
 
     def left_out(self) -> Iterator[LeftOut]:
-        for fate, reason in (
-            (fates.UNKNOWN_VARIANT, "in a variant that was not on offer"),
-            (fates.TWO_VARIANTS, TWO_VARIANTS),
-            (fates.LOST_REVISION, "enrolled by a revision that was lost"),
+        for exclusion_reason, reason in (
+            (exclusion_reasons.UNKNOWN_VARIANT, "in a variant that was not on offer"),
+            (exclusion_reasons.TWO_VARIANTS, TWO_VARIANTS),
+            (exclusion_reasons.LOST_REVISION, "enrolled by a revision that was lost"),
         ):
-            yield LeftOut(reason, None, self._with(fate), float(self.units.sum()))
+            yield LeftOut(reason, None, self._with(exclusion_reason), float(self.units.sum()))
         arms = np.where(self.entries < 0, -1, self.entries % len(self.cohort.variants))
         excluded = enumerate(
-            (f"excluded: {each.key}" for each in self.cohort.exclusions), fates.FIRST_EXCLUSION
+            (f"excluded: {each.key}" for each in self.cohort.exclusions), exclusion_reasons.FIRST_EXCLUSION
         )
-        for fate, reason in [(fates.TESTER, "testers"), *excluded]:
+        for exclusion_reason, reason in [(exclusion_reasons.TESTER, "testers"), *excluded]:
             for arm, variant in enumerate(self.cohort.variants):
                 units = self.units * (arms == arm)
-                yield LeftOut(reason, variant, float(units[self.fates == fate].sum()), float(units.sum()))
+                yield LeftOut(
+                    reason,
+                    variant,
+                    float(units[self.exclusion_reasons == exclusion_reason].sum()),
+                    float(units.sum()),
+                )
 
     def checks(self) -> Iterator[Check]:
-        yield two_variants_check(self._with(fates.TWO_VARIANTS), self.units.sum())
-        if unknown := self._with(fates.UNKNOWN_VARIANT):
+        yield two_variants_check(self._with(exclusion_reasons.TWO_VARIANTS), self.units.sum())
+        if unknown := self._with(exclusion_reasons.UNKNOWN_VARIANT):
             yield left_out_check(
                 "known_variants",
                 unknown,
@@ -120,7 +133,7 @@ class EnrolmentCounts:
             message = (
                 f"Servers also served revision {listed(map(str, lost))}, which the definitions no longer "
                 "have, as after a restore. It split units in another way, so this leaves out the "
-                f"{counted(self._with(fates.LOST_REVISION), 'unit')} that it enrolled. Units that entered "
+                f"{counted(self._with(exclusion_reasons.LOST_REVISION), 'unit')} that it enrolled. Units that entered "
                 "earlier stay in their first variant, so the effect is diluted if it moved them."
             )
             yield Check(name="known_revisions", passed=False, message=message)
@@ -159,15 +172,17 @@ class EnrolmentCounts:
     def exclusions_by_segment(self, segments: Sequence[str]) -> dict[str, Table]:
         """The segments that each exclusion takes most from, including any that it empties."""
         rows: list[Row] = []
-        for fate, exclusion in enumerate(self.cohort.exclusions, fates.FIRST_EXCLUSION):
-            for segment in segments if self._with(fate) else ():
+        for exclusion_reason, exclusion in enumerate(
+            self.cohort.exclusions, exclusion_reasons.FIRST_EXCLUSION
+        ):
+            for segment in segments if self._with(exclusion_reason) else ():
                 columns = text_columns(self.cohort, segment).values()
                 texts = ", ".join(columns)
                 found = self.cohort.scope.engine.fetch(
-                    f"""SELECT {texts}, count(*) FILTER (WHERE fate = {fate}) AS excluded, count(*) AS units
+                    f"""SELECT {texts}, count(*) FILTER (WHERE exclusion_reason = {exclusion_reason}) AS excluded, count(*) AS units
                     FROM {self.cohort.name} JOIN contexts ON entered_in = context
                     GROUP BY {texts} HAVING excluded > 0
-                    ORDER BY excluded DESC, {texts} LIMIT {MOST_LEVELS}"""
+                    ORDER BY excluded DESC, {texts} LIMIT {MAX_LEVELS}"""
                 )
                 rows += [
                     {
@@ -182,5 +197,5 @@ class EnrolmentCounts:
         table = Table(title="Exclusions by segment", rows=rows, percent=("share",))
         return {"exclusions_by_segment": table} if rows else {}
 
-    def _with(self, fate: int) -> float:
-        return float(self.units[self.fates == fate].sum())
+    def _with(self, exclusion_reason: int) -> float:
+        return float(self.units[self.exclusion_reasons == exclusion_reason].sum())

@@ -33,7 +33,7 @@ def export_units(study: ExperimentStudy, path: Path) -> list[str]:
         raise TapsplitError(f"Two columns of {path} would be named {repeated[0]!r}. Rename that metric.")
     diluted = study.group("diluted")
     ids = study.scope.engine.fetch(
-        f"SELECT unit, unit_id FROM {diluted.spans.source} WHERE {diluted.spans.condition} ORDER BY unit_id"
+        f"SELECT unit, unit_id FROM {diluted.windows.source} WHERE {diluted.windows.condition} ORDER BY unit_id"
     )
     columns = {"unit_id": ids["unit_id"], **_columns(study, diluted, ids["unit"], measures, "")}
     if study.exposed:
@@ -71,7 +71,7 @@ def _columns(
     # A segment at a time, since crossing many could overflow a cell's number.
     for index, dimension in enumerate([TRIGGER, *group.segments]):
         wanted = [] if index else measures
-        queries, variables = study.units(group.spans).values(wanted, [dimension])
+        queries, variables = study.units(group.windows).values(wanted, [dimension])
         found = pa.concat_tables(map(study.scope.engine.fetch, queries))
         level, phase, arm = np.unravel_index(found["cell"].to_numpy(), cell_shape([dimension], study.design))
         own: dict[str, pa.Array] = {}
@@ -112,7 +112,7 @@ def _command(study: ExperimentStudy, measures: list[Measure], path: Path, ending
             yield from ("--lower-is-better", formula)
     if len(phases) > 1:
         yield from ("--stratum", "phase")
-    units = study.census.by_day().counts.sum(axis=0)
+    units = study.enrolment_counts.by_day().counts.sum(axis=0)
     for stratum, arm in np.argwhere(
         (design.weights > 0) & (units.sum(axis=0) > 0) & units.any(axis=1)[:, None]
     ):

@@ -11,9 +11,9 @@ from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 
 def add_funnel_steps(result: Result, study: ExperimentStudy) -> None:
     steps = {
-        f"{number} {key}": (recipe.metric, number)
-        for key, recipe in study.recipes.items()
-        for number in range(1, len(recipe.metric.funnel) + 1)
+        f"{number} {key}": (resolved_metric.metric, number)
+        for key, resolved_metric in study.resolved_metrics.items()
+        for number in range(1, len(resolved_metric.metric.funnel) + 1)
     }
     if not steps:
         return
@@ -24,7 +24,7 @@ def add_funnel_steps(result: Result, study: ExperimentStudy) -> None:
             for key, (metric, number) in steps.items()
         },
     )
-    whole = summarise(partial.units(study.group(result.about["basis"]).spans), partial.design).whole
+    whole = summarise(partial.units(study.group(result.about["basis"]).windows), partial.design).whole
     rows = []
     for key, (metric, number) in steps.items():
         arms = whole.moments[key].pooled(1)[0]

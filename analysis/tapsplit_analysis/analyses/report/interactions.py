@@ -49,10 +49,10 @@ def _by_variant_of(other: Run, study: ExperimentStudy, basis: str) -> Breakdown:
     cohort.build()
     study.scope.engine.keep(
         "other_arms",
-        f"SELECT unit, entry % {len(cohort.variants)} + 1 AS level FROM {cohort.name} WHERE fate = {COUNTED}",
+        f"SELECT unit, entry % {len(cohort.variants)} + 1 AS level FROM {cohort.name} WHERE exclusion_reason = {COUNTED}",
     )
     name = f"experiment:{other.experiment.key}"
     dimension = Dimension(name, [{name: variant} for variant in (None, *cohort.variants)])
-    spans = study.group(basis).joined(dimension, "other_arms").spans
-    in_both = replace(spans, condition=f"{spans.condition} AND {spans.levels[name]} > 0")
+    windows = study.group(basis).joined(dimension, "other_arms").windows
+    in_both = replace(windows, condition=f"{windows.condition} AND {windows.levels[name]} > 0")
     return break_down(study.units(in_both), study.design, dimension)

@@ -18,20 +18,20 @@ from tapsplit_analysis.warehouse.stored_units import StoredUnits
 from tapsplit_analysis.warehouse.trusted_sources import trusted_events
 from tapsplit_protocol.errors import TapsplitError
 
-_MOST_WEEKS = 104
+_MAX_WEEKS = 104
 
 
-def weekly_history(scope: QueryScope, recipe: ResolvedMetric, weeks: int) -> Result:
+def weekly_history(scope: QueryScope, resolved_metric: ResolvedMetric, weeks: int) -> Result:
     """The last week ends with the latest whole day that has events."""
-    if not 1 <= weeks <= _MOST_WEEKS:
-        raise TapsplitError(f"--weeks must be from 1 to {_MOST_WEEKS}.")
+    if not 1 <= weeks <= _MAX_WEEKS:
+        raise TapsplitError(f"--weeks must be from 1 to {_MAX_WEEKS}.")
     if scope.last_event is None:
         raise TapsplitError(
             "The warehouse has no events yet. Send some from the app, or use `tapsplit import`."
         )
     calendar = scope.calendar
     end_day = min(calendar.day(scope.last_event) + 1, calendar.day(scope.until))
-    measure = recipe.measure("primary", adjusted=False)
+    measure = resolved_metric.measure("primary", adjusted=False)
     design = Design(variants=("everyone",), weights=np.ones((1, 1)), measures=(measure,))
     rows: list[Row] = []
     weeks = min(weeks, (end_day - calendar.day(retained_from(scope))) // 7)
@@ -42,11 +42,13 @@ def weekly_history(scope: QueryScope, recipe: ResolvedMetric, weeks: int) -> Res
     for first_day in range(end_day - 7 * weeks, end_day, 7):
         start, end = calendar.start(first_day), calendar.start(first_day + 7)
         # A window may run on past the week in which it opened.
-        week = replace(scope, first=start, until=scope.until if recipe.has_window else end)
-        spans = replace(active_units(week, start, end), closes=str(week.until))
-        if not (spans.size or rows):
+        week = replace(scope, first=start, until=scope.until if resolved_metric.has_window else end)
+        windows = replace(active_units(week, start, end), closes=str(week.until))
+        if not (windows.size or rows):
             continue
-        units = StoredUnits(week, design, {recipe.key: with_caps(week, recipe, spans)}, spans)
+        units = StoredUnits(
+            week, design, {resolved_metric.key: with_caps(week, resolved_metric, windows)}, windows
+        )
         found = estimate(measure, summarise(units, design).whole.pair(measure, 0))
         value, margin = found.baseline[0], design.inference.critical(0) * np.sqrt(found.baseline_variance[0])
         previous = rows[-1]["value"] if rows else None
@@ -64,7 +66,7 @@ def weekly_history(scope: QueryScope, recipe: ResolvedMetric, weeks: int) -> Res
         raise TapsplitError(
             f"No whole day has events with a {scope.unit} yet. Try again tomorrow, or use --unit."
         )
-    title = f"{recipe.key}, week by week"
+    title = f"{resolved_metric.key}, week by week"
     percent = ("change", *(("value", "ci_low", "ci_high") if measure.is_share else ()))
     result = Result(
         kind="history",
@@ -85,9 +87,9 @@ def weekly_history(scope: QueryScope, recipe: ResolvedMetric, weeks: int) -> Res
                 high="ci_high",
             )
         ],
-        about={"metric": recipe.key, "unit": scope.unit, "time_zone": calendar.zone},
+        about={"metric": resolved_metric.key, "unit": scope.unit, "time_zone": calendar.zone},
     )
     read = replace(week, first=calendar.start(end_day - 7 * weeks))
-    result.checks += trusted_events(read, [recipe])
+    result.checks += trusted_events(read, [resolved_metric])
     LostRows.between(scope, read.first, read.until).withhold(result)
     return result

@@ -21,10 +21,10 @@ from tapsplit_analysis.warehouse.scope import EARLIEST
 from tapsplit_analysis.warehouse.series import EachPeriod, EarlyLessLate, SoFar, adds_up, days_since_anchor
 from tapsplit_analysis.warehouse.values import first_day_known
 
-_MOST_CUMULATIVE_POINTS = 30
-_MOST_DAYS = 90
-_MOST_DAYS_SINCE_EXPOSURE = 28
-_MOST_EARLY_DAYS = 6
+_MAX_CUMULATIVE_POINTS = 30
+_MAX_DAYS = 90
+_MAX_DAYS_SINCE_EXPOSURE = 28
+_MAX_EARLY_DAYS = 6
 _DAY = "(day)"
 
 
@@ -38,45 +38,45 @@ def add_cumulative(result: Result, study: ExperimentStudy) -> None:
         ],
     )
     # Counted back from the last day, so that the series ends on the headline figure.
-    step = math.ceil(len(days) / _MOST_CUMULATIVE_POINTS)
+    step = math.ceil(len(days) / _MAX_CUMULATIVE_POINTS)
     days = days[::-step][::-1]
-    entries = study.census.by_day()
-    entry_days = np.unique(study.census.days[study.census.counted > 0])
+    entries = study.enrolment_counts.by_day()
+    entry_days = np.unique(study.enrolment_counts.days[study.enrolment_counts.counted > 0])
     so_far = np.stack([entries.counts[entry_days <= day].sum(axis=0) for day in days])
-    series = _cumulative(study, _spans(result, study), days, step)
+    series = _cumulative(study, _windows(result, study), days, step)
     add_series(result, study.design, series, "cumulative", replace(entries, counts=so_far))
 
 
 def add_daily(result: Result, study: ExperimentStudy, whole: Breakdown) -> None:
     if not (study := _without_history(study)).design.measures:
         return
-    days, start = _days(study)[-_MOST_DAYS:], study.scope.calendar.start
-    spans = _spans(result, study)
-    spans = spans.between(
-        f"greatest({spans.opens}, {start(days[0])})", f"least({spans.closes}, {start(days[-1] + 1)})"
+    days, start = _days(study)[-_MAX_DAYS:], study.scope.calendar.start
+    windows = _windows(result, study)
+    windows = windows.between(
+        f"greatest({windows.opens}, {start(days[0])})", f"least({windows.closes}, {start(days[-1] + 1)})"
     )
 
     def period_of(moment: str) -> str:
         return f"({study.scope.day(moment)} - {days[0]})"
 
-    units = EachPeriod(study.scope, study.design, study.recipes, spans, len(days), period_of)
+    units = EachPeriod(study.scope, study.design, study.resolved_metrics, windows, len(days), period_of)
     series = break_down(units, study.design, _numbered(day - study.first_day + 1 for day in days))
     add_series(result, study.design, series, "daily", whole)
 
 
 def add_since_exposure(result: Result, study: ExperimentStudy, whole: Breakdown) -> None:
     study, days = _without_history(study), _days(study)
-    count = min(days[-1] - study.first_day + 1, _MOST_DAYS_SINCE_EXPOSURE)
+    count = min(days[-1] - study.first_day + 1, _MAX_DAYS_SINCE_EXPOSURE)
     if not study.design.measures:
         return
-    spans = _whole_days(study, _spans(result, study), 0, count)
-    units = EachPeriod(study.scope, study.design, study.recipes, spans, count, days_since_anchor)
+    windows = _whole_days(study, _windows(result, study), 0, count)
+    units = EachPeriod(study.scope, study.design, study.resolved_metrics, windows, count, days_since_anchor)
     series = break_down(units, study.design, _numbered(range(1, count + 1)))
     add_series(result, study.design, series, "since_exposure", whole)
     if (whole_days := np.count_nonzero(series.counts.sum(axis=(1, 2)))) >= 3:
-        early_days = min(max((int(whole_days) - 1) // 3, 1), _MOST_EARLY_DAYS)
+        early_days = min(max((int(whole_days) - 1) // 3, 1), _MAX_EARLY_DAYS)
         study = study.measuring([each for each in study.design.measures if each.form == "mean"])
-        fading = _fading(study, _whole_days(study, _spans(result, study), 1, count), 1 + early_days)
+        fading = _fading(study, _whole_days(study, _windows(result, study), 1, count), 1 + early_days)
         add_novelty(result, study.design, fading, early_days, whole)
 
 
@@ -84,17 +84,17 @@ def add_activation(result: Result, study: ExperimentStudy) -> None:
     """An assignment acts a session after it is fetched, so keen users are exposed first."""
     group: PopulationQuery = study.group("diluted")
     if PRIOR_ACTIVITY not in group.segments:
-        group = group.joined(PRIOR_ACTIVITY, keep_prior_activity(study.census.cohort))
+        group = group.joined(PRIOR_ACTIVITY, keep_prior_activity(study.enrolment_counts.cohort))
     found = study.scope.engine.fetch(
         f"""SELECT level, count(*) AS assigned, count(hours) AS exposed,
             quantile_cont(hours, 5e-1) AS median_hours, quantile_cont(hours, 9e-1) AS p90_hours
         FROM (
-            SELECT {group.spans.levels[PRIOR_ACTIVITY.name]} AS level,
+            SELECT {group.windows.levels[PRIOR_ACTIVITY.name]} AS level,
                 (exposed - entered) / {sql.HOUR} AS hours
-            FROM {group.spans.source} WHERE fate = {COUNTED}
+            FROM {group.windows.source} WHERE exclusion_reason = {COUNTED}
         ) AS delays GROUP BY level ORDER BY level"""
     )
-    assigned, exposed = study.census.sizes
+    assigned, exposed = study.enrolment_counts.sizes
     result.tables["activation"] = Table(
         title="From first fetch to exposure",
         rows=[
@@ -127,7 +127,9 @@ def add_activation(result: Result, study: ExperimentStudy) -> None:
 def _days(study: ExperimentStudy) -> list[int]:
     """From the first day asked for to the last on which anything happened."""
     scope, since = study.scope, study.request.since
-    last = max(scope.calendar.day(scope.last_event or EARLIEST), study.census.last_day, study.first_day)
+    last = max(
+        scope.calendar.day(scope.last_event or EARLIEST), study.enrolment_counts.last_day, study.first_day
+    )
     return list(
         range(min(max(study.first_day, day_number(since) if since else study.first_day), last), last + 1)
     )
@@ -139,20 +141,20 @@ def _without_history(study: ExperimentStudy) -> ExperimentStudy:
         [
             replace(each, covariates=())
             for each in study.design.measures
-            if not study.recipes[each.key].has_window
+            if not study.resolved_metrics[each.key].has_window
         ]
     )
 
 
-def _spans(result: Result, study: ExperimentStudy) -> MeasurementWindows:
-    return replace(study.group(result.about["basis"]).spans, levels={_DAY: "0"})
+def _windows(result: Result, study: ExperimentStudy) -> MeasurementWindows:
+    return replace(study.group(result.about["basis"]).windows, levels={_DAY: "0"})
 
 
 def _numbered(days: Iterable[int]) -> Dimension:
     return Dimension(_DAY, [{"day": str(day)} for day in days])
 
 
-def _cumulative(study: ExperimentStudy, spans: MeasurementWindows, days: list[int], step: int) -> Breakdown:
+def _cumulative(study: ExperimentStudy, windows: MeasurementWindows, days: list[int], step: int) -> Breakdown:
     """As of the end of each of `days`, which are `step` apart."""
     scope, dimension = study.scope, _numbered(day - study.first_day + 1 for day in days)
 
@@ -164,8 +166,8 @@ def _cumulative(study: ExperimentStudy, spans: MeasurementWindows, days: list[in
         units = SoFar(
             scope,
             design,
-            study.recipes,
-            spans.between(spans.opens, spans.closes),
+            study.resolved_metrics,
+            windows.between(windows.opens, windows.closes),
             len(days),
             lambda moment: period_of_day(scope.day(moment)),
             period_of_day(first_day),
@@ -175,8 +177,8 @@ def _cumulative(study: ExperimentStudy, spans: MeasurementWindows, days: list[in
     # The metrics with no window come first, even if there are none, as their units are the series' own.
     by_first_day: dict[str, list[Measure]] = {scope.day("opens"): []}
     for each in study.design.measures:
-        if adds_up(recipe := study.recipes[each.key]):
-            by_first_day.setdefault(first_day_known(scope, recipe), []).append(each)
+        if adds_up(resolved_metric := study.resolved_metrics[each.key]):
+            by_first_day.setdefault(first_day_known(scope, resolved_metric), []).append(each)
     series, *windowed = starmap(so_far, by_first_day.items())
     for part in windowed:
         series.moments.update(part.moments)
@@ -184,28 +186,30 @@ def _cumulative(study: ExperimentStudy, spans: MeasurementWindows, days: list[in
         ends = [*(scope.calendar.start(day + 1) for day in days[:-1]), scope.until]
         study = study.measuring(rest)
         series.moments.update(
-            break_down(study.units(spans.up_to_each(_DAY, ends)), study.design, dimension).moments
+            break_down(study.units(windows.up_to_each(_DAY, ends)), study.design, dimension).moments
         )
     return series
 
 
 def _whole_days(
-    study: ExperimentStudy, spans: MeasurementWindows, first: int, end: int
+    study: ExperimentStudy, windows: MeasurementWindows, first: int, end: int
 ) -> MeasurementWindows:
     """Cut to the days since each unit's anchor, from `first` up to `end`, that are known in full."""
-    anchor, closes = spans.anchor, f"least({spans.closes}, {study.scope.known_until})"
+    anchor, closes = windows.anchor, f"least({windows.closes}, {study.scope.known_until})"
     days = (
-        f"greatest(ceil(({spans.opens} - {anchor}) / {sql.DAY}), {first})",
+        f"greatest(ceil(({windows.opens} - {anchor}) / {sql.DAY}), {first})",
         f"least(floor(({closes} - {anchor}) / {sql.DAY}), {end})",
     )
-    return spans.between(*(f"({anchor} + CAST({day} AS BIGINT) * {sql.DAY})" for day in days))
+    return windows.between(*(f"({anchor} + CAST({day} AS BIGINT) * {sql.DAY})" for day in days))
 
 
-def _fading(study: ExperimentStudy, spans: MeasurementWindows, split_day: int) -> Breakdown:
-    split = f"{spans.anchor} + {split_day * sql.DAY}"
-    spans = replace(
-        spans, condition=f"{spans.condition} AND {spans.opens} < {split} AND {split} < {spans.closes}"
+def _fading(study: ExperimentStudy, windows: MeasurementWindows, split_day: int) -> Breakdown:
+    split = f"{windows.anchor} + {split_day * sql.DAY}"
+    windows = replace(
+        windows, condition=f"{windows.condition} AND {windows.opens} < {split} AND {split} < {windows.closes}"
     )
     return break_down(
-        EarlyLessLate(study.scope, study.design, study.recipes, spans, split_day), study.design, WHOLE
+        EarlyLessLate(study.scope, study.design, study.resolved_metrics, windows, split_day),
+        study.design,
+        WHOLE,
     )

@@ -39,39 +39,46 @@ def report_run(engine: Engine, request: ReportOptions, progress: Progress | None
 
 def report_on(study: ExperimentStudy, tell: Progress = _quietly) -> Result:
     request, title = study.request, study.request.run.title
-    detail = study.census.sizes[0] <= DETAIL_UP_TO_UNITS if request.detail is None else request.detail
+    detail = (
+        study.enrolment_counts.sizes[0] <= DETAIL_UP_TO_UNITS if request.detail is None else request.detail
+    )
     if study.assigned is None or len(study.design.variants) < 2:
         result = _nothing_to_compare(study, title)
     else:
         steps = 8 if detail else 4
         tell("Measuring assigned units", 1, steps)
         dimensions = [*([TRIGGER] if study.exposed else []), *study.assigned.segments]
-        assigned, triggered = summarise(study.units(study.assigned.spans), study.design, dimensions), None
+        assigned, triggered = summarise(study.units(study.assigned.windows), study.design, dimensions), None
         if study.exposed:
             tell("Measuring exposed units", 2, steps)
-            triggered = summarise(study.units(study.exposed.spans), study.design, study.exposed.segments)
-        evidence = ExperimentAggregates(assigned=assigned, triggered=triggered, entries=study.census.by_day())
-        result = conclude(study.design, evidence, "report", title)
+            triggered = summarise(study.units(study.exposed.windows), study.design, study.exposed.segments)
+        aggregates = ExperimentAggregates(
+            assigned=assigned, triggered=triggered, entries=study.enrolment_counts.by_day()
+        )
+        result = conclude(study.design, aggregates, "report", title)
         tell("Checking the data", 3, steps)
         result.checks += [
             *data_checks(study, assigned.whole),
-            *trusted_events(study.scope, study.recipes.values()),
+            *trusted_events(study.scope, study.resolved_metrics.values()),
         ]
-        result.tables |= study.census.tables(study.first_day)
-        result.tables |= study.census.exclusions_by_segment(request.attribute_segments())
+        result.tables |= study.enrolment_counts.tables(study.first_day)
+        result.tables |= study.enrolment_counts.exclusions_by_segment(request.attribute_segments())
         result.charts.append(_ENROLMENT)
         extras = _extras(result, study, assigned.whole, detail)
         for done, (doing, add) in enumerate(extras.items(), 4):
             tell(doing, done, 4 + len(extras))
             add()
-    result.checks += [*study.census.checks(), *future_events(study)]
+    result.checks += [*study.enrolment_counts.checks(), *future_events(study)]
     study.coverage.apply(result, study.design.is_open)
-    result.tables |= left_out_table(study.census.left_out())
-    if exposures := study.census.cohort.exposures:
+    result.tables |= left_out_table(study.enrolment_counts.left_out())
+    if exposures := study.enrolment_counts.cohort.exposures:
         result.tables |= exposures.tables()
     result.about = _about(study) | result.about | {"detail": detail}
-    for key, recipe in study.recipes.items():
-        result.about["metrics"][key] |= {"type": recipe.metric.type, "cap": recipe.metric.cap}
+    for key, resolved_metric in study.resolved_metrics.items():
+        result.about["metrics"][key] |= {
+            "type": resolved_metric.metric.type,
+            "cap": resolved_metric.metric.cap,
+        }
     return result
 
 
@@ -99,7 +106,7 @@ def _nothing_to_compare(study: ExperimentStudy, title: str) -> Result:
     experiment = study.request.run.experiment
     if len(study.design.variants) < 2:
         why = "it is the only variant, so there is nothing to compare it with. Add a second."
-    elif study.census.units.any():
+    elif study.enrolment_counts.units.any():
         why = "every unit was left out. The table of those left out says why."
     else:
         since = f" since its start, {experiment.start:%Y-%m-%d %H:%M} UTC," if experiment.start else ""
@@ -120,7 +127,7 @@ def _nothing_to_compare(study: ExperimentStudy, title: str) -> Result:
         about={
             **describe(study.design),
             "basis": "all",
-            "units": study.census.sizes[0],
+            "units": study.enrolment_counts.sizes[0],
             "trigger_rate": None,
         },
     )

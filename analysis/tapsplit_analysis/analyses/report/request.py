@@ -17,7 +17,7 @@ from tapsplit_protocol.runs import Run, ServingHistory
 from tapsplit_protocol.wire import EVENTS_DROPPED
 
 _ROLES: tuple[Role, ...] = ("primary", "guardrail", "secondary", "invariant")
-_MOST_UNDEFINED_METRICS = 10
+_MAX_UNDEFINED_METRICS = 10
 _PLAIN_NAME = re.compile(r"\w[\w .:/-]*")
 
 
@@ -99,7 +99,7 @@ class ReportOptions:
             return [(self.run.metrics[key], role) for key, role in roles.items()]
         found = scope.engine.fetch(
             f"SELECT name FROM {scope.events()} GROUP BY name "
-            f"ORDER BY count(*) DESC, name LIMIT {_MOST_UNDEFINED_METRICS}"
+            f"ORDER BY count(*) DESC, name LIMIT {_MAX_UNDEFINED_METRICS}"
         )
         return [
             (Metric(key=name, type="count", event=name), "secondary")

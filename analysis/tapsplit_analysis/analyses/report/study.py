@@ -32,9 +32,9 @@ from tapsplit_protocol.errors import TapsplitError
 class ExperimentStudy:
     request: ReportOptions
     scope: QueryScope
-    census: EnrolmentCounts
+    enrolment_counts: EnrolmentCounts
     design: Design
-    recipes: Mapping[str, ResolvedMetric]
+    resolved_metrics: Mapping[str, ResolvedMetric]
     # Both are None until there are units, and `exposed` is None while there is no exposure.
     assigned: PopulationQuery | None
     exposed: PopulationQuery | None
@@ -48,18 +48,18 @@ class ExperimentStudy:
         calendar = Calendar(request.time_zone)
         stop = sql.to_micros(end) if (end := request.run.measured_until) else None
         asked = calendar.start(day_number(request.until) + 1) if request.until else None
-        census = _census(engine, request, min(filter(None, (stop, asked)), default=None))
-        scope = census.cohort.scope
+        enrolment_counts = _enrolment_counts(engine, request, min(filter(None, (stop, asked)), default=None))
+        scope = enrolment_counts.cohort.scope
         if experiment.start:
             first_day = calendar.day(sql.to_micros(experiment.start))
         else:
-            first_day = census.first_day if census.sizes[0] else calendar.day(scope.until)
+            first_day = enrolment_counts.first_day if enrolment_counts.sizes[0] else calendar.day(scope.until)
 
         # Reading a fixed horizon late would be one more look, so the data stop there.
         horizon = calendar.start(first_day + plan.horizon_days) if plan.horizon_days else None
         if horizon is not None and horizon < scope.until and not request.until:
-            census = _census(engine, request, horizon)
-            scope = census.cohort.scope
+            enrolment_counts = _enrolment_counts(engine, request, horizon)
+            scope = enrolment_counts.cohort.scope
         # One that was never running here, and has only imported data, has no time at which it stopped.
         is_stopped = experiment.status in ("paused", "finished") and not request.until
         has_ended = is_stopped or (stop is not None and scope.until >= stop)
@@ -72,22 +72,29 @@ class ExperimentStudy:
                 f"--since {request.since} is after the report's last day, "
                 f"{calendar.date(calendar.day(scope.until - 1))}. Give an earlier day."
             )
-        coverage = Coverage.of(request, scope, census.first_entry if census.sizes[0] else None)
+        coverage = Coverage.of(
+            request, scope, enrolment_counts.first_entry if enrolment_counts.sizes[0] else None
+        )
         if coverage.lost_history:
             scope = replace(scope, lookback_days=0)
-        if census.sizes[0]:
-            scope = replace(scope, first=calendar.start(int(census.days.min())))
-        census = replace(census, cohort=replace(census.cohort, scope=scope))
+        if enrolment_counts.sizes[0]:
+            scope = replace(scope, first=calendar.start(int(enrolment_counts.days.min())))
+        enrolment_counts = replace(enrolment_counts, cohort=replace(enrolment_counts.cohort, scope=scope))
         chosen = request.chosen_metrics(scope)
-        recipes = {metric.key: ResolvedMetric.of(metric, request.run.metrics) for metric, _ in chosen}
-        assigned, exposed = _groups(request, census)
+        resolved_metrics = {
+            metric.key: ResolvedMetric.of(metric, request.run.metrics) for metric, _ in chosen
+        }
+        assigned, exposed = _groups(request, enrolment_counts)
         if assigned:
-            recipes = {key: with_caps(scope, recipe, assigned.spans) for key, recipe in recipes.items()}
+            resolved_metrics = {
+                key: with_caps(scope, resolved_metric, assigned.windows)
+                for key, resolved_metric in resolved_metrics.items()
+            }
         design = Design(
-            variants=census.cohort.variants,
-            weights=census.cohort.weights,
+            variants=enrolment_counts.cohort.variants,
+            weights=enrolment_counts.cohort.weights,
             measures=tuple(
-                recipes[metric.key].measure(role, scope.lookback_days > 0) for metric, role in chosen
+                resolved_metrics[metric.key].measure(role, scope.lookback_days > 0) for metric, role in chosen
             ),
             inference=Inference(plan.alpha, None if request.fixed or horizon else plan.planned_units),
             is_open=not is_final,
@@ -98,9 +105,9 @@ class ExperimentStudy:
         return cls(
             request=request,
             scope=scope,
-            census=census,
+            enrolment_counts=enrolment_counts,
             design=design,
-            recipes=recipes,
+            resolved_metrics=resolved_metrics,
             assigned=assigned,
             exposed=exposed,
             first_day=first_day,
@@ -108,14 +115,16 @@ class ExperimentStudy:
             coverage=coverage,
         )
 
-    def units(self, spans: MeasurementWindows) -> StoredUnits:
-        return StoredUnits(self.scope, self.design, self.recipes, spans)
+    def units(self, windows: MeasurementWindows) -> StoredUnits:
+        return StoredUnits(self.scope, self.design, self.resolved_metrics, windows)
 
     def measuring(
-        self, measures: Sequence[Measure], recipes: Mapping[str, ResolvedMetric] | None = None
+        self, measures: Sequence[Measure], resolved_metrics: Mapping[str, ResolvedMetric] | None = None
     ) -> "ExperimentStudy":
         return replace(
-            self, design=replace(self.design, measures=tuple(measures)), recipes=recipes or self.recipes
+            self,
+            design=replace(self.design, measures=tuple(measures)),
+            resolved_metrics=resolved_metrics or self.resolved_metrics,
         )
 
     def group(self, population: str) -> PopulationQuery:
@@ -124,7 +133,7 @@ class ExperimentStudy:
         return group
 
 
-def _census(engine: Engine, request: ReportOptions, until: int | None) -> EnrolmentCounts:
+def _enrolment_counts(engine: Engine, request: ReportOptions, until: int | None) -> EnrolmentCounts:
     experiment = request.run.experiment
     scope = QueryScope.open(
         engine, unit=experiment.unit, time_zone=request.time_zone, now=request.now, until=until
@@ -147,13 +156,13 @@ def _census(engine: Engine, request: ReportOptions, until: int | None) -> Enrolm
 
 
 def _groups(
-    request: ReportOptions, census: EnrolmentCounts
+    request: ReportOptions, enrolment_counts: EnrolmentCounts
 ) -> tuple[PopulationQuery | None, PopulationQuery | None]:
-    if not census.sizes[0]:
+    if not enrolment_counts.sizes[0]:
         return None, None
-    cohort = census.cohort
+    cohort = enrolment_counts.cohort
     since = cohort.scope.calendar.start(day_number(request.since)) if request.since else None
-    found = groups(cohort, request.attribute_segments(), census.sizes, since)
+    found = groups(cohort, request.attribute_segments(), enrolment_counts.sizes, since)
     if PRIOR_ACTIVITY.name in request.segment_names():
         table = keep_prior_activity(cohort)
         found = [group.joined(PRIOR_ACTIVITY, table) for group in found]

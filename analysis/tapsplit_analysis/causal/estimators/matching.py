@@ -11,9 +11,9 @@ from tapsplit_analysis.causal.study import ObservationalStudy, normalised, weigh
 from tapsplit_analysis.stats.arrays import Flags, Floats, divide
 from tapsplit_analysis.stats.grouping import renumbered
 
-_MOST_MATCHED_VARIABLES = 10
+_MAX_MATCHED_VARIABLES = 10
 # A variable is not matched on if that would leave less than this share of the target with a match.
-_LEAST_MATCHED = 0.97
+_MIN_MATCHED = 0.97
 _UNITS_PER_SUBCLASS = 20
 
 
@@ -97,9 +97,9 @@ def _finest_cells(study: ObservationalStudy, variables: Iterable[Covariate]) -> 
     for values in variables:
         buckets = coarsen(values)
         finer = renumbered(cell * (int(buckets.max()) + 1) + buckets)[1]
-        if study.target_weights @ _holding_both(finer, study.treated) >= _LEAST_MATCHED:
+        if study.target_weights @ _holding_both(finer, study.treated) >= _MIN_MATCHED:
             cell, used = finer, used + 1
-        if used == _MOST_MATCHED_VARIABLES:
+        if used == _MAX_MATCHED_VARIABLES:
             break
     return cell
 

@@ -23,10 +23,10 @@ from tapsplit_pipeline.warehouse.manifest import Manifest, read_manifest
 from tapsplit_pipeline.warehouse.publisher import publishing
 from tapsplit_protocol.folder import DataFolder
 
-_MOST_FETCHED_BYTES = 16 * 2**20
+_MAX_FETCHED_BYTES = 16 * 2**20
 # A message may be a megabyte, so this bounds how far a poll overshoots its size.
 _MESSAGES_AT_A_TIME = 32
-_LONGEST_REBALANCE_SECONDS = 30
+_MAX_REBALANCE_SECONDS = 30
 
 
 class _Positions(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -93,8 +93,8 @@ class KafkaSource:
             heartbeat_interval_ms=1000,
             # Leaves the broker time to answer a fetch that it holds back.
             request_timeout_ms=2 * WAIT_SECONDS * 1000,
-            fetch_max_bytes=_MOST_FETCHED_BYTES,
-            max_partition_fetch_bytes=_MOST_FETCHED_BYTES // 4,
+            fetch_max_bytes=_MAX_FETCHED_BYTES,
+            max_partition_fetch_bytes=_MAX_FETCHED_BYTES // 4,
             max_poll_records=_MESSAGES_AT_A_TIME,
             metrics_enabled=False,
         )
@@ -198,7 +198,7 @@ class KafkaSource:
             while (
                 not fetched and (began_at := positions.rebalance_began_at) and time.monotonic() < give_up_at
             ):
-                if time.monotonic() - began_at > _LONGEST_REBALANCE_SECONDS:
+                if time.monotonic() - began_at > _MAX_REBALANCE_SECONDS:
                     raise KafkaTimeoutError
                 fetched = self._consumer.poll(timeout_ms=500)
         except OffsetOutOfRangeError:

@@ -25,10 +25,10 @@ from tapsplit_pipeline.warehouse.manifest import (
 from tapsplit_pipeline.warehouse.migrations import WAREHOUSE_FORMAT
 from tapsplit_pipeline.warehouse.publisher import (
     Clock,
+    maintenance_lock,
     mark_catalog_behind,
     publishing,
     publishing_despite,
-    upkeep_lock,
 )
 from tapsplit_pipeline.warehouse.retired import retired_at, unlisted_files
 from tapsplit_pipeline.warehouse.stored import STORED, read_files
@@ -57,7 +57,7 @@ def repair_warehouse(
 ) -> Repairs:
     """`index_of` gives a revision's index from the definitions. A repair that is killed can be run again."""
     done = Repairs()
-    with upkeep_lock(folder):
+    with maintenance_lock(folder):
         named, substitute = files_in_catalog(folder), None
         try:
             manifest = read_manifest(folder)

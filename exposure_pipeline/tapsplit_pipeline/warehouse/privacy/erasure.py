@@ -1,4 +1,4 @@
-"""Stores tombstones, and deletes the rows that they claim. The caller holds the upkeep lock."""
+"""Stores tombstones, and deletes the rows that they claim. The caller holds the maintenance lock."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -74,7 +74,7 @@ def erase_rows(
     on_progress: Progress = lambda done, total: None,
 ) -> Counter[str]:
     """Returns the number of rows erased from each stored table. Replaced files stay until the next sweep."""
-    upkeep, erased = Maintenance(folder, clock), Counter[str]()
+    maintenance, erased = Maintenance(folder, clock), Counter[str]()
 
     def erase(database: DuckDBPyConnection, manifest: Manifest) -> None:
         files = [(table, file) for table in ACTIVITY for file in manifest.files.get(table, ())]
@@ -87,7 +87,7 @@ def erase_rows(
                 if dry_run:
                     erased[table] += database.execute(f"SELECT count(*) {claimed}").fetchall()[0][0]
                 elif database.execute(f"SELECT 1 {claimed} LIMIT 1").fetchall():
-                    erased[table] += upkeep.filter(table, file, f"NOT {conditions[table]}")
+                    erased[table] += maintenance.filter(table, file, f"NOT {conditions[table]}")
 
     on_sound_files(folder, clock, erase)
     return erased

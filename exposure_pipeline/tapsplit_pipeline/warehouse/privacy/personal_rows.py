@@ -26,7 +26,7 @@ _EXPORTED = {name: TABLES[name] for name in TABLES if name != "experiments"} | {
 
 
 def personal_rows(folder: DataFolder, clock: Clock, tombstones: pa.Table) -> dict[str, list[msgspec.Raw]]:
-    """Each table's rows as JSON objects. The caller holds the upkeep lock."""
+    """Each table's rows as JSON objects. The caller holds the maintenance lock."""
 
     def read(database: DuckDBPyConnection, manifest: Manifest) -> dict[str, list[msgspec.Raw]]:
         with claim_conditions(database, folder, manifest, tombstones, clock) as conditions:

@@ -1,4 +1,4 @@
-"""Erases people from the damaged files that were set aside. The caller holds the upkeep lock."""
+"""Erases people from the damaged files that were set aside. The caller holds the maintenance lock."""
 
 from pathlib import Path
 

@@ -49,17 +49,17 @@ def test_sequential_needs_no_placebo_when_updating_is_random_and_its_errors_are_
     errors = []
     for seed in range(200):
         random, units, days = np.random.default_rng(seed), 3000, 15
-        habit = random.beta(2, 2, units)
-        day, unit = np.nonzero(random.random((days, units)) < habit)
+        usage_feature = random.beta(2, 2, units)
+        day, unit = np.nonzero(random.random((days, units)) < usage_feature)
         updated = day >= 9 + random.geometric(0.3, units)[unit]
-        plain = random.gamma(2, 1 + habit[unit])
+        plain = random.gamma(2, 1 + usage_feature[unit])
         table = {"unit_id": unit, "date": np.datetime64("2026-01-01") + day, "y": plain * (1 + 0.2 * updated)}
         table["app_version"] = pa.array(["1.0", "2.0"]).take(updated.astype(int))
         (panel,), _ = build_panels(pa.table(table), ["y"], [])
         window = audience(panel, Launch("2.0", 1, 10, "major", 1), 5, 10).known
-        habits = UsageHistory.of(window, "y", 10)
+        usage = UsageHistory.of(window, "y", 10)
         estimate = follow_cohorts(
-            window, window.daily("y"), habits, build_design(habits.covariates(), len(window.units))
+            window, window.daily("y"), usage, build_design(usage.covariates(), len(window.units))
         ).cumulative(4)
         counted = np.isin(unit, np.intersect1d(unit[updated], unit[day < 10])) & (day >= 10)
         truth = table["y"][counted].sum() / plain[counted].sum() - 1

@@ -79,7 +79,7 @@ def test_a_merge_that_cannot_be_published_leaves_nothing_behind(pipeline):
     before = set(files_on_disk(pipeline, "events"))
     manifest_path(pipeline.folder).with_suffix(".draft").mkdir()
     with pytest.raises(IsADirectoryError), pipeline.consumer() as consumer:
-        consumer.tidy()
+        consumer.maintain()
     assert set(files_on_disk(pipeline, "events")) == before
     assert rows(pipeline.folder, "SELECT count(*) FROM events") == [(8,)]
 
