@@ -9,7 +9,6 @@ from pathlib import Path
 
 from tapsplit_pipeline.erasure_log import link_backup
 from tapsplit_pipeline.partial_backups import partial_backup
-from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.integrity.damage import REMEDY, damaged_files
 from tapsplit_pipeline.warehouse.integrity.verification import OnProgress, check_files
 from tapsplit_pipeline.warehouse.manifest import manifest_copy_path, read_manifest, write_manifest
@@ -20,6 +19,7 @@ from tapsplit_pipeline.warehouse.publisher import (
     publishing,
     publishing_lock,
 )
+from tapsplit_pipeline.warehouse.transaction import utc
 from tapsplit_protocol.disk import sync
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder

@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from tapsplit.api.final_results import save_final_results
 from tapsplit.files import InputTable, Kind, ReadOptions, open_table
-from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.loading import LOADABLE, load, split_column
 from tapsplit_pipeline.warehouse.maintenance import Maintenance
+from tapsplit_pipeline.warehouse.transaction import utc
 from tapsplit_protocol import limits
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.folder import DataFolder

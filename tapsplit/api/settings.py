@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from tapsplit.api.final_results import runs_reached_by, save_final_results
 from tapsplit.api.warehouse import consume_log
-from tapsplit_pipeline.warehouse.change import retention_cutoff
 from tapsplit_pipeline.warehouse.files import STORAGE_ERRORS
 from tapsplit_pipeline.warehouse.maintenance import Maintenance, rows_before
 from tapsplit_pipeline.warehouse.publisher import Clock, publish_settings
+from tapsplit_pipeline.warehouse.transaction import retention_cutoff
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.folder import MAX_RETENTION_DAYS, DataFolder, Settings
 from tapsplit_protocol.records import LogUnavailable

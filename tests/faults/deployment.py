@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 
 from tapsplit.server.monitoring.status import store_status
 from tapsplit_pipeline.log.kafka.settings import KafkaSettings
-from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.statistics import statistics
+from tapsplit_pipeline.warehouse.transaction import utc
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tests.faults.disk import Disk

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tapsplit_pipeline.warehouse.change import ArrivalCounts
 from tapsplit_pipeline.warehouse.loading import load
+from tapsplit_pipeline.warehouse.transaction import ArrivalCounts
 from tests.support.pipeline import Pipeline, at, metric
 
 KEY = int.from_bytes(hashlib.md5(b"u1").digest(), "little") >> 65

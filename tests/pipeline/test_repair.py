@@ -15,12 +15,12 @@ from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.log.file_source import segments
-from tapsplit_pipeline.warehouse.change import ArrivalCounts
 from tapsplit_pipeline.warehouse.integrity.damage import losses
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.maintenance import Maintenance
 from tapsplit_pipeline.warehouse.manifest import manifest_copy_path, manifest_path, read_manifest
 from tapsplit_pipeline.warehouse.queries import querying
+from tapsplit_pipeline.warehouse.transaction import ArrivalCounts
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.tables import TABLES
 from tests.support import cli

@@ -100,6 +100,8 @@ def test_upkeep_runs_before_the_first_poll(data):
 
     for begin in (Consumer.step, Consumer.drain):
         calls.clear()
-        with Consumer(folder, Watched(folder.log), maintenance=lambda: calls.append("maintenance")) as consumer:
+        with Consumer(
+            folder, Watched(folder.log), maintenance=lambda: calls.append("maintenance")
+        ) as consumer:
             begin(consumer)
         assert calls[:2] == ["maintenance", "poll"]

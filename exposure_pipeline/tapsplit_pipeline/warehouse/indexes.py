@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-from tapsplit_pipeline.warehouse.change import Transaction
 from tapsplit_pipeline.warehouse.stored import read_files
+from tapsplit_pipeline.warehouse.transaction import Transaction
 from tapsplit_protocol.records import FIRST_VARIANT_CODE, IndexEntry, IndexRecord
 
 

@@ -10,12 +10,12 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-from tapsplit_pipeline.warehouse.change import ArrivalCounts, Arrivals, utc
 from tapsplit_pipeline.warehouse.compaction import FULL_ROWS, FULL_WEIGHT
 from tapsplit_pipeline.warehouse.files import GROUP_ROWS, SPILL_PREFIX, workspace
 from tapsplit_pipeline.warehouse.publisher import Clock, maintenance_lock, publishing
 from tapsplit_pipeline.warehouse.spool import Spool, range_of
 from tapsplit_pipeline.warehouse.sql import literal
+from tapsplit_pipeline.warehouse.transaction import ArrivalCounts, Arrivals, utc
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.tables import KEY_COLUMNS, TABLES, Columns

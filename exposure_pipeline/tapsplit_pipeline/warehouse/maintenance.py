@@ -9,7 +9,6 @@ from functools import partial
 
 import duckdb
 
-from tapsplit_pipeline.warehouse.change import retention_cutoff
 from tapsplit_pipeline.warehouse.compaction import next_merge, next_slicing, slices
 from tapsplit_pipeline.warehouse.files import workspace, write_rows
 from tapsplit_pipeline.warehouse.integrity.damage import (
@@ -33,6 +32,7 @@ from tapsplit_pipeline.warehouse.publisher import (
 from tapsplit_pipeline.warehouse.sql import literal
 from tapsplit_pipeline.warehouse.stored import read_files
 from tapsplit_pipeline.warehouse.sweeping import GRACE_SECONDS, sweep
+from tapsplit_pipeline.warehouse.transaction import retention_cutoff
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.losses import within
 from tapsplit_protocol.reserve import MIN_RESERVE_BYTES, fill_reserve, is_disk_full, with_reserve

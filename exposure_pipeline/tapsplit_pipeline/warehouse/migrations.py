@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import duckdb
 
-from tapsplit_pipeline.warehouse.change import Transaction
 from tapsplit_pipeline.warehouse.files import describe_file
 from tapsplit_pipeline.warehouse.integrity.recovery import rebuild_index
 from tapsplit_pipeline.warehouse.retired import retire, unlisted_files
+from tapsplit_pipeline.warehouse.transaction import Transaction
 from tapsplit_protocol.migrations import Format
 
 

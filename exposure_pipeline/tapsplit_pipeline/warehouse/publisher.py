@@ -8,7 +8,6 @@ from pathlib import Path
 import duckdb
 
 from tapsplit_pipeline.warehouse.catalog import write_shared_catalog
-from tapsplit_pipeline.warehouse.change import Transaction
 from tapsplit_pipeline.warehouse.dedup_index import DamagedKeys
 from tapsplit_pipeline.warehouse.files import STORAGE_ERRORS, unique_name, workspace
 from tapsplit_pipeline.warehouse.integrity.damage import (
@@ -22,6 +21,7 @@ from tapsplit_pipeline.warehouse.integrity.recovery import rebuild_index
 from tapsplit_pipeline.warehouse.manifest import Manifest, manifest_path, read_manifest, write_manifest
 from tapsplit_pipeline.warehouse.migrations import WAREHOUSE_FORMAT
 from tapsplit_pipeline.warehouse.retired import retire
+from tapsplit_pipeline.warehouse.transaction import Transaction
 from tapsplit_protocol.disk import locked
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder

@@ -14,12 +14,12 @@ from tapsplit_pipeline.erasure_log import ErasureLog, missing_log
 from tapsplit_pipeline.log.file_source import segments
 from tapsplit_pipeline.log.journal import recover_journals
 from tapsplit_pipeline.log.spool_erasure import copy_to_log
-from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.integrity.damage import usable_manifest
 from tapsplit_pipeline.warehouse.privacy.erasure import ACTIVITY, Progress, erase_rows, undefined_experiments
 from tapsplit_pipeline.warehouse.privacy.identity import NamedId, Unfollowed
 from tapsplit_pipeline.warehouse.privacy.set_aside_erasure import unreadable_files
 from tapsplit_pipeline.warehouse.publisher import Clock, maintenance_lock
+from tapsplit_pipeline.warehouse.transaction import utc
 from tapsplit_protocol.disk import is_locked
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder

@@ -15,11 +15,11 @@ from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.sticky import stored_variants
 from tapsplit_assignment.sticky.scopes import scopes_of
-from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.integrity.damage import usable_manifest
 from tapsplit_pipeline.warehouse.privacy.identity import Unfollowed
 from tapsplit_pipeline.warehouse.privacy.personal_rows import personal_rows
 from tapsplit_pipeline.warehouse.publisher import Clock, maintenance_lock
+from tapsplit_pipeline.warehouse.transaction import utc
 from tapsplit_protocol.atomic_write import write_durably
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder

@@ -26,7 +26,6 @@ from tapsplit_assignment.sticky import forget_units
 from tapsplit_pipeline.erasure_log import ErasureLog, ReplayPosition, digest_of
 from tapsplit_pipeline.log.file_source import segments
 from tapsplit_pipeline.log.spool_erasure import erase_fetches, remove_drafts
-from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.experiments import publish_runs
 from tapsplit_pipeline.warehouse.files import table_of
 from tapsplit_pipeline.warehouse.integrity.damage import usable_manifest
@@ -40,6 +39,7 @@ from tapsplit_pipeline.warehouse.privacy.set_aside_erasure import erase_set_asid
 from tapsplit_pipeline.warehouse.privacy.tombstones import claims_fetch, from_records, to_records, unshared
 from tapsplit_pipeline.warehouse.publisher import Clock, publishing
 from tapsplit_pipeline.warehouse.sweeping import GRACE_SECONDS
+from tapsplit_pipeline.warehouse.transaction import utc
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.id_kinds import id_key

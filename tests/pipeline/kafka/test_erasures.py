@@ -6,7 +6,7 @@ import time
 from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.erasure_log import LogPaths
 from tapsplit_pipeline.log.record_buffer import encode_record
-from tapsplit_pipeline.warehouse.change import utc
+from tapsplit_pipeline.warehouse.transaction import utc
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.records import BatchRecord
 from tests.support import cli

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tapsplit_pipeline.warehouse.change import ArrivalCounts
 from tapsplit_pipeline.warehouse.dedup_index import DedupIndex, Keys, find, first_copies
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.row_keys import hash_texts
+from tapsplit_pipeline.warehouse.transaction import ArrivalCounts
 from tests.support.pipeline import at, exposure, metric
 
 DAY = 86_400

@@ -10,7 +10,6 @@ import pytest
 from tapsplit.api.warehouse import catch_up
 from tapsplit_assignment.sticky import unit_key
 from tapsplit_pipeline.log.record_buffer import encode_record
-from tapsplit_pipeline.warehouse.change import ArrivalCounts
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.manifest import read_manifest
 from tapsplit_pipeline.warehouse.privacy.erasure import ACTIVITY, claim_conditions
@@ -19,6 +18,7 @@ from tapsplit_pipeline.warehouse.privacy.tombstones import sticky_keys
 from tapsplit_pipeline.warehouse.publisher import publishing
 from tapsplit_pipeline.warehouse.statistics import data_version
 from tapsplit_pipeline.warehouse.stored import read_files
+from tapsplit_pipeline.warehouse.transaction import ArrivalCounts
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.id_kinds import id_key
 from tapsplit_protocol.records import FetchRecord

@@ -4,9 +4,9 @@ import pyarrow as pa
 import pytest
 
 from tapsplit_pipeline.warehouse import loading
-from tapsplit_pipeline.warehouse.change import ArrivalCounts
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.statistics import statistics
+from tapsplit_pipeline.warehouse.transaction import ArrivalCounts
 from tapsplit_protocol.errors import UnknownName
 from tests.support.pipeline import at, metric
 

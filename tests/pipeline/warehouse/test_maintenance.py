@@ -7,13 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from tapsplit_pipeline.warehouse import compaction
-from tapsplit_pipeline.warehouse.change import ArrivalCounts
 from tapsplit_pipeline.warehouse.compaction import cheap_slices, next_merge
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_pipeline.warehouse.manifest import DataFile, manifest_path, read_manifest
 from tapsplit_pipeline.warehouse.reading import connect
 from tapsplit_pipeline.warehouse.statistics import data_version, statistics
 from tapsplit_pipeline.warehouse.sweeping import GRACE_SECONDS
+from tapsplit_pipeline.warehouse.transaction import ArrivalCounts
 from tapsplit_protocol.errors import TapsplitError
 from tests.support.pipeline import at, exposure, index, metric, rows
 

@@ -38,9 +38,7 @@ def continued(days: Floats, values: Floats, min_power: float, max_power: float) 
     x, y = np.log(days[positive]), np.log(values[positive])
     # A whole week back, where there is room, keeps the weekdays out of the trend.
     back = max(math.log(max(days[-1] - WEEK, days[-1] / 2)), x[0])
-    power = divide(y[-1] - np.interp(back, x, y), x[-1] - back, float(max_power)).clip(
-        min_power, max_power
-    )
+    power = divide(y[-1] - np.interp(back, x, y), x[-1] - back, float(max_power)).clip(min_power, max_power)
     inside = np.exp(np.interp(np.log(DAYS), x, y))
     inside[np.isin(DAYS, days)] = values
     return np.asarray(inside * np.maximum(DAYS / days[-1], 1) ** power)

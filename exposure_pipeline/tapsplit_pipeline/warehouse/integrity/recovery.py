@@ -9,13 +9,13 @@ import duckdb
 import pyarrow as pa
 from msgspec.structs import replace
 
-from tapsplit_pipeline.warehouse.change import ArrivalCounts, Arrivals, Transaction
 from tapsplit_pipeline.warehouse.files import describe_file
 from tapsplit_pipeline.warehouse.indexes import recount_indexes
 from tapsplit_pipeline.warehouse.integrity.damage import after_recovery, content_problems
 from tapsplit_pipeline.warehouse.manifest import DataFile
 from tapsplit_pipeline.warehouse.privacy.forgotten import without_erased
 from tapsplit_pipeline.warehouse.stored import STORED, read_files
+from tapsplit_pipeline.warehouse.transaction import ArrivalCounts, Arrivals, Transaction
 from tapsplit_protocol.reserve import is_disk_full
 
 UNDECODABLE = "cannot be decoded"

@@ -7,7 +7,6 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tapsplit_pipeline.warehouse.change import Transaction
 from tapsplit_pipeline.warehouse.dedup_index import KeySet, write_keys
 from tapsplit_pipeline.warehouse.files import table_of, unique_name
 from tapsplit_pipeline.warehouse.indexes import add_indexes, recount_indexes
@@ -32,6 +31,7 @@ from tapsplit_pipeline.warehouse.publisher import (
 )
 from tapsplit_pipeline.warehouse.retired import retired_at, unlisted_files
 from tapsplit_pipeline.warehouse.stored import STORED, read_files
+from tapsplit_pipeline.warehouse.transaction import Transaction
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.losses import ALL_DAYS, Loss, as_runs
 from tapsplit_protocol.records import IndexRecord

@@ -11,7 +11,6 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 from pyarrow import parquet
 
-from tapsplit_pipeline.warehouse.change import utc
 from tapsplit_pipeline.warehouse.files import SPILL_PREFIX, workspace
 from tapsplit_pipeline.warehouse.integrity.damage import usable_manifest
 from tapsplit_pipeline.warehouse.maintenance import Maintenance
@@ -21,6 +20,7 @@ from tapsplit_pipeline.warehouse.privacy.tombstones import SCHEMA, is_claimed, k
 from tapsplit_pipeline.warehouse.publisher import Clock, DamageFound, naming_damage, publishing
 from tapsplit_pipeline.warehouse.sql import literal, read_parquet
 from tapsplit_pipeline.warehouse.stored import STORED, read_files
+from tapsplit_pipeline.warehouse.transaction import utc
 from tapsplit_protocol.folder import DataFolder
 
 Progress = Callable[[int, int], None]
