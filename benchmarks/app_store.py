@@ -135,14 +135,14 @@ def fill(path: Path, users: int) -> None:
     keys = [*REPORTED, *(f"test-{number}" for number in range(len(REPORTED), EXPERIMENTS))]
     with FileSink(folder.log, fsync=False) as sink:
         for revision, listed in enumerate(([f"earlier-{key}" for key in keys], keys), 1):
-            sink.note(IndexRecord(revision, [IndexEntry(key, 1, "user_id", variants) for key in listed]))
+            sink.enqueue(IndexRecord(revision, [IndexEntry(key, 1, "user_id", variants) for key in listed]))
     with Consumer(folder, FileSource(folder.log)) as consumer:
         consumer.catch_up()
-    with publishing(folder, time.time) as change:
+    with publishing(folder, time.time) as transaction:
         for table, (first, last, query) in _queries(users).items():
             for start in range(first, last, FILE_ROWS):
                 rows = database.sql(query, params={"first": start, "last": min(start + FILE_ROWS, last)})
-                change.append(table, rows.to_arrow_table())
+                transaction.append(table, rows.to_arrow_table())
 
 
 def compacted_copy(source: Path, path: Path) -> None:

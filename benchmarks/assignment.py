@@ -47,7 +47,7 @@ CASES = [
 
 
 class NoLog:
-    def note(self, record):
+    def enqueue(self, record):
         pass
 
 

@@ -39,8 +39,8 @@ def flush_seconds(root, erasures, is_late):
         FROM range({erasures}) AS t(i)"""
     )
     if erasures:
-        with publishing(folder, time.time) as change:
-            change.append("forgotten", tombstones.to_arrow_table())
+        with publishing(folder, time.time) as transaction:
+            transaction.append("forgotten", tombstones.to_arrow_table())
     keep_in_step(folder)
     at, spent = datetime.fromtimestamp(now - 7200 * is_late, UTC).isoformat(), []
     with FileSink(folder.log, fsync=False) as sink, Consumer(folder, FileSource(folder.log)) as consumer:

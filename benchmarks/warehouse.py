@@ -97,13 +97,13 @@ def note(folder: DataFolder, fetches: int) -> Cost:
     ]
     entries = [IndexEntry(f"test-{n}", 1, "user_id", ("control", "new")) for n in range(EXPERIMENTS)]
     with FileSink(folder.log, fsync=False) as sink:
-        sink.note(IndexRecord(1, entries))
+        sink.enqueue(IndexRecord(1, entries))
         for _ in range(fetches // 1000):
             numbers = [rng.randrange(PHONES) for _ in range(1000)]
             records = [
                 FetchRecord(time.time(), 1, *phone(n, rng), outcomes[n].tobytes().decode()) for n in numbers
             ]
-            cost.add(lambda records=records: list(map(sink.note, records)))
+            cost.add(lambda records=records: list(map(sink.enqueue, records)))
             cost.add(sink.flush)
     return cost
 

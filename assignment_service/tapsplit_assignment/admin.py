@@ -50,7 +50,7 @@ class _Proposal:
 
 @dataclass(frozen=True)
 class Admin:
-    store: DefinitionRepository
+    repository: DefinitionRepository
     author: str
 
     def apply_yaml(self, source: str | bytes, file: str | None = None, **options: Unpack[Options]) -> Outcome:
@@ -66,7 +66,7 @@ class Admin:
         given = read(data, Definitions)
         paths = _paths(given)
 
-        def propose(store: ReadTransaction, current: Definitions) -> _Proposal:
+        def propose(reading: ReadTransaction, current: Definitions) -> _Proposal:
             proposal = _Proposal({}, paths, from_file=True)
             for kind in KINDS:
                 stored = current.by_key(kind)
@@ -76,7 +76,7 @@ class Admin:
                     if isinstance(former, Experiment) and "overrides" not in data[kind][index]:
                         definition = stale.with_stored_pins(definition, former)
                     if former and options.get("base_revision") is None:
-                        proposal.impacts += stale.against_other_edits(store, kind, definition)
+                        proposal.impacts += stale.against_other_edits(reading, kind, definition)
                     proposal.edits[kind, definition.key] = definition
             return proposal
 
@@ -86,7 +86,7 @@ class Admin:
         """Add or replace one definition."""
         given = read(data, KINDS[kind])
 
-        def propose(store: ReadTransaction, current: Definitions) -> _Proposal:
+        def propose(reading: ReadTransaction, current: Definitions) -> _Proposal:
             stored = current.by_key(kind).get(given.key)
             if create and stored:
                 raise Conflict(f"The {singular(kind)} {given.key!r} exists already. Choose another key.")
@@ -101,10 +101,10 @@ class Admin:
                 [ValidationIssue(("key",), "A key cannot be changed. Make a new definition.")]
             )
         pauses = fields.get("status") == "paused"
-        return self._edit(kind, key, lambda store, stored: fields, options, urgent=pauses)
+        return self._edit(kind, key, lambda repository, stored: fields, options, urgent=pauses)
 
     def delete(self, kind: Kind, key: str, **options: Unpack[Options]) -> Outcome:
-        def propose(store: ReadTransaction, current: Definitions) -> _Proposal:
+        def propose(reading: ReadTransaction, current: Definitions) -> _Proposal:
             return _one(kind, stored_definition(current, kind, key).key, None)
 
         return self._change(propose, options)
@@ -114,7 +114,7 @@ class Admin:
     ) -> Outcome:
         """Pausing a rollout and running it again resumes the rollout."""
 
-        def fields(store: ReadTransaction, stored: Any) -> dict[str, Any]:
+        def fields(reading: ReadTransaction, stored: Any) -> dict[str, Any]:
             rolling_out = getattr(stored, "rollout", None)
             if rolling_out and (status == "paused" or (status, stored.status) == ("running", "paused")):
                 return {"status": "paused" if status == "paused" else "finished"}
@@ -126,9 +126,9 @@ class Admin:
     def restart(self, key: str, **options: Unpack[Options]) -> Outcome:
         """Begin a new run with a new salt. The old run's results are kept."""
 
-        def fields(store: ReadTransaction, stored: Any) -> dict[str, Any]:
-            changed = {"run": max(store.histories(key)) + 1, "status": "running"}
-            if stored.end and stored.end.timestamp() <= self.store.clock():
+        def fields(reading: ReadTransaction, stored: Any) -> dict[str, Any]:
+            changed = {"run": max(reading.histories(key)) + 1, "status": "running"}
+            if stored.end and stored.end.timestamp() <= self.repository.clock():
                 changed["end"] = None
             return changed | ({"rollout": None} if isinstance(stored, Experiment) else {})
 
@@ -138,7 +138,7 @@ class Admin:
     def pin(self, key: str, unit_id: str, variant: str | None, **options: Unpack[Options]) -> Outcome:
         """Pin a tester to a variant, or with None let the tester go."""
 
-        def fields(store: ReadTransaction, stored: Any) -> dict[str, Any]:
+        def fields(reading: ReadTransaction, stored: Any) -> dict[str, Any]:
             if variant is None and unit_id not in stored.overrides:
                 raise UnknownName("tester", unit_id, stored.overrides, f"the experiment {key!r}")
             pins = stored.overrides | {unit_id: variant}
@@ -151,8 +151,8 @@ class Admin:
     ) -> Outcome:
         """Bring back what a revision held. Experiments begun since are finished, and nothing is deleted."""
 
-        def propose(store: ReadTransaction, current: Definitions) -> _Proposal:
-            former = store.definitions_at(revision)
+        def propose(reading: ReadTransaction, current: Definitions) -> _Proposal:
+            former = reading.definitions_at(revision)
             if only:
                 return _Proposal({only: stored_definition(former, *only)}, restoring=True)
             edits: Edits = {(kind, key): d for kind in KINDS for key, d in former.by_key(kind).items()}
@@ -169,7 +169,7 @@ class Admin:
         return self._change(propose, options)
 
     def _kind_of(self, key: str) -> Kind:
-        return "holdouts" if key in self.store.current().by_key("holdouts") else "experiments"
+        return "holdouts" if key in self.repository.current().by_key("holdouts") else "experiments"
 
     def _edit(
         self,
@@ -181,9 +181,9 @@ class Admin:
         sets_state: bool = False,
         urgent: bool = False,
     ) -> Outcome:
-        def propose(store: ReadTransaction, current: Definitions) -> _Proposal:
+        def propose(reading: ReadTransaction, current: Definitions) -> _Proposal:
             stored = stored_definition(current, kind, key)
-            given = fields(store, stored)
+            given = fields(reading, stored)
             merged = msgspec.to_builtins(stored) | given
             unset = {name for name in stored.__struct_fields__ if merged.get(name) is None}
             edited = read({name: value for name, value in merged.items() if name not in unset}, KINDS[kind])
@@ -201,36 +201,38 @@ class Admin:
         urgent: bool = False,
     ) -> Outcome:
         if not options.get("dry_run"):
-            return self.store.write(lambda store: self._attempt(store, propose, options), urgent=urgent)
-        self.store.refuse_if_replica()
-        with self.store.reading() as store:
-            return self._attempt(store, propose, options)
+            return self.repository.write(
+                lambda reading: self._attempt(reading, propose, options), urgent=urgent
+            )
+        self.repository.refuse_if_replica()
+        with self.repository.reading() as reading:
+            return self._attempt(reading, propose, options)
 
     def _attempt(
         self,
-        store: ReadTransaction,
+        reading: ReadTransaction,
         propose: Callable[[ReadTransaction, Definitions], _Proposal],
         options: Options,
     ) -> Outcome:
         """Reviews the change, and makes it if `store` is open for writing."""
-        now, current = self.store.clock(), store.definitions()
-        proposal, (number, jump) = propose(store, current), store.next_revision(now)
-        reviewed = review(store, current, proposal.edits, number, now)
+        now, current = self.repository.clock(), reading.definitions()
+        proposal, (number, jump) = propose(reading, current), reading.next_revision(now)
+        reviewed = review(reading, current, proposal.edits, number, now)
         if (base_revision := options.get("base_revision")) is not None:
-            stale.refuse_if_changed_since(store, reviewed.edits, base_revision)
+            stale.refuse_if_changed_since(reading, reviewed.edits, base_revision)
         if reviewed.faults:
             raise InvalidDefinitions(_issue(fault, proposal) for fault in reviewed.faults)
         impacts = proposal.impacts + reviewed.impacts
         if not proposal.sets_state:
-            impacts[:0] = side_effects(store, current, reviewed.edits, now, restoring=proposal.restoring)
+            impacts[:0] = side_effects(reading, current, reviewed.edits, now, restoring=proposal.restoring)
         outcome = Outcome(
-            revision=store.revision(),
+            revision=reading.revision(),
             applied=False,
             needs_force=any(impact.needs_force for impact in impacts) and not options.get("force"),
             changes=reviewed.changes,
             impacts=impacts,
         )
-        if not (isinstance(store, WriteTransaction) and reviewed.edits):
+        if not (isinstance(reading, WriteTransaction) and reviewed.edits):
             return outcome
         if outcome.needs_force:
             raise NeedsForce(outcome)
@@ -242,8 +244,8 @@ class Admin:
             message=message,
             changes=reviewed.changes,
         )
-        store.add_revision(entry, reviewed.edits, reviewed.histories, from_file=proposal.from_file)
-        wait_for_clock(number, self.store.clock())
+        reading.add_revision(entry, reviewed.edits, reviewed.histories, from_file=proposal.from_file)
+        wait_for_clock(number, self.repository.clock())
         return replace(outcome, revision=number, applied=True, notes=[jump] if jump else [])
 
 
@@ -272,5 +274,6 @@ def _issue(fault: Fault, proposal: _Proposal) -> ValidationIssue:
         return ValidationIssue((*path, *fault.path), fault.message)
     return ValidationIssue(
         (),
-        f"This would break the {singular(fault.kind)} {fault.key!r}: {ValidationIssue(fault.path, fault.message)}",
+        f"This would break the {singular(fault.kind)} {fault.key!r}: "
+        f"{ValidationIssue(fault.path, fault.message)}",
     )

@@ -63,24 +63,24 @@ class Scrubbed:
 
 
 def erase_ids(
-    store: DefinitionRepository, find_erased: FindErased, is_stored: IsStored, *, dry_run: bool = False
+    repository: DefinitionRepository, find_erased: FindErased, is_stored: IsStored, *, dry_run: bool = False
 ) -> Scrubbed:
     """An id that the definitions first named after its erasure is of someone who came back, and stays."""
-    with store.reading() as reading:
-        scrub = _Scrub(reading.connection, find_erased, is_stored, store.clock())
+    with repository.reading() as reading:
+        scrub = _Scrub(reading.connection, find_erased, is_stored, repository.clock())
     if dry_run:
         return scrub.outcome
     if scrub.updates:
-        with store.writing() as writing:
-            scrub = _Scrub(writing.connection, find_erased, is_stored, store.clock())
+        with repository.writing() as writing:
+            scrub = _Scrub(writing.connection, find_erased, is_stored, repository.clock())
             for statement, values in scrub.updates:
                 writing.connection.execute(statement, values)
     # Even with no change, since deleted versions and a killed run leave ids in free pages.
     try:
-        with closing(sqlite3.connect(store.path, timeout=_LOCK_WAIT_SECONDS)) as connection:
+        with closing(sqlite3.connect(repository.path, timeout=_LOCK_WAIT_SECONDS)) as connection:
             connection.execute("VACUUM")
     except sqlite3.DatabaseError as error:
-        raise DefinitionsUnavailable(f"{store.path} could not be rewritten: {error}.") from error
+        raise DefinitionsUnavailable(f"{repository.path} could not be rewritten: {error}.") from error
     return scrub.outcome
 
 

@@ -99,7 +99,7 @@ def environment_grants(client_key: str | None = None, admin_token: str | None = 
 
 @dataclass(frozen=True)
 class KeyRepository:
-    store: DefinitionRepository
+    repository: DefinitionRepository
 
     def create(self, name: str, role: Role) -> IssuedKey:
         if not re.search(NAME_PATTERN, name):
@@ -108,41 +108,41 @@ class KeyRepository:
             )
         if role == "server":
             # The first release takes any role but `client` for an admin token.
-            DataFolder(self.store.path.parent).upgrade()
-        with self.store.writing() as store:
-            if self._active(store.connection, name):
+            DataFolder(self.repository.path.parent).upgrade()
+        with self.repository.writing() as writing:
+            if self._active(writing.connection, name):
                 raise Conflict(f"A key named {name!r} exists already. Rotate it, or choose another name.")
-            return self._issue(store.connection, name, role)
+            return self._issue(writing.connection, name, role)
 
     def rotate(self, name: str, overlap_days: float | None = None) -> IssuedKey:
         """Issue a new secret. The older ones of that name keep working for the overlap."""
         if overlap_days is not None and not 0 <= overlap_days <= MAX_OVERLAP_DAYS:
             raise TapsplitError(f"The overlap must be from 0 to {MAX_OVERLAP_DAYS} days.")
-        with self.store.writing() as store:
-            newest = self._existing(store.connection, name)[-1]
+        with self.repository.writing() as writing:
+            newest = self._existing(writing.connection, name)[-1]
             if overlap_days is None and newest.role != "client":
                 overlap_days = _SECRET_OVERLAP_DAYS
             if overlap_days is not None:
-                store.connection.execute(
+                writing.connection.execute(
                     f"UPDATE keys SET expires_at = min(coalesce(expires_at, :end), :end) "
                     f"WHERE name = :name AND {_IS_ACTIVE}",
                     {
-                        "end": (now := self.store.clock()) + overlap_days * _DAY,
+                        "end": (now := self.repository.clock()) + overlap_days * _DAY,
                         "name": newest.name,
                         "now": now,
                     },
                 )
-            return self._issue(store.connection, newest.name, newest.role)
+            return self._issue(writing.connection, newest.name, newest.role)
 
     def revoke(self, name_or_id: str | int) -> list[Key]:
         """An id revokes one secret, and a name all that have it."""
-        with self.store.writing() as store:
-            ids = [key.id for key in self._existing(store.connection, str(name_or_id))]
-            now = self.store.clock()
-            store.connection.executemany(
+        with self.repository.writing() as writing:
+            ids = [key.id for key in self._existing(writing.connection, str(name_or_id))]
+            now = self.repository.clock()
+            writing.connection.executemany(
                 "UPDATE keys SET revoked_at = ? WHERE id = ?", [(now, i) for i in ids]
             )
-            return [key for key in self._select(store.connection) if key.id in ids]
+            return [key for key in self._select(writing.connection) if key.id in ids]
 
     def _existing(self, connection: sqlite3.Connection, name_or_id: str) -> list[Key]:
         if not (keys := self._active(connection, name_or_id)):
@@ -157,7 +157,7 @@ class KeyRepository:
         rows = connection.execute(
             "SELECT id, name, role, hint, created_at, expires_at, revoked_at FROM keys "
             f"WHERE {condition} ORDER BY id",
-            {"now": self.store.clock()},
+            {"now": self.repository.clock()},
         )
         return [
             Key(number, name, role, hint, utc(created), expires and utc(expires), revoked and utc(revoked))
@@ -168,13 +168,13 @@ class KeyRepository:
         secret = f"ts_{'admin' if role in ADMIN_ROLES else role}_{secrets.token_hex(20)}"
         connection.execute(
             "INSERT INTO keys (name, role, hint, digest, created_at) VALUES (?, ?, ?, ?, ?)",
-            [name, role, secret[-_HINT_LENGTH:], digest(secret), self.store.clock()],
+            [name, role, secret[-_HINT_LENGTH:], digest(secret), self.repository.clock()],
         )
         return IssuedKey(self._select(connection)[-1], secret)
 
     def list(self) -> list[Key]:
-        with self.store.reading() as store:
-            return self._select(store.connection)
+        with self.repository.reading() as reading:
+            return self._select(reading.connection)
 
 
 @dataclass(frozen=True)
@@ -196,7 +196,7 @@ def first_start(folder: DataFolder, clock: Callable[[], float] = time.time) -> F
     def provide(variable: str, file: Path, name: str, role: Role) -> tuple[Path | None, str | None, bool]:
         if given := environment_secrets(variable):
             return None, given[0], False
-        if keys.store.replica_file.exists():
+        if keys.repository.replica_file.exists():
             return None, None, False
         is_new = not any(key.role == role for key in keys.list())
         if is_new:
@@ -204,8 +204,8 @@ def first_start(folder: DataFolder, clock: Callable[[], float] = time.time) -> F
             file.touch(mode=0o600)
             file.write_text(keys.create(name, role).secret + "\n")
         secret = file.read_text().strip() if file.exists() else ""
-        with keys.store.reading() as store:
-            grants = [grant for grant in stored_grants(store.connection) if grant.digest == digest(secret)]
+        with keys.repository.reading() as reading:
+            grants = [grant for grant in stored_grants(reading.connection) if grant.digest == digest(secret)]
         is_valid = any(grant.expires_at is None or grant.expires_at > clock() for grant in grants)
         return (file, secret, is_new) if is_valid else (None, None, False)
 

@@ -28,10 +28,10 @@ log = logging.getLogger(__name__)
 def prepare_definitions(folder: DataFolder, clock: Callable[[], float] = time.time) -> None:
     """Creates or migrates the file, fills the disk reserve, and warns if the store is a restored copy.
 
-    A server calls it once, before it takes its own lock. It raises `DefinitionsDamaged` if definitions are lost.
+    A server calls it once, before it takes its own lock. Lost definitions raise `DefinitionsDamaged`.
     """
-    store = DefinitionRepository(folder.definitions, clock)
-    if store.replica_file.exists():
+    repository = DefinitionRepository(folder.definitions, clock)
+    if repository.replica_file.exists():
         fill_reserve(folder.root)
         return
 
@@ -40,9 +40,9 @@ def prepare_definitions(folder: DataFolder, clock: Callable[[], float] = time.ti
             log.warning("This store is a copy or was restored from a backup. %s", writing.lost_changes())
 
     # A file that cannot be read is refused before anything is written to it.
-    store.current()
+    repository.current()
     try:
-        store.write(warn_if_copy)
+        repository.write(warn_if_copy)
     except (DefinitionsUnavailable, OSError) as error:
         log.warning("The definitions can be served, but not changed: %s", error)
 
@@ -50,15 +50,15 @@ def prepare_definitions(folder: DataFolder, clock: Callable[[], float] = time.ti
 def verify_definitions(folder: DataFolder) -> list[str]:
     """A sentence for each problem with the file, of any format. It changes nothing."""
     try:
-        with DefinitionRepository(folder.definitions).reading() as store:
-            causes = _damage(store)
+        with DefinitionRepository(folder.definitions).reading() as reading:
+            causes = _damage(reading)
     except DefinitionsUnavailable as error:
         return [str(error)]
     return [str(DefinitionsDamaged(folder.definitions, f"is damaged ({cause})")) for cause in causes]
 
 
-def _damage(store: ReadTransaction) -> list[str]:
-    execute = store.connection.execute
+def _damage(reading: ReadTransaction) -> list[str]:
+    execute = reading.connection.execute
     if (found := execute(f"PRAGMA integrity_check({_MAX_PROBLEMS})").fetchall()) != [("ok",)]:
         return [" ".join(text.split()) for (text,) in found]
     stored = execute(
@@ -67,11 +67,11 @@ def _damage(store: ReadTransaction) -> list[str]:
     )
     for kind, body in stored:
         decode(kind, body)
-    current = store.definitions()
+    current = reading.definitions()
     causes = [
         f"run {each.run or 1} of {key!r} has no history"
         for key, each in (current.by_key("experiments") | current.by_key("holdouts")).items()
-        if (each.run or 1) not in store.histories(key)
+        if (each.run or 1) not in reading.histories(key)
     ]
     unrecorded = execute("SELECT revision FROM versions EXCEPT SELECT number FROM revisions")
     causes += [f"the record of revision {number} is gone" for (number,) in unrecorded]

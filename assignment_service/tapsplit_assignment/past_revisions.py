@@ -27,10 +27,10 @@ class _NoStickyRecords:
 class PastRevisions:
     """A `ServingHistory`. A phone's attributes at a fetch are not known, so only its id can rule it out."""
 
-    def __init__(self, store: DefinitionRepository, run: Run) -> None:
-        self._store, self._run, self._key = store, run, run.experiment.key
-        with store.reading() as reading:
-            self._is_copy = _is_copy(reading.connection, store)
+    def __init__(self, repository: DefinitionRepository, run: Run) -> None:
+        self._repository, self._run, self._key = repository, run, run.experiment.key
+        with repository.reading() as reading:
+            self._is_copy = _is_copy(reading.connection, repository)
             self._times: dict[int, float] = dict(
                 reading.connection.execute("SELECT number, time FROM revisions ORDER BY number")
             )
@@ -85,7 +85,7 @@ class PastRevisions:
 
     def _replaced_at(self, revision: int) -> float:
         later = bisect_right(self._numbers, revision)
-        return self._times[self._numbers[later]] if later < len(self._numbers) else self._store.clock()
+        return self._times[self._numbers[later]] if later < len(self._numbers) else self._repository.clock()
 
     def _sources(self, revision: int | None) -> list[int]:
         """The revisions whose bucketing may have chosen the variant. A sticky one outlives its revision."""
@@ -102,7 +102,7 @@ class PastRevisions:
     @cached_property
     def _stretch_starts(self) -> list[int]:
         """Each begins a stretch of revisions that allocate this experiment alike."""
-        with self._store.reading() as reading:
+        with self._repository.reading() as reading:
             rows = reading.connection.execute(
                 """SELECT DISTINCT revision FROM versions WHERE revision <= ?
                    AND (key = ? OR kind IN ('holdouts', 'audiences')) ORDER BY revision""",
@@ -118,7 +118,7 @@ class PastRevisions:
     def _evaluator(self, revision: int) -> Evaluator:
         """For this experiment alone, on its most open platform and with the holdouts that ran throughout."""
         if revision not in self._evaluators:
-            definitions, experiment = self._store.at(revision), self._experiment(revision)
+            definitions, experiment = self._repository.at(revision), self._experiment(revision)
             assert experiment
             rule_of = Targeting(definitions).rule
 
@@ -138,9 +138,9 @@ class PastRevisions:
         return self._evaluators[revision]
 
 
-def _is_copy(connection: sqlite3.Connection, store: DefinitionRepository) -> bool:
+def _is_copy(connection: sqlite3.Connection, repository: DefinitionRepository) -> bool:
     """A copy is recorded only by its first write, which a report must not make."""
     if sqlite_format(connection) <= 1:
-        return copies.is_format_1_copy(connection, store.path, store.clock())
+        return copies.is_format_1_copy(connection, repository.path, repository.clock())
     (is_recorded,) = connection.execute("SELECT is_copy FROM origin").fetchone()
-    return bool(is_recorded) or copies.is_unnoticed_copy(connection, store.path)
+    return bool(is_recorded) or copies.is_unnoticed_copy(connection, repository.path)

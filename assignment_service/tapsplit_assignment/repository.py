@@ -216,16 +216,16 @@ class DefinitionRepository:
     @contextmanager
     def writing(self) -> Iterator[WriteTransaction]:
         """For a small change, such as a key's revocation. It works on a full disk too."""
-        with room_for_small_write(self.path.parent), self._writing() as store:
-            yield store
+        with room_for_small_write(self.path.parent), self._writing() as repository:
+            yield repository
         self._fill_reserve()
 
     def write(self, change: Callable[[WriteTransaction], T], *, urgent: bool = False) -> T:
         """On a full disk `change` is called again. Only an urgent one may use the last of the reserve."""
 
         def attempt() -> T:
-            with self._writing() as store:
-                return change(store)
+            with self._writing() as repository:
+                return change(repository)
 
         result = with_reserve(self.path.parent, attempt, keep=0 if urgent else MIN_RESERVE_BYTES // 2)
         self._fill_reserve()
@@ -250,32 +250,32 @@ class DefinitionRepository:
             )
 
     def revision(self) -> int:
-        with self.reading() as store:
-            return store.revision()
+        with self.reading() as reading:
+            return reading.revision()
 
     def current(self) -> Definitions:
         return self.current_with_revision()[1]
 
     def current_with_revision(self) -> tuple[int, Definitions]:
-        with self.reading() as store:
-            return store.revision(), self._current(store)
+        with self.reading() as reading:
+            return reading.revision(), self._current(reading)
 
-    def _current(self, store: ReadTransaction) -> Definitions:
+    def _current(self, reading: ReadTransaction) -> Definitions:
         latest = self._latest
-        if latest[0] != (stamp := store.stamp()):
-            latest = self._latest = stamp, store.definitions()
+        if latest[0] != (stamp := reading.stamp()):
+            latest = self._latest = stamp, reading.definitions()
         return latest[1]
 
     def at(self, revision: int) -> Definitions:
-        with self.reading() as store:
-            return store.definitions_at(revision)
+        with self.reading() as reading:
+            return reading.definitions_at(revision)
 
     def revisions(
         self, kind: Kind | None = None, key: str | None = None, limit: int = 50, before: int | None = None
     ) -> list[Revision]:
         """Newest first. With a kind or key, only the revisions and changes that touch it."""
-        with self.reading() as store:
-            rows = store.connection.execute(
+        with self.reading() as reading:
+            rows = reading.connection.execute(
                 """SELECT number, time, author, message, changes FROM revisions
                    WHERE number < :before AND number IN (
                        SELECT revision FROM versions
@@ -313,21 +313,21 @@ class DefinitionRepository:
         return runs[number]
 
     def runs(self, key: str | None = None) -> list[Run]:
-        with self.reading() as store:
-            revision, current = store.revision(), self._current(store)
+        with self.reading() as reading:
+            revision, current = reading.revision(), self._current(reading)
             known = current.by_key("experiments") | current.by_key("holdouts")
             if key is not None and key not in known:
                 raise UnknownName("experiment", key, known)
             metrics, exclusions = current.by_key("metrics"), current.by_key("exclusions")
             return [
-                _run(store, known[name], history, revision, self.clock(), metrics, exclusions)
+                _run(reading, known[name], history, revision, self.clock(), metrics, exclusions)
                 for name in (known if key is None else [key])
-                for history in store.histories(name).values()
+                for history in reading.histories(name).values()
             ]
 
 
 def _run(
-    store: ReadTransaction,
+    reading: ReadTransaction,
     definition: Any,
     history: RunHistory,
     revision: int,
@@ -337,13 +337,15 @@ def _run(
 ) -> Run:
     is_holdout, is_current = isinstance(definition, Holdout), history.run == (definition.run or 1)
     if not is_current:
-        versions = store.versions("holdouts" if is_holdout else "experiments", history.key, history.revision)
+        versions = reading.versions(
+            "holdouts" if is_holdout else "experiments", history.key, history.revision
+        )
         definition = replace(next(versions).definition, status="finished")
     experiment = definition.as_experiment() if is_holdout else definition
     named = {name for role in msgspec.structs.astuple(experiment.metrics) for name in role}
     if not (named <= metrics.keys() and set(experiment.analysis.exclusions) <= exclusions.keys()):
         # An earlier run may use what has since been deleted.
-        former = store.definitions(history.revision)
+        former = reading.definitions(history.revision)
         metrics, exclusions = former.by_key("metrics") | metrics, former.by_key("exclusions") | exclusions
     return Run(
         experiment=history.with_former_variants(experiment),

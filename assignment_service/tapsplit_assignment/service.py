@@ -59,7 +59,7 @@ class AssignmentService:
         admin_token: str | None = None,
     ) -> None:
         folder.upgrade()
-        self.store, self.sink, self.clock = DefinitionRepository(folder.definitions, clock), sink, clock
+        self.repository, self.sink, self.clock = DefinitionRepository(folder.definitions, clock), sink, clock
         self.redis_connected: bool | None = None
         self._environment = environment_grants(client_key, admin_token)
         self._redis_channel: RedisChannel | None = None
@@ -71,14 +71,14 @@ class AssignmentService:
             from tapsplit_assignment.sticky import redis_records
 
             self._redis_channel = redis_channel.RedisChannel(redis_url)
-            self._replication = replication.Replication(self._redis_channel, self.store)
+            self._replication = replication.Replication(self._redis_channel, self.repository)
             shared = redis_records.StickyRedis(self._redis_channel)
         self.sticky = StickyAssignments(folder, shared)
-        self._maintenance = StickyMaintenance(self.sticky, self.store)
-        self._indexes = IndexOutbox(self.store, sink)
+        self._maintenance = StickyMaintenance(self.sticky, self.repository)
+        self._indexes = IndexOutbox(self.repository, sink)
         self._lock = threading.RLock()
         self._redis_problem: dict[str, str] = {}
-        self.is_replica = self.store.replica_file.exists()
+        self.is_replica = self.repository.replica_file.exists()
         self._serve(self._first_snapshot(), None)
         # What a replica would serve after a restart.
         self._saved = self._snapshot
@@ -191,7 +191,7 @@ class AssignmentService:
         revision, evaluator, replies, index_key = live = self._timeline.at(now)
         ids, attributes = request.ids, request.attributes
         chosen = evaluator.choose(ids, attributes, memory or self.sticky)
-        self.sink.note(FetchRecord(now, revision, ids, attributes, replies.outcomes(chosen), index_key))
+        self.sink.enqueue(FetchRecord(now, revision, ids, attributes, replies.outcomes(chosen), index_key))
         return live, chosen
 
     def explain(self, ids: Mapping[str, Id], attributes: Mapping[str, Scalar]) -> list[Explanation]:
@@ -199,7 +199,7 @@ class AssignmentService:
 
     def _first_snapshot(self) -> Snapshot:
         try:
-            return stored_snapshot(self.store)
+            return stored_snapshot(self.repository)
         except (DamagedSnapshot, OSError) as error:
             if not self.is_replica:
                 raise
@@ -231,11 +231,13 @@ class AssignmentService:
         if self.is_replica:
             return
         with self._lock:
-            with self.store.reading() as store:
-                snapshot = None if store.stamp() == self._snapshot.stamp else take_snapshot(store)
+            with self.repository.reading() as reading:
+                snapshot = None if reading.stamp() == self._snapshot.stamp else take_snapshot(reading)
             if snapshot and not self.is_replica:
                 if self.revision and not snapshot.revision:
-                    raise DefinitionsUnavailable(f"{self.store.path} has lost its revisions. Restore it.")
+                    raise DefinitionsUnavailable(
+                        f"{self.repository.path} has lost its revisions. Restore it."
+                    )
                 self._serve(snapshot, self._snapshot)
 
     def _keep_sticky(self) -> None:
@@ -269,7 +271,7 @@ class AssignmentService:
         with self._lock:
             if not self.is_replica or (snapshot := self._snapshot) is self._saved:
                 return
-            path = self.store.replica_file
+            path = self.repository.replica_file
             with_reserve(path.parent, partial(write_durably, path, msgspec.json.encode(snapshot)))
             self._saved = snapshot
 

@@ -37,7 +37,7 @@ class MemoryStorage:
         return True
 
     def erase(self, name: str) -> bool:
-        """Durably remove a value, with its drafts and its copies in other formats. False if one is left."""
+        """Durably remove a value, with its temporary files and other formats. False if one is left."""
         self._values = {other: value for other, value in self._values.items() if not _is_copy(other, name)}
         return True
 
@@ -123,20 +123,20 @@ class FolderStorage(MemoryStorage):
 
     def _write(self, name: str, value: bytes, *, first: bool, durable: bool) -> None:
         """With `first`, a file that another process made meanwhile is left as it is."""
-        draft, target = self.folder / f".{name}.{new_id()}", self.folder / name
+        temporary, target = self.folder / f".{name}.{new_id()}", self.folder / name
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft.touch(mode=0o600)
-            with draft.open("wb") as file:
+            temporary.touch(mode=0o600)
+            with temporary.open("wb") as file:
                 file.write(value)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
             if first:
                 with suppress(OSError):
-                    target.hardlink_to(draft)
+                    target.hardlink_to(temporary)
             else:
-                draft.replace(target)
+                temporary.replace(target)
             if durable:
                 self._sync_folder()
             super().take(name)
@@ -149,7 +149,7 @@ class FolderStorage(MemoryStorage):
                     target.unlink()
         finally:
             with suppress(OSError):
-                draft.unlink()
+                temporary.unlink()
 
     def _sync_folder(self) -> None:
         # Windows and some file systems cannot sync a folder.

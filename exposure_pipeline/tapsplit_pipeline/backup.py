@@ -25,7 +25,7 @@ from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.losses import Loss
 
-# What belongs to running processes: locks, SQLite's working files, the server's notes, and how far the log
+# What belongs to running processes: locks, SQLite's working files, the server's state, and how far the log
 # was read. The copy reads its own log from the start.
 _LEFT_OUT = shutil.ignore_patterns("*.lock", "*-wal", "*-shm", "*[-.]journal", "offsets.json*", "run", ".*")
 
@@ -79,15 +79,17 @@ def back_up(
 
 def record_restore(folder: DataFolder, clock: Clock, *, is_replayed: bool) -> None:
     """The original went on acknowledging events after the backup, and only Kafka can replay those."""
-    with publishing(folder, clock) as change:
-        backed_up_at, change.manifest.backed_up_at = change.manifest.backed_up_at, None
+    with publishing(folder, clock) as transaction:
+        backed_up_at, transaction.manifest.backed_up_at = transaction.manifest.backed_up_at, None
         if backed_up_at is not None and not is_replayed:
-            first, last = utc(backed_up_at), utc(max(backed_up_at, change.now))
+            first, last = utc(backed_up_at), utc(max(backed_up_at, transaction.now))
             message = (
                 f"The store was restored from a backup, and lacks what arrived from "
                 f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC."
             )
-            change.record_loss(Loss(cause="damage", message=message, days=((first.date(), last.date()),)))
+            transaction.record_loss(
+                Loss(cause="damage", message=message, days=((first.date(), last.date()),))
+            )
 
 
 def _copy_warehouse(

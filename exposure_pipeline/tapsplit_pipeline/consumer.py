@@ -205,10 +205,10 @@ class Consumer:
             self._checkpoint = self._source.checkpoint()
 
     def _store(self, delivery: Delivery, checkpoint: Checkpoint | None) -> None:
-        with publishing(self._folder, self._clock) as change:
-            delivery.store(change)
+        with publishing(self._folder, self._clock) as transaction:
+            delivery.store(transaction)
             if checkpoint:
-                checkpoint(change.manifest)
+                checkpoint(transaction.manifest)
 
     def _commit(self) -> None:
         has_failed, self._owes_commit = self._owes_commit, True

@@ -61,19 +61,19 @@ class Delivery:
         self._damaged_segments, self._drops = records.damaged_segments, records.drops
         self._received_at = max([*records.batch_times, *(fetch.time for fetch in records.fetches)], default=0)
 
-    def store(self, change: Transaction) -> None:
-        manifest, tally = change.manifest, ArrivalCounts()
+    def store(self, transaction: Transaction) -> None:
+        manifest, tally = transaction.manifest, ArrivalCounts()
         for table, arrivals in self._arrivals.items():
-            new_rows = change.add(arrivals, tally)
+            new_rows = transaction.add(arrivals, tally)
             if table == "events":
                 _count_sdk_drops(new_rows, manifest.sdk_dropped)
         manifest.duplicates += tally.known
         manifest.last_received_at = max(manifest.last_received_at or 0, self._received_at) or None
-        add_indexes(change, self._indexes)
+        add_indexes(transaction, self._indexes)
         for segment in self._damaged_segments:
-            _record_lost_frames(change, segment)
+            _record_lost_frames(transaction, segment)
         for drop in self._drops:
-            _record_drop(change, drop)
+            _record_drop(transaction, drop)
 
 
 def _timestamps(seconds: ArrayLike) -> NDArray[np.datetime64]:
@@ -205,17 +205,17 @@ def _reject_arrivals(rejects: Sequence[Reject]) -> Arrivals:
     return Arrivals.of("rejects", pa.table(columns))
 
 
-def _record_lost_frames(change: Transaction, segment: str) -> None:
+def _record_lost_frames(transaction: Transaction, segment: str) -> None:
     message = f"Records in the log's segment {segment} were damaged before they could be stored."
-    day = utc(opened_at(segment) or change.now).date()
-    change.record_loss(Loss(cause="damage", message=message, days=((day, day),)))
+    day = utc(opened_at(segment) or transaction.now).date()
+    transaction.record_loss(Loss(cause="damage", message=message, days=((day, day),)))
 
 
-def _record_drop(change: Transaction, drop: DroppedRecord) -> None:
+def _record_drop(transaction: Transaction, drop: DroppedRecord) -> None:
     first, last = utc(drop.first_time), utc(drop.last_time)
     when = first.isoformat(" ", "milliseconds")
     message = f"A server dropped fetch records from {when} UTC, since it could not write the event log."
-    change.record_loss(
+    transaction.record_loss(
         Loss(cause="dropped", message=message, days=((first.date(), last.date()),), rows=drop.count)
     )
 

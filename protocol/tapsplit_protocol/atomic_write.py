@@ -10,19 +10,19 @@ from typing import IO
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Gives a draft that only its owner can read. It takes the place of `path` unless the block raises."""
-    with NamedTemporaryFile(dir=path.parent, prefix=".", suffix=".draft", delete=False) as draft:
+    """Gives a temporary file that only its owner can read. It replaces `path` unless the block raises."""
+    with NamedTemporaryFile(dir=path.parent, prefix=".", suffix=".draft", delete=False) as temporary:
         try:
-            yield draft
-            draft.flush()
-            Path(draft.name).replace(path)
+            yield temporary
+            temporary.flush()
+            Path(temporary.name).replace(path)
         finally:
-            Path(draft.name).unlink(missing_ok=True)
+            Path(temporary.name).unlink(missing_ok=True)
 
 
 def write_durably(path: Path, content: bytes) -> None:
     """Not even a power cut leaves the file half written."""
-    with replacing(path) as draft:
-        draft.write(content)
-        draft.flush()
-        os.fsync(draft.fileno())
+    with replacing(path) as temporary:
+        temporary.write(content)
+        temporary.flush()
+        os.fsync(temporary.fileno())

@@ -88,7 +88,7 @@ class LogUnavailable(Exception):
 class EventSink(Protocol):
     """The writing end of the event log."""
 
-    def note(self, record: LogRecord) -> None:
+    def enqueue(self, record: LogRecord) -> None:
         """Log a record soon. Never waits on a disk or a broker, and never raises."""
 
     def commit(self, record: LogRecord, key: str) -> None:

@@ -20,9 +20,9 @@ _log = logging.getLogger(__name__)
 class LocalControl:
     def __init__(self, data: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
         self._folder = DataFolder.open(data, create=create)
-        self.store = DefinitionRepository(self._folder.definitions)
-        self.admin = Admin(self.store, _author())
-        self.keys = KeyRepository(self.store)
+        self.repository = DefinitionRepository(self._folder.definitions)
+        self.admin = Admin(self.repository, _author())
+        self.keys = KeyRepository(self.repository)
 
     def finish(self) -> None:
         """Show a change to other DuckDB clients now. A server, or the next query, would do it later."""
@@ -40,7 +40,8 @@ class LocalControl:
         from tapsplit_assignment.maintenance import start_over
 
         return start_over(
-            self._folder, lambda store: Admin(store, self.admin.author).apply_yaml(source, file, **options)
+            self._folder,
+            lambda repository: Admin(repository, self.admin.author).apply_yaml(source, file, **options),
         )
 
     def explain(self, ids: dict[str, str], attributes: dict[str, str]) -> "list[Explanation]":

@@ -55,10 +55,10 @@ def report(
     from tapsplit_assignment.repository import DefinitionRepository
 
     folder = DataFolder.open(data)
-    store = DefinitionRepository(folder.definitions, clock)
+    repository = DefinitionRepository(folder.definitions, clock)
     request = report_request(
         folder,
-        store.run(experiment, run),
+        repository.run(experiment, run),
         clock,
         segments=listed(segment),
         metrics=listed(metric),
@@ -68,7 +68,7 @@ def report(
         fixed=fixed,
         adjust=adjust,
         detail=detail,
-        interactions=[store.run(key) for key in listed(interaction)],
+        interactions=[repository.run(key) for key in listed(interaction)],
         units_file=None if units is None else Path(units),
     )
     saved = saved_result(up_to_date(folder.root), request.run, clock)

@@ -246,8 +246,8 @@ def _decode(path: Path) -> SavedResult:
 def _path(folder: DataFolder, run: Run, clock: Callable[[], float]) -> Path:
     """The time tells apart an experiment that was deleted from a later one with its key."""
     key = run.experiment.key
-    with DefinitionRepository(folder.definitions, clock).reading() as store:
-        created_at = store.histories(key)[run.number].created_at
+    with DefinitionRepository(folder.definitions, clock).reading() as reading:
+        created_at = reading.histories(key)[run.number].created_at
     return folder.results / f"{key}.run-{run.number}.{sql.to_micros(created_at)}.json"
 
 

@@ -13,7 +13,9 @@ from tapsplit_protocol.metrics import AnalysisPlan
 from tapsplit_protocol.rules import all_of, as_text
 
 if TYPE_CHECKING:
+    from tapsplit_analysis.analyses.plan.backtest import PlannedAudience
     from tapsplit_analysis.analyses.plan.inputs import PlanInputs
+    from tapsplit_analysis.warehouse.scope import QueryScope
 
 # Each function imports its own parts, so that a plan from figures loads neither DuckDB nor the store.
 

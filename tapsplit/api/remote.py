@@ -29,7 +29,7 @@ class RemoteControl:
         if not (tokens and tokens[0].isascii() and tokens[0].isprintable()):
             raise TapsplitError(f"--url needs an admin token. Set {ADMIN_TOKEN_VARIABLE} to one.")
         self._url, self._token = url.rstrip("/"), tokens[0]
-        self.store = self.admin = self.keys = self
+        self.repository = self.admin = self.keys = self
 
     def current_with_revision(self) -> tuple[int, Definitions]:
         reply = self._call("GET", "definitions")

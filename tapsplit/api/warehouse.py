@@ -101,9 +101,9 @@ def publish_definitions(folder: DataFolder, clock: Callable[[], float] = time.ti
         return
     from tapsplit_assignment.repository import DefinitionRepository
 
-    store = DefinitionRepository(folder.definitions, clock)
+    repository = DefinitionRepository(folder.definitions, clock)
     # Checked again afterwards, in case this overwrote a later revision that another process published.
-    while (revision := store.revision()) != read_manifest(folder).definitions_revision:
+    while (revision := repository.revision()) != read_manifest(folder).definitions_revision:
         from tapsplit_pipeline.warehouse.experiments import publish_runs
 
-        publish_runs(folder, revision, store.runs(), clock)
+        publish_runs(folder, revision, repository.runs(), clock)

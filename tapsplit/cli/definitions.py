@@ -72,7 +72,7 @@ def export(url: Url = None, data: Data = None, as_json: Json = False) -> None:
     """Print all definitions as YAML that `apply` reads back unchanged."""
     from tapsplit_assignment.export import to_data, to_yaml
 
-    revision, definitions = reach(data, url).store.current_with_revision()
+    revision, definitions = reach(data, url).repository.current_with_revision()
     if as_json:
         print_json(to_data(definitions))
     else:

@@ -29,7 +29,7 @@ _MAX_CHANGES_SHOWN = 10
 @commands.command("experiments")
 def list_experiments(url: Url = None, data: Data = None, as_json: Json = False) -> None:
     """List experiments and holdouts, with their states."""
-    _, definitions = reach(data, url).store.current_with_revision()
+    _, definitions = reach(data, url).repository.current_with_revision()
     experiments = [*definitions.experiments, *(holdout.as_experiment() for holdout in definitions.holdouts)]
     rows: list[dict[str, Any]] = [
         {
@@ -156,10 +156,10 @@ def history(
     from tapsplit_protocol.definitions import KINDS
     from tapsplit_protocol.errors import UnknownName
 
-    store = reach(data, url).store
-    revisions = store.revisions(key=key and key.encode(errors="replace").decode(), limit=limit)
+    repository = reach(data, url).repository
+    revisions = repository.revisions(key=key and key.encode(errors="replace").decode(), limit=limit)
     if key and not revisions:
-        _, definitions = store.current_with_revision()
+        _, definitions = repository.current_with_revision()
         raise UnknownName("definition", key, [name for kind in KINDS for name in definitions.by_key(kind)])
     if as_json:
         print_json(revisions)

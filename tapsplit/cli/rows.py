@@ -139,10 +139,10 @@ def save_rows(connection: DuckDBPyConnection, query: str, form: str | None, path
     if not path.parent.is_dir() or (path.exists() and not path.is_file()):
         raise TapsplitError(f"{path} cannot be written. Name a file in a folder that exists.")
     with TemporaryDirectory(dir=path.parent, prefix=".tapsplit-") as scratch:
-        draft = Path(scratch, path.name)
+        temporary = Path(scratch, path.name)
         if form == "parquet":
-            _write_parquet(connection.sql(query), draft)
+            _write_parquet(connection.sql(query), temporary)
         else:
-            with draft.open("w", encoding="utf-8", newline="") as stream:
+            with temporary.open("w", encoding="utf-8", newline="") as stream:
                 _TEXT_WRITERS[form](connection.execute(query), stream)
-        draft.replace(path)
+        temporary.replace(path)

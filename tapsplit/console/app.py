@@ -50,7 +50,7 @@ _FOR_PROGRAMS = ("api", "v1", "ofrep")
 
 
 def register_console(app: Flask, services: "Services") -> Console:
-    desk = Desk(Shelf(services.folder), services.assignments.store, services.clock)
+    desk = Desk(Shelf(services.folder), services.assignments.repository, services.clock)
     console = app.extensions[EXTENSION] = Console(services, desk)
     access.configure_sessions(app, services.folder.root)
 
@@ -59,7 +59,7 @@ def register_console(app: Flask, services: "Services") -> Console:
     blueprint.before_request(access.guard)
     blueprint.after_request(access.harden)
     blueprint.register_error_handler(HTTPException, _refused)
-    blueprint.register_error_handler(TapsplitError, _mistaken)
+    blueprint.register_error_handler(TapsplitError, _user_error_page)
     blueprint.add_url_rule("/static/result.css", "stylesheet", _stylesheet)
     for area in _AREAS:
         blueprint.register_blueprint(area.pages)
@@ -95,7 +95,7 @@ def _refused(error: HTTPException) -> ResponseReturnValue:
     return render_template("error.html", title=error.name, message=error.description), error.code or 400
 
 
-def _mistaken(error: TapsplitError) -> ResponseReturnValue:
+def _user_error_page(error: TapsplitError) -> ResponseReturnValue:
     status = 404 if isinstance(error, UnknownName) else 409 if isinstance(error, Conflict) else 400
     title = "Not found" if status == 404 else "That did not work"
     return render_template("error.html", title=title, message=str(error)), status

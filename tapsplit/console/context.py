@@ -36,7 +36,7 @@ def console(app: Flask | None = None) -> Console:
 
 
 def store() -> DefinitionRepository:
-    return console().services.assignments.store
+    return console().services.assignments.repository
 
 
 def admin() -> Admin:

@@ -56,8 +56,10 @@ def run_demo(folder: DataFolder, users: int, seed: int, progress: Progress) -> R
 
 
 def _run_phones(folder: DataFolder, world: World, clock: Clock, progress: Progress) -> Fleet:
-    store = DefinitionRepository(folder.definitions, clock)
-    Admin(store, "demo").apply_yaml((files("tapsplit.demo") / "definitions.yaml").read_bytes(), file="demo")
+    repository = DefinitionRepository(folder.definitions, clock)
+    Admin(repository, "demo").apply_yaml(
+        (files("tapsplit.demo") / "definitions.yaml").read_bytes(), file="demo"
+    )
     client_key = first_start(folder, clock).client_key
     assert client_key, "A new store always gets a key."
     # The demo can be run again, so it does not wait for the disk after each batch.

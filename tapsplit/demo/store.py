@@ -38,4 +38,5 @@ def mark_finished(folder: DataFolder) -> None:
 
 
 def _state(folder: DataFolder) -> str:
-    return f"{DefinitionRepository(folder.definitions).revision()} {data_version(folder)} {backlog_bytes(folder.log)}"
+    revision = DefinitionRepository(folder.definitions).revision()
+    return f"{revision} {data_version(folder)} {backlog_bytes(folder.log)}"

@@ -49,7 +49,7 @@ class Release:
     version: str
     # Days after the start. 0 is the first simulated day.
     day: int
-    # Percent of phones that the store offers it to: on launch day, the day after, ... and from then on.
+    # Percent of phones that the app store offers it to: on launch day, the day after, ... and from then on.
     rollout: float | tuple[float, ...] = 100
     # Share of users who get it five days early.
     beta: float = 0
@@ -104,7 +104,7 @@ def simulate(
     versions = [first_version, *(release.version for release in releases)]
     planted_rank = versions.index(planted.version)
     truth = _Truth(releases[planted_rank - 1].day, population.users)
-    store = _Store(releases, users, random)
+    app_store = _AppStore(releases, users, random)
     first_saw = np.full(population.users, _NEVER)
     rows: list[tuple[Integers, ...]] = []
 
@@ -119,7 +119,7 @@ def simulate(
         visits = luck < chance * (1 + planted.visits * strength * (first_saw < day))
         would_visit = luck < chance
 
-        installed = store.update(day, mood, visits)
+        installed = app_store.update(day, mood, visits)
         first_saw[visits & (installed >= planted_rank) & (first_saw == _NEVER)] = day
         who = np.flatnonzero(visits | would_visit)
         sessions = 1 + random.poisson(0.6 * np.exp(0.4 * users.keenness[who] + 0.3 * climate[who]))
@@ -169,7 +169,7 @@ def _moods(population: SimulatedPopulation, days: int, random: np.random.Generat
         yield population.mood * mood
 
 
-class _Store:
+class _AppStore:
     """Offers releases to phones, and keeps track of what each has installed."""
 
     def __init__(self, releases: Sequence[Release], users: _Users, random: np.random.Generator) -> None:

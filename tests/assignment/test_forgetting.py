@@ -25,7 +25,7 @@ def test_a_pin_and_a_sticky_variant_leave_every_server(serve, redis_server):
     assert redis_server.sticky_records() == 2
     cli.output("forget", "tester-41", "--data", control.folder.root)
     wait_until(lambda: not stored_variants(replica.folder, "user_id", "tester-41"), "the sticky variant")
-    wait_until(lambda: b"tester-41" not in replica.store.replica_file.read_bytes(), "the pin")
+    wait_until(lambda: b"tester-41" not in replica.repository.replica_file.read_bytes(), "the pin")
     assert not redis_has_the_pin()
     assert redis_server.sticky_records() == 1
     assert stored_variants(replica.folder, "user_id", "u2")

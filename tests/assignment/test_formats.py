@@ -38,9 +38,9 @@ def test_format_1_still_gives_the_same_variants(tmp_path, is_replica):
 def test_format_1_keeps_its_history_and_takes_changes(tmp_path):
     load(tmp_path, "definitions")
     lab = Lab(tmp_path)
-    assert [run.number for run in lab.store.runs("one-tap")] == [1, 2]
-    assert lab.store.run("feed").testers == {"tester-1"}
-    assert str(lab.store.revisions(key="feed")[0].changes[0].fields[0]).startswith("traffic: ")
+    assert [run.number for run in lab.repository.runs("one-tap")] == [1, 2]
+    assert lab.repository.run("feed").testers == {"tester-1"}
+    assert str(lab.repository.revisions(key="feed")[0].changes[0].fields[0]).startswith("traffic: ")
     assert lab.admin.set_status("feed", "paused").revision == 4
 
 

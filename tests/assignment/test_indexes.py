@@ -13,7 +13,7 @@ from tests.support.waiting import wait_until
 
 
 def sent_after_a_restart(lab):
-    IndexOutbox(lab.store, sink := ListSink()).send()
+    IndexOutbox(lab.repository, sink := ListSink()).send()
     return [index for index in sink.committed if index.revision]
 
 
@@ -41,7 +41,7 @@ def test_an_index_that_the_log_never_took_is_sent_after_a_crash(lab):
 def test_indexes_with_one_revision_number_are_all_sent_and_so_is_one_of_the_first_release(lab):
     *indexes, released = [IndexRecord(2, [IndexEntry(day, 1, "user_id", ("a",))]) for day in "xyz"]
     for index in indexes:
-        IndexOutbox(lab.store, ListSink()).add(index)
+        IndexOutbox(lab.repository, ListSink()).add(index)
     (lab.folder.root / "unlogged" / "2.index").write_bytes(msgspec.msgpack.encode(released))
     assert sorted(index.entries[0].experiment for index in sent_after_a_restart(lab)) == ["x", "y", "z"]
 

@@ -18,18 +18,18 @@ def admin(lab, secret):
 
 
 def test_each_role_opens_its_own_door_and_no_secret_is_stored(lab):
-    keys = KeyRepository(lab.store)
+    keys = KeyRepository(lab.repository)
     secrets = [keys.create(role, role).secret for role in ("client", "read", "write")]
     assert [is_client(lab, secret) for secret in [*secrets, "", "é"]] == [True, False, False, False, False]
     assert [admin(lab, secret) for secret in [*secrets, ""]] == [None, ("read", False), ("write", True), None]
     assert not any(secret[:-4].encode() in lab.folder.definitions.read_bytes() for secret in secrets)
-    assert lab.store.revision() == 0
+    assert lab.repository.revision() == 0
     with pytest.raises(Conflict):
         keys.create("read", "write")
 
 
 def test_an_old_client_key_works_until_it_is_revoked(lab):
-    keys = KeyRepository(lab.store)
+    keys = KeyRepository(lab.repository)
     old, new = keys.create("ios", "client"), keys.rotate("ios")
     lab.clock.advance(24 * 999)
     assert is_client(lab, old.secret) and is_client(lab, new.secret)
@@ -40,7 +40,7 @@ def test_an_old_client_key_works_until_it_is_revoked(lab):
 
 
 def test_an_overlap_ends_by_itself(lab):
-    keys = KeyRepository(lab.store)
+    keys = KeyRepository(lab.repository)
     key, token = keys.create("ios", "client").secret, keys.create("ci", "write").secret
     keys.rotate("ios", overlap_days=7)
     new_token = keys.rotate("ci").secret
@@ -58,7 +58,7 @@ def test_the_first_start_makes_keys_once_for_the_owner_alone(lab):
     assert (second.client_key, second.admin_token) == (first.client_key, None)
     for path in (first.client_key_file, first.admin_token_file, lab.folder.definitions):
         assert path.stat().st_mode & 0o077 == 0
-    KeyRepository(lab.store).revoke("first-admin")
+    KeyRepository(lab.repository).revoke("first-admin")
     assert first_start(lab.folder).admin_token_file is None
     assert admin(lab, first.admin_token) is None
 
@@ -69,7 +69,7 @@ def test_keys_from_the_environment_overlap_and_are_never_stored(tmp_path, monkey
     lab = Lab(tmp_path)
     assert first_start(lab.folder).client_key == "new"
     assert [is_client(lab, key) for key in ("new", "old", "", "secret")] == [True, True, False, False]
-    assert (admin(lab, "secret"), KeyRepository(lab.store).list()) == (("admin", True), [])
+    assert (admin(lab, "secret"), KeyRepository(lab.repository).list()) == (("admin", True), [])
     monkeypatch.setenv("TAPSPLIT_ADMIN_TOKEN", "old")
     with pytest.raises(TapsplitError, match="every app would hold"):
         first_start(lab.folder)
@@ -92,5 +92,5 @@ def test_a_server_key_may_come_from_the_environment_and_must_be_like_no_other(tm
 
 def test_a_server_key_shuts_out_the_release_that_would_take_it_for_an_admin_token(lab):
     lab.folder.settings_file.write_text('{"format": 1}')
-    assert KeyRepository(lab.store).create("billing", "server").secret.startswith("ts_server_")
+    assert KeyRepository(lab.repository).create("billing", "server").secret.startswith("ts_server_")
     assert lab.folder.settings().format > 1

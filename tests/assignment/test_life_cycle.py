@@ -9,7 +9,7 @@ from tests.support.assignment import START, counts, experiment
 
 
 def phases(lab, key="feed", run=None):
-    return [(p.first_revision, p.end_revision, p.measured_until) for p in lab.store.run(key, run).phases]
+    return [(p.first_revision, p.end_revision, p.measured_until) for p in lab.repository.run(key, run).phases]
 
 
 def test_only_running_experiments_are_served_and_only_paused_ones_are_killed(lab):
@@ -62,7 +62,7 @@ def test_anything_may_change_before_anyone_is_enrolled(lab):
     lab.apply(experiment(status="draft"))
     lab.apply(experiment(weights=(1, 9), start=later))
     assert lab.apply(experiment(weights=(3, 1), start=later, unit="device_id")).impacts == []
-    (phase,) = lab.store.run("feed").phases
+    (phase,) = lab.repository.run("feed").phases
     assert (phase.weights, phase.opened_at) == ({"control": 0.75, "b": 0.25}, later)
 
 
@@ -114,12 +114,12 @@ def test_new_weights_need_force_and_switch_the_share_that_was_foretold(lab, weig
     before, when = lab.everyone(4000)["feed"], lab.clock.advance()
     with pytest.raises(NeedsForce, match=r"feed: [\d.]+% of enrolled units would switch") as refused:
         lab.apply(experiment(weights=weights))
-    assert lab.store.revision() == 1
+    assert lab.repository.revision() == 1
     lab.apply(experiment(weights=weights), force=True)
     switched = len(before.items() - lab.everyone(4000)["feed"].items()) / 4000
     assert switched == pytest.approx(refused.value.outcome.impacts[0].switch_share, abs=0.025)
     assert phases(lab) == [(0, 2, when), (2, None, None)]
-    run = lab.store.run("feed")
+    run = lab.repository.run("feed")
     assert [phase.weights["control"] for phase in run.phases] == [0.5, weights[0] / sum(weights)]
     assert [variant.key for variant in run.experiment.variants][:2] == ["control", "b"]
 
@@ -171,12 +171,12 @@ def test_a_restart_draws_afresh_and_keeps_the_old_run(lab):
     lab.admin.restart("feed")
     lab.apply(experiment(hypothesis="Second."))
     assert 900 < len(before.items() - lab.everyone()["feed"].items()) < 1100
-    old, new = lab.store.runs("feed")
+    old, new = lab.repository.runs("feed")
     assert (old.experiment.hypothesis, old.experiment.status, old.is_current) == ("First.", "finished", False)
-    assert (new, new.number) == (lab.store.run("feed"), 2)
+    assert (new, new.number) == (lab.repository.run("feed"), 2)
     assert (phases(lab, run=1), phases(lab)) == ([(0, 2, when)], [(0, None, None)])
     with pytest.raises(UnknownName, match="These exist: 1, 2"):
-        lab.store.run("feed", 3)
+        lab.repository.run("feed", 3)
 
 
 def test_the_unit_changes_only_with_a_restart(lab):
@@ -185,7 +185,7 @@ def test_the_unit_changes_only_with_a_restart(lab):
     with pytest.raises(NeedsForce, match="50% of the units"):
         lab.apply(experiment(unit="device_id", run=2))
     lab.apply(experiment(unit="device_id", run=2), force=True)
-    assert [run.experiment.unit for run in lab.store.runs()] == ["user_id", "device_id"]
+    assert [run.experiment.unit for run in lab.repository.runs()] == ["user_id", "device_id"]
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def test_an_experiment_that_ran_elsewhere_can_be_reported(lab, fields, expected)
     assert phases(lab) == [expected]
     lab.apply(experiment(weights=(9, 1), hypothesis="Edited later.", **fields))
     assert phases(lab) == [expected]
-    assert lab.store.run("feed").phases[0].weights == {"control": 0.9, "b": 0.1}
+    assert lab.repository.run("feed").phases[0].weights == {"control": 0.9, "b": 0.1}
 
 
 def test_changing_what_a_variant_does_is_pointed_out(lab):
@@ -221,7 +221,7 @@ def test_a_tester_gets_a_draft_and_stays_out_of_results(lab):
     lab.admin.pin("feed", "tester-2", "control")
     lab.admin.pin("feed", "7", None)
     assert (lab.variant("7"), lab.variant("tester-2")) == (None, "control")
-    assert lab.store.run("feed").testers == {"7", "tester-2"}
+    assert lab.repository.run("feed").testers == {"7", "tester-2"}
     assert phases(lab) == [(0, None, None)]
     lab.admin.set_status("feed", "paused")
     assert lab.variant("tester-2") is None

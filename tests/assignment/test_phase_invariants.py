@@ -40,7 +40,7 @@ def test_while_a_phase_is_measured_none_of_its_units_moves(lab, seed):
             lab.apply(experiment(**fields), **others)
         except NeedsForce:
             lab.apply(experiment(**fields), force=True, **others)
-        run = lab.store.run("feed")
+        run = lab.repository.run("feed")
         lab.service.refresh()
         # Users keep arriving, and only some come back.
         for user in draw.sample(range(40 + 10 * step), 40):

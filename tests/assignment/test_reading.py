@@ -82,7 +82,7 @@ def test_a_mistake_names_the_file_line_field_and_remedy(lab, right, wrong, place
         lab.admin.apply_yaml(GOOD.replace(right, wrong), "feed.yaml")
     assert str(caught.value).startswith(f"feed.yaml, {place}: ")
     assert remedy in str(caught.value)
-    assert lab.store.revision() == 0
+    assert lab.repository.revision() == 0
 
 
 def test_all_mistakes_are_told_at_once(lab):
@@ -165,11 +165,11 @@ for source in [{", ".join(f"({source})" for source in HOSTILE.values())}]:
 def test_an_export_reads_back_unchanged_here_and_in_a_new_store(lab, tmp_path):
     lab.admin.apply_yaml(EVERYTHING)
     lab.admin.restart("feed")
-    exported = to_yaml(lab.store.current())
+    exported = to_yaml(lab.repository.current())
     assert lab.admin.apply_yaml(exported).changes == []
     other = Lab(tmp_path / "other")
     other.admin.apply_yaml(exported)
-    assert to_yaml(other.store.current()) == exported
+    assert to_yaml(other.repository.current()) == exported
     phone = {"platform": "ios", "app_version": "4.10", "country": "NO"}
     assert other.everyone(200, **phone) == lab.everyone(200, **phone)
     other.service.close()
@@ -242,7 +242,7 @@ def test_the_json_schema_takes_good_files_and_points_at_mistakes(lab):
     validator = jsonschema.Draft202012Validator(definitions_schema())
     validator.check_schema(validator.schema)
     lab.admin.apply_yaml(EVERYTHING)
-    for data in (yaml.safe_load(GOOD), to_data(lab.store.current())):
+    for data in (yaml.safe_load(GOOD), to_data(lab.repository.current())):
         validator.validate(data)
     for right, wrong in [("traffic", "trafic"), ("running", "live"), ('">=4.10"', "{gte: 4}"), ("50", "150")]:
         assert not validator.is_valid(yaml.safe_load(GOOD.replace(right, wrong)))

@@ -30,12 +30,12 @@ def test_every_worker_sees_a_change_without_redis(lab):
 def test_replicas_get_revisions_and_keys_and_take_no_changes(serve):
     control, one, two = serve("control"), serve("one"), serve("two")
     control.apply(experiment(traffic=50))
-    secret = KeyRepository(control.store).create("app", "client").secret
+    secret = KeyRepository(control.repository).create("app", "client").secret
     wait_until(lambda: all(lab.service.is_client(f"Bearer {secret}") for lab in (one, two)), "the key")
     assert [one.fetch(n) for n in range(20)] == [control.fetch(n) for n in range(20)]
     with pytest.raises(Conflict, match="This is a replica"):
         one.apply(experiment("mine"))
-    KeyRepository(control.store).revoke("app")
+    KeyRepository(control.repository).revoke("app")
     wait_until(lambda: not two.service.is_client(f"Bearer {secret}"), "the revocation")
 
 
@@ -195,7 +195,7 @@ def test_an_old_snapshot_of_a_store_that_was_replaced_is_not_followed(serve, red
     redis_server.client.delete("tapsplit:snapshot")
     new = serve("new")
     wait_until(lambda: replica.fetch()["killed"], "the new store's definitions")
-    wait_until(lambda: stored_snapshot(replica.store).stamp == stored_snapshot(new.store).stamp)
+    wait_until(lambda: stored_snapshot(replica.repository).stamp == stored_snapshot(new.repository).stamp)
     new.service.close()
     redis_server.restart_from_snapshot()
     wait_until(lambda: "older definitions from another store" in caplog.text, "the refusal")
@@ -232,13 +232,13 @@ def test_a_replica_whose_file_is_damaged_waits_for_redis_and_mends_it(serve, red
     reaches(1, replica)
     replica.service.close()
     redis_server.kill()
-    replica.store.replica_file.write_bytes(content)
+    replica.repository.replica_file.write_bytes(content)
     replica = serve("replica")
     assert not replica.service.ready
     assert "replica.json is damaged" in replica.service.problems["no_definitions"]
     redis_server.start()
-    wait_until(lambda: replica.service.ready and replica.store.replica_file.read_bytes() != content)
-    assert stored_snapshot(replica.store).revision == 1
+    wait_until(lambda: replica.service.ready and replica.repository.replica_file.read_bytes() != content)
+    assert stored_snapshot(replica.repository).revision == 1
 
 
 def test_a_replica_that_cannot_save_a_pause_serves_it_says_so_and_saves_it_later(serve, monkeypatch):
@@ -247,10 +247,10 @@ def test_a_replica_that_cannot_save_a_pause_serves_it_says_so_and_saves_it_later
 
     control, replica = serve("control"), serve("replica")
     control.apply(experiment())
-    wait_until(replica.store.replica_file.exists)
+    wait_until(replica.repository.replica_file.exists)
     with monkeypatch.context() as full:
         full.setattr(os, "fsync", refuse)
         control.admin.set_status("feed", "paused")
         wait_until(lambda: replica.fetch()["killed"] == ["feed"], "the pause")
         wait_until(lambda: "task:Saving the replica's revision" in replica.service.problems, "the problem")
-    wait_until(lambda: stored_snapshot(replica.store).revision == 2, "the revision to be saved")
+    wait_until(lambda: stored_snapshot(replica.repository).revision == 2, "the revision to be saved")

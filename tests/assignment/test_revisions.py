@@ -15,15 +15,15 @@ def test_a_revision_says_who_when_and_what(lab):
     lab.apply(experiment(traffic=20), experiment("other"))
     when = lab.clock.advance()
     changed = experiment(targeting={}, weights=(1, 1), hypothesis="More.")
-    Admin(lab.store, "tester-2").apply({"experiments": [changed]}, message="Ramp up")
-    newest, oldest = lab.store.revisions()
+    Admin(lab.repository, "tester-2").apply({"experiments": [changed]}, message="Ramp up")
+    newest, oldest = lab.repository.revisions()
     assert (newest.number, newest.author, newest.time, newest.message) == (2, "tester-2", when, "Ramp up")
     assert sorted(map(str, newest.changes[0].fields)) == ['hypothesis: "" -> "More."', "traffic: 20 -> 100"]
     assert (oldest.time, list(map(str, oldest.changes))) == (
         START,
         ["Added experiment feed", "Added experiment other"],
     )
-    assert [revision.number for revision in lab.store.revisions(key="other")] == [1]
+    assert [revision.number for revision in lab.repository.revisions(key="other")] == [1]
 
 
 def test_a_long_list_is_summarised(lab):
@@ -38,7 +38,7 @@ def test_what_a_file_leaves_out_stays_and_no_change_makes_no_revision(lab):
     lab.apply(experiment("other", metrics={"primary": ["views"]}))
     assert not lab.apply(experiment(traffic=100.0)).applied
     assert not lab.admin.apply({"experiments": [experiment(traffic=5)]}, dry_run=True).applied
-    assert (lab.store.revision(), list(lab.fetch()["assignments"])) == (2, ["feed", "other"])
+    assert (lab.repository.revision(), list(lab.fetch()["assignments"])) == (2, ["feed", "other"])
 
 
 def test_true_is_a_change_from_1(lab):
@@ -57,12 +57,12 @@ def test_any_revision_can_be_restored(lab):
         lab.admin.restore(1)
     assert lab.admin.restore(1, force=True).revision == 4
     assert lab.everyone(300) == {"feed": first, "later": {}}
-    assert lab.store.run("feed").number == 1
+    assert lab.repository.run("feed").number == 1
     with pytest.raises(NeedsForce, match="reopen it"):
         lab.admin.restore(3, only=("experiments", "later"))
     lab.admin.restore(3, only=("experiments", "later"), force=True)
     lab.admin.restart("feed")
-    assert (lab.store.run("feed").number, bool(lab.variant(key="later"))) == (3, True)
+    assert (lab.repository.run("feed").number, bool(lab.variant(key="later"))) == (3, True)
     with pytest.raises(UnknownName, match="1 to 6"):
         lab.admin.restore(7)
 
@@ -79,7 +79,7 @@ def test_of_edits_made_at_once_to_one_definition_one_wins_and_the_rest_are_told(
     with ThreadPoolExecutor(6) as pool:
         won = list(pool.map(edit, range(6)))
     assert won.count(True) == 1
-    assert lab.store.current().experiments[0].hypothesis == str(won.index(True))
+    assert lab.repository.current().experiments[0].hypothesis == str(won.index(True))
     assert lab.admin.save("experiments", experiment("other", owner="a"), base_revision=1).applied
 
 
@@ -88,13 +88,13 @@ def test_a_stale_file_does_not_undo_a_pause_or_a_pin(lab):
     lab.admin.pin("feed", "t", "b")
     lab.apply(experiment(hypothesis="One."))
     lab.apply(experiment(hypothesis="Two."))
-    assert lab.store.current().experiments[0].overrides == {"t": "b"}
+    assert lab.repository.current().experiments[0].overrides == {"t": "b"}
     lab.admin.set_status("feed", "paused")
     with pytest.raises(NeedsForce, match="undo a change to status"):
         lab.apply(experiment(hypothesis="Three."))
     assert lab.apply(experiment(hypothesis="Three.", status="paused")).applied
     assert lab.apply(experiment(overrides={}, status="paused")).applied
-    assert lab.store.current().experiments[0].overrides == {}
+    assert lab.repository.current().experiments[0].overrides == {}
 
 
 def test_a_file_that_caught_up_with_a_start_does_not_undo_a_later_pause(lab):
@@ -134,9 +134,9 @@ def test_only_what_is_unused_and_never_ran_can_be_deleted(lab):
     lab.admin.delete("experiments", "idea")
     lab.admin.delete("metrics", "views")
     with pytest.raises(UnknownName, match="These exist: feed"):
-        lab.store.run("idea")
+        lab.repository.run("idea")
     lab.admin.restore(1)
-    assert list(lab.store.run("idea").metrics) == ["views"]
+    assert list(lab.repository.run("idea").metrics) == ["views"]
 
 
 def test_a_holdout_and_an_experiment_cannot_share_a_key(lab):

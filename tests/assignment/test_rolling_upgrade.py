@@ -46,7 +46,7 @@ def test_a_released_replica_can_read_the_snapshot_and_gets_no_server_key(serve, 
         exclusions=[{"key": "staff", "where": {"country": "AQ"}}],
     )
     for role in ("client", "server"):
-        KeyRepository(control.store).create(role, role)
+        KeyRepository(control.repository).create(role, role)
     revision = control.admin.set_status("new", "paused").revision
     wait_until(lambda: (found := as_released(redis_server)) and found.revision == revision, "the pause")
     snapshot = as_released(redis_server)
@@ -96,7 +96,7 @@ def test_a_replica_follows_a_released_control_plane_through_an_erasure_and_a_pau
 def test_server_keys_outlast_a_snapshot_that_a_released_replica_put_back(serve, redis_server):
     control = serve("control")
     control.apply(experiment())
-    key = f"Bearer {KeyRepository(control.store).create('billing', 'server').secret}"
+    key = f"Bearer {KeyRepository(control.repository).create('billing', 'server').secret}"
     first = serve("first")
     wait_until(lambda: first.service.source_of(key), "the key")
     wait_until(lambda: as_released(redis_server).serial > 10**12, "the control plane to settle")

@@ -64,7 +64,7 @@ def test_a_damaged_replica_file_is_named(serve):
     reaches(1, replica)
     replica.service.close()
     assert verify_serving_files(replica.folder) == []
-    replica.store.replica_file.write_text("{")
+    replica.repository.replica_file.write_text("{")
     (problem,) = verify_serving_files(replica.folder)
     assert "replica.json cannot be read" in problem
 

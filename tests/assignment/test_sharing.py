@@ -141,14 +141,14 @@ def test_a_holdout_keeps_its_units_from_experiments_and_rollouts_and_can_be_repo
     assert 160 < len(held) < 240
     assert found["feed"].keys() == found["won"].keys() == found["fix"].keys() - held
     assert lab.explain(min(held)).detail == "Held out by 'q1'."
-    run = lab.store.run("q1")
+    run = lab.repository.run("q1")
     assert (run.is_holdout, list(run.phases[0].weights.items())) == (
         True,
         [("held_out", 0.1), ("included", 0.9)],
     )
     lab.admin.set_status("q1", "finished")
     assert len(lab.everyone()["feed"]) == 2000
-    assert len(lab.store.run("feed").phases) == 1
+    assert len(lab.repository.run("feed").phases) == 1
 
 
 def test_a_holdout_that_would_take_enrolled_units_needs_force(lab):
@@ -159,7 +159,7 @@ def test_a_holdout_that_would_take_enrolled_units_needs_force(lab):
     lab.apply(holdouts=[holdout | {"exempt": ["feed"]}])
     when = lab.clock.advance()
     lab.apply(holdouts=[holdout], force=True)
-    assert [phase.measured_until for phase in lab.store.run("feed").phases] == [when, None]
+    assert [phase.measured_until for phase in lab.repository.run("feed").phases] == [when, None]
 
 
 def test_explain_says_what_each_side_of_a_holdout_means(lab):

@@ -43,7 +43,7 @@ def test_an_old_copy_needs_force(lab, case, way):
     for fields in versions:
         lab.apply(experiment(**fields), force=True)
         lab.clock.advance()
-    old, latest = experiment(**versions[0], hypothesis="A typo is fixed."), lab.store.revision()
+    old, latest = experiment(**versions[0], hypothesis="A typo is fixed."), lab.repository.revision()
     bring_back = {
         "file": lambda **options: lab.admin.apply({"experiments": [old]}, **options),
         "file with its base": lambda **options: lab.admin.apply(
@@ -55,7 +55,7 @@ def test_an_old_copy_needs_force(lab, case, way):
     assert bring_back(dry_run=True).needs_force
     with pytest.raises(NeedsForce, match=words):
         bring_back()
-    assert lab.store.revision() == latest
+    assert lab.repository.revision() == latest
     assert bring_back(force=True).applied
 
 

@@ -26,7 +26,7 @@ def test_units_keep_their_variant_through_weights_targeting_traffic_and_a_restar
     assert list(counts(restarted.everyone(100, first=1000, country="DE")["feed"])) == ["b"]
     assert restarted.explain("u0").reason == "sticky"
     restarted.service.close()
-    assert [(p.end_revision, p.measured_until) for p in lab.store.run("feed").phases] == [
+    assert [(p.end_revision, p.measured_until) for p in lab.repository.run("feed").phases] == [
         (2, None),
         (None, None),
     ]
@@ -49,7 +49,7 @@ def test_units_from_before_it_was_sticky_are_not_taken_to_be_safe(lab):
     with pytest.raises(NeedsForce):
         lab.apply(sticky(weights=(1, 3)))
     lab.apply(sticky(weights=(1, 3)), force=True)
-    assert [phase.measured_until for phase in lab.store.run("feed").phases] == [when, None, None]
+    assert [phase.measured_until for phase in lab.repository.run("feed").phases] == [when, None, None]
 
 
 def test_letting_go_of_units_that_only_stickiness_held_needs_force(lab):
@@ -59,7 +59,7 @@ def test_letting_go_of_units_that_only_stickiness_held_needs_force(lab):
     with pytest.raises(NeedsForce, match="25%"):
         lab.apply(experiment(weights=(1, 3)))
     lab.apply(experiment(weights=(1, 3)), force=True)
-    assert [phase.measured_until for phase in lab.store.run("feed").phases] == [when, when, None]
+    assert [phase.measured_until for phase in lab.repository.run("feed").phases] == [when, when, None]
 
 
 def test_removing_a_variant_needs_force(lab):

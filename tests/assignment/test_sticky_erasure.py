@@ -105,10 +105,10 @@ def test_a_person_who_comes_back_is_sticky_again_through_a_loss_and_can_be_erase
 
 def test_many_ids_go_in_one_pass_and_leave_the_snapshot_as_it_was(servers, redis_server):
     control = servers[0]
-    before = stored_snapshot(control.store)
+    before = stored_snapshot(control.repository)
     forget(control, *(f"stranger-{n}" for n in range(100_000)), "u1", "u2")
     wait_until(lambda: not any(holders(redis_server, user, *servers) for user in ("u1", "u2")), "the erasure")
-    assert msgspec.structs.replace(stored_snapshot(control.store), serial=before.serial) == before
+    assert msgspec.structs.replace(stored_snapshot(control.repository), serial=before.serial) == before
     assert redis_server.sticky_records() == 1
 
 

@@ -34,14 +34,14 @@ def test_the_next_form_is_compiled_ahead_and_served_from_its_very_time(lab, monk
 
 def test_a_fetch_that_must_compile_does_not_wait_for_the_store(lab, monkeypatch):
     schedule(lab)
-    entered, mended, reading = Event(), Event(), lab.store.reading
+    entered, mended, reading = Event(), Event(), lab.repository.reading
 
     def stalled():
         entered.set()
         mended.wait()
         return reading()
 
-    monkeypatch.setattr(lab.store, "reading", stalled)
+    monkeypatch.setattr(lab.repository, "reading", stalled)
     with ThreadPoolExecutor(2) as pool:
         try:
             pool.submit(lab.service.refresh)

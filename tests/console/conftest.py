@@ -23,7 +23,7 @@ def visitor(tmp_path, no_children):
 
 @pytest.fixture
 def admin(visitor):
-    admin = Admin(services(visitor.app).assignments.store, "tests")
+    admin = Admin(services(visitor.app).assignments.repository, "tests")
     admin.apply(DEFINITIONS)
     return admin
 

@@ -28,7 +28,7 @@ def changing_paths(app):
 
 
 def token(visitor, admin, role):
-    secret = KeyRepository(admin.store).create(f"a-{role}", role).secret
+    secret = KeyRepository(admin.repository).create(f"a-{role}", role).secret
     services(visitor.app).assignments.refresh()
     return secret
 
@@ -70,14 +70,14 @@ def test_signing_in_returns_only_to_this_site(visitor, wanted, reached):
 def test_no_form_is_taken_without_its_csrf_token(visitor, admin):
     for path in paths(visitor.app, "POST"):
         assert visitor.client.post(path, data={"step": "confirm", "csrf": "é"}).status_code == 403, path
-    assert admin.store.revision() == 1
+    assert admin.repository.revision() == 1
 
 
 def test_a_read_only_token_sees_every_page_and_changes_nothing(visitor, admin):
     reader = Visitor(visitor.app, token(visitor, admin, "read"))
     for path in changing_paths(visitor.app):
         assert reader.post(path, step="confirm", name="mine", role="write").status_code == 403, path
-    assert (admin.store.revision(), len(KeyRepository(admin.store).list())) == (1, 1)
+    assert (admin.repository.revision(), len(KeyRepository(admin.repository).list())) == (1, 1)
     for path in paths(visitor.app, "GET"):
         if not path.startswith(("/new", "/edit", "/downloads", "/sign-in")):
             reply = reader.get(path)

@@ -53,7 +53,7 @@ def rich(admin):
 
 
 def stored(admin, kind, key):
-    return admin.store.current().by_key(kind)[key]
+    return admin.repository.current().by_key(kind)[key]
 
 
 def save(visitor, path, sent, changes):
@@ -68,7 +68,7 @@ def errors(reply):
 
 
 def test_changing_one_field_of_any_definition_changes_nothing_else(visitor, admin, rich):
-    before = admin.store.current()
+    before = admin.repository.current()
     for kind in KINDS:
         for definition in getattr(before, kind):
             path = f"/edit/{kind}/{definition.key}"
@@ -157,7 +157,7 @@ def test_a_change_that_moves_users_needs_the_box_ticked(visitor, admin):
     path = "/edit/experiments/checkout"
     asked = save(visitor, path, inputs(visitor.get(path)), {"variants.arms.1.weight": "3"})
     assert "25%" in asked.text
-    assert admin.store.revision() == 1
+    assert admin.repository.revision() == 1
     visitor.post(path, inputs(asked), step="confirm", force="on")
     assert stored(admin, "experiments", "checkout").weights() == {"control": 0.25, "one_tap": 0.75}
 

@@ -6,7 +6,7 @@ from tests.support.console import inputs
 
 
 def status(admin):
-    return admin.store.current().by_key("experiments")["checkout"].status
+    return admin.repository.current().by_key("experiments")["checkout"].status
 
 
 def confirm(visitor, path, review, **more):
@@ -38,4 +38,4 @@ def test_confirming_a_restart_twice_restarts_once(visitor, admin):
     review = visitor.post("/experiments/checkout/restart")
     for _ in range(2):
         confirm(visitor, "/experiments/checkout/restart", review)
-    assert admin.store.run("checkout").number == 2
+    assert admin.repository.run("checkout").number == 2

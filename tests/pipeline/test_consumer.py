@@ -100,7 +100,7 @@ class RebalancedSource(FileSource):
 
 
 def test_records_delivered_again_after_a_failed_commit_count_once(pipeline):
-    pipeline.sink.note(index(1, "feed"))
+    pipeline.sink.enqueue(index(1, "feed"))
     pipeline.fetch("1")
     pipeline.sink.flush()
     pipeline.sink.append([b"{oops", b"{oops"])

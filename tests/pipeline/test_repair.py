@@ -63,7 +63,7 @@ def filled(pipeline):
     load(pipeline.folder, "events", HISTORY, pipeline.clock)
     assigned = {"experiment": "feed", "variant": "large", "unit_id": "u9", "time": at("2026-12-02T00:00Z")}
     load(pipeline.folder, "assignments", pa.Table.from_pylist([assigned | {"platform": "iOS"}] * 2))
-    pipeline.sink.note(index(1, "feed"))
+    pipeline.sink.enqueue(index(1, "feed"))
     pipeline.fetch("1", {"user_id": "u1", "team": "t"}, platform="iOS")
     pipeline.post(
         metric(id="kept"), exposure(), {}, {}, sent_at="2020-01-01T00:00:00Z", ids={"user_id": "u1"}

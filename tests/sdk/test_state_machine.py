@@ -79,7 +79,7 @@ class Life:
     def __init__(self, seed, app, server_clock, path):
         self.random, self.path, self.server_clock = random.Random(seed), path, server_clock
         self.parts = services(app)
-        self.admin = Admin(self.parts.assignments.store, "tester-1")
+        self.admin = Admin(self.parts.assignments.repository, "tester-1")
         self.admin.apply({"experiments": EXPERIMENTS})
         self.parts.assignments.refresh()
         self.consumer = Consumer(self.parts.folder, FileSource(self.parts.folder.log), server_clock)

@@ -46,9 +46,9 @@ def under(app, *prefixes):
 
 def issued(app, role, *, revoked=False):
     assignments = services(app).assignments
-    secret = KeyRepository(assignments.store).create("made", role).secret
+    secret = KeyRepository(assignments.repository).create("made", role).secret
     if revoked:
-        KeyRepository(assignments.store).revoke("made")
+        KeyRepository(assignments.repository).revoke("made")
     assignments.refresh()
     return secret
 

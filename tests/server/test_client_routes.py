@@ -178,7 +178,7 @@ class BrokenSink:
     def __init__(self, on_batch):
         self.on_batch = on_batch
 
-    def note(self, record):
+    def enqueue(self, record):
         pass
 
     def commit(self, record, key):

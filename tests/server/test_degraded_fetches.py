@@ -53,7 +53,9 @@ def test_without_redis_a_phone_keeps_the_variant_that_it_holds_and_still_hears_o
     ):
         held = fetch(control).headers["ETag"]
         define(tmp_path / "control", experiments=2, sticky=True, variants=LARGE)
-        revision = Admin(services(control).assignments.store, "tests").set_status("feed-1", "paused").revision
+        revision = (
+            Admin(services(control).assignments.repository, "tests").set_status("feed-1", "paused").revision
+        )
         wait_until(lambda: services(replica).assignments.revision == revision, "the pause")
         redis_server.kill()
 

@@ -117,7 +117,7 @@ def test_a_new_replica_that_cannot_reach_redis_serves_and_accepts_nothing(data):
         change = {"metrics": [{"key": "visits", "type": "count", "event": "visit"}]}
         changed = client.post("/api/definitions", json=change, headers=bearer(ADMIN_TOKEN))
         assert (fetched.status_code, changed.status_code) == (503, 503)
-        assert services(app).assignments.store.revision() == 0
+        assert services(app).assignments.repository.revision() == 0
 
 
 def test_counts_that_cannot_be_shared_are_a_named_problem(data):

@@ -23,7 +23,7 @@ class ListSink:
     def __init__(self):
         self.noted, self.committed = [], []
 
-    def note(self, record):
+    def enqueue(self, record):
         self.noted.append(record)
 
     def commit(self, record, key):
@@ -40,18 +40,18 @@ class Lab:
         self.folder, self.sink = DataFolder.open(root, create=True), ListSink()
         self.clock = Clock(START.timestamp())
         self.service = AssignmentService(self.folder, self.sink, self.clock, **options)
-        self.store = self.service.store
-        self.admin = Admin(self.store, "tester-1")
+        self.repository = self.service.repository
+        self.admin = Admin(self.repository, "tester-1")
 
     def apply(self, *experiments, force=False, **others):
         return self.admin.apply({"experiments": list(experiments), **others}, force=force)
 
     def refusal(self, *experiments, **others):
         """The message for definitions that must be refused without any change."""
-        before = self.store.revision()
+        before = self.repository.revision()
         with pytest.raises(InvalidDefinitions) as caught:
             self.apply(*experiments, force=True, **others)
-        assert self.store.revision() == before
+        assert self.repository.revision() == before
         return str(caught.value)
 
     def fetch(self, user="u1", ids=None, **attributes):

@@ -43,14 +43,14 @@ class Live(Pipeline):
         self.on_day(0)
         self.loses_fetches = False
         self.service = AssignmentService(self.folder, self, self.clock)
-        self.admin = Admin(self.service.store, "analyst")
+        self.admin = Admin(self.service.repository, "analyst")
 
-    def note(self, record):
+    def enqueue(self, record):
         if not self.loses_fetches:
-            self.sink.note(record)
+            self.sink.enqueue(record)
 
     def commit(self, record, key):
-        self.sink.note(record)
+        self.sink.enqueue(record)
 
     def close(self):
         self.service.close()
@@ -65,7 +65,7 @@ class Live(Pipeline):
             {"metrics": list(metrics), "experiments": experiments, **(library or {})}, force=True
         )
         self.service.refresh()
-        self.sink.note(self.service._timeline.index)
+        self.sink.enqueue(self.service._timeline.index)
         return self.service.revision
 
     def time(self, days_ago=0):

@@ -63,7 +63,7 @@ class Pipeline:
         return self.collector.collect(batch(*events, **fields))
 
     def fetch(self, outcomes, ids=None, revision=1, **attributes):
-        self.sink.note(FetchRecord(self.now, revision, ids or {"user_id": "u1"}, attributes, outcomes))
+        self.sink.enqueue(FetchRecord(self.now, revision, ids or {"user_id": "u1"}, attributes, outcomes))
 
     def consumer(self):
         return Consumer(self.folder, FileSource(self.folder.log), self.clock)

@@ -23,9 +23,9 @@ COUNTED, TESTER, UNKNOWN_VARIANT, TWO_VARIANTS, LOST_REVISION, FIRST_EXCLUSION =
 class Cohort:
     """The table `name` has a row for each unit.
 
-    Its columns are `unit`, `unit_key`, `entry` (phase × arms + arm), `exclusion_reason`, `entered` and `exposed`, and the
-    `context` that the unit was `entered_in` and `exposed_in`. A context is a hash of the attributes, which
-    is several times quicker to carry for each unit than their `texts`.
+    Its columns are `unit`, `unit_key`, `entry` (phase × arms + arm), `exclusion_reason`, `entered` and
+    `exposed`, and the `context` that the unit was `entered_in` and `exposed_in`. A context is a hash of
+    the attributes, which is several times quicker to carry for each unit than their `texts`.
     """
 
     scope: QueryScope

@@ -49,7 +49,7 @@ class Evaluations:
         live, chosen = self._service.assign(asked, memory)
         flags = self._flags_of(live.evaluator)
         if found := flags.one(chosen, key):
-            self._service.sink.note(_exposure(live, found[1], asked, self._service.clock(), source))
+            self._service.sink.enqueue(_exposure(live, found[1], asked, self._service.clock(), source))
             return found[0]
         if key not in flags.defaults:
             raise Failure("FLAG_NOT_FOUND", "No experiment has this parameter.", 404)

@@ -35,7 +35,7 @@ class Review:
 
 
 def review(
-    store: ReadTransaction, current: Definitions, proposed: Edits, revision: int, now: float
+    reading: ReadTransaction, current: Definitions, proposed: Edits, revision: int, now: float
 ) -> Review:
     """`revision` is the number that the change will have."""
     old = {kind: current.by_key(kind) for kind in KINDS}
@@ -65,13 +65,13 @@ def review(
             result.edits[kind, key] = after
             result.changes.append(describe(kind, key, before, after))
     allocated = allocations(current, now, old_rules), allocations(_definitions(new), now, new_rules)
-    _follow_experiments(result, store, *allocated, revision, now)
+    _follow_experiments(result, reading, *allocated, revision, now)
     return result
 
 
 def _follow_experiments(
     result: Review,
-    store: ReadTransaction,
+    reading: ReadTransaction,
     before: dict[str, Allocation],
     after: dict[str, Allocation],
     revision: int,
@@ -81,29 +81,29 @@ def _follow_experiments(
     edited = {key for kind, key in result.edits if kind in ("experiments", "holdouts")}
     changed = [key for key in after if key in edited or before[key] != after[key]]
     result.faults += conflict_faults(after.values(), set(changed), now)
-    first_revision = _first_since_restore(store, revision)
+    first_revision = _first_since_restore(reading, revision)
     for key in changed:
         transition = Transition(before.get(key), after[key], revision, now, first_revision)
-        transition.follow(store.histories(key))
+        transition.follow(reading.histories(key))
         result.histories += transition.histories
         result.impacts += [transition.impact] if transition.impact else []
         if transition.changes_unit:
             message = (
                 f"This run has enrolled by {before[key].experiment.unit}, and its results cannot mix units. "
-                f"Restart it in the same change, with `run: {max(store.histories(key)) + 1}`."
+                f"Restart it in the same change, with `run: {max(reading.histories(key)) + 1}`."
             )
             result.faults.append(Fault(after[key].kind, key, ("unit",), message))
     for key in before.keys() - after.keys():
-        if before[key].experiment.status != "draft" or any(h.phases for h in store.histories(key).values()):
+        if before[key].experiment.status != "draft" or any(h.phases for h in reading.histories(key).values()):
             message = (
                 "Only a draft that never ran can be deleted, as results need their definition. Finish it."
             )
             result.faults.append(Fault(before[key].kind, key, (), message))
 
 
-def _first_since_restore(store: ReadTransaction, revision: int) -> int:
+def _first_since_restore(reading: ReadTransaction, revision: int) -> int:
     """The revision at which the numbers last jumped over those that a restore lost, or else 0."""
-    ranges = store.revision_ranges()
+    ranges = reading.revision_ranges()
     if ranges and revision != ranges[-1].stop:
         return revision
     return ranges[-1].start if len(ranges) > 1 else 0

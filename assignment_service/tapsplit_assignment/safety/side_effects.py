@@ -19,7 +19,7 @@ _STOPPED = ("paused", "finished", "rolled_out")
 
 
 def side_effects(
-    store: ReadTransaction, current: Definitions, edits: Edits, now: float, *, restoring: bool
+    reading: ReadTransaction, current: Definitions, edits: Edits, now: float, *, restoring: bool
 ) -> Iterator[Impact]:
     """Yields an impact that needs force for each side effect of the edits."""
     stored = {kind: current.by_key(kind) for kind in KINDS}
@@ -28,9 +28,9 @@ def side_effects(
         if not (isinstance(edited, Experiment | Holdout) and key in stored[kind]):
             continue
         old, new = _experiment(stored[kind][key]), _experiment(edited)
-        earlier = partial(_versions, store, kind, key)
+        earlier = partial(_versions, reading, kind, key)
         notes = [_revival(old, new, earlier(), now), _earlier_run(old, new)]
-        history = store.histories(key)[old.run_number]
+        history = reading.histories(key)[old.run_number]
         if history.phases and old.run_number == new.run_number:
             notes += [_cut_by_end(old, new, now), _cut_by_start(old, new, earlier())]
             if old.state(now) == "running":
@@ -45,8 +45,8 @@ def names_only_a_state(fields: dict[str, Any], stored: Any) -> bool:
     return fields.keys() <= _STATUS_FIELDS and not resumes_rollout
 
 
-def _versions(store: ReadTransaction, kind: Kind, key: str) -> Iterator[Experiment]:
-    return (_experiment(version.definition) for version in store.versions(kind, key) if version.definition)
+def _versions(reading: ReadTransaction, kind: Kind, key: str) -> Iterator[Experiment]:
+    return (_experiment(version.definition) for version in reading.versions(kind, key) if version.definition)
 
 
 def _revival(old: Experiment, new: Experiment, earlier: Iterable[Experiment], now: float) -> str | None:

@@ -15,15 +15,16 @@ _KEPT_BY_THE_STORE = ("slots", "run")
 
 
 def refuse_if_changed_since(
-    store: ReadTransaction, names: Iterable[tuple[Kind, str]], base_revision: int
+    reading: ReadTransaction, names: Iterable[tuple[Kind, str]], base_revision: int
 ) -> None:
-    if base_revision and not store.has_revision(base_revision):
+    if base_revision and not reading.has_revision(base_revision):
         raise Conflict(
-            f"You read revision {base_revision}, but this store is at {store.revision()} and never had that "
-            "one. It is another store, or was restored from a backup. Read it again and repeat your edit."
+            f"You read revision {base_revision}, but this store is at {reading.revision()} and never had "
+            "that one. It is another store, or was restored from a backup. "
+            "Read it again and repeat your edit."
         )
     for kind, key in names:
-        latest = next(store.versions(kind, key), None)
+        latest = next(reading.versions(kind, key), None)
         if latest and latest.revision > base_revision:
             raise Conflict(
                 f"{latest.author} changed the {singular(kind)} {key!r} in revision {latest.revision}, "
@@ -45,9 +46,9 @@ def with_kept_fields(given: Any, stored: Any) -> Any:
     return given
 
 
-def against_other_edits(store: ReadTransaction, kind: Kind, given: Any) -> list[Impact]:
+def against_other_edits(reading: ReadTransaction, kind: Kind, given: Any) -> list[Impact]:
     """A file may predate a change that was made elsewhere, such as a pause. Undoing that needs force."""
-    versions = store.versions(kind, given.key)
+    versions = reading.versions(kind, given.key)
     latest = next(versions)
     origins = [] if latest.from_file else list(_origins(versions))
     undone = [

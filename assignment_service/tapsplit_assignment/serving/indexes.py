@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 
 
 class IndexOutbox:
-    def __init__(self, store: DefinitionRepository, sink: EventSink) -> None:
-        self._folder, self._store, self._sink = store.path.with_name("unlogged"), store, sink
+    def __init__(self, repository: DefinitionRepository, sink: EventSink) -> None:
+        self._folder, self._repository, self._sink = repository.path.with_name("unlogged"), repository, sink
         self._current: IndexRecord | None = None
         self._unsent: dict[Path, IndexRecord] = {}
         self._sent_at = time.monotonic()
@@ -40,7 +40,7 @@ class IndexOutbox:
             write_durably(self._path(index), msgspec.msgpack.encode(index))
         except OSError as error:
             log.error("The index of revision %d is held in memory alone: %s", index.revision, error)
-        self._sink.note(index)
+        self._sink.enqueue(index)
         self._current = self._unsent[self._path(index)] = index
 
     def send(self) -> None:
@@ -72,7 +72,7 @@ class IndexOutbox:
     def _rebuild(self, path: Path) -> IndexRecord | None:
         try:
             revision = int(path.stem.partition("-")[0])
-            index = IndexRecord(revision, Evaluator(self._store.at(revision), {}, 0).index())
+            index = IndexRecord(revision, Evaluator(self._repository.at(revision), {}, 0).index())
         except (TapsplitError, ValueError):
             log.error("%s is damaged, and is set aside. Other servers of that revision log it too.", path)
             with suppress(OSError):

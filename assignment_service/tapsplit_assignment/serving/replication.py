@@ -14,8 +14,8 @@ from tapsplit_protocol.errors import TapsplitError
 
 
 class Replication:
-    def __init__(self, redis_channel: RedisChannel, store: DefinitionRepository) -> None:
-        self._redis_channel, self._store = redis_channel, store
+    def __init__(self, redis_channel: RedisChannel, repository: DefinitionRepository) -> None:
+        self._redis_channel, self._repository = redis_channel, repository
         self._must_overtake = True
 
     def publish(self, mine: Snapshot) -> None:
@@ -40,7 +40,7 @@ class Replication:
         seen = posted.serial if posted else 0
         if self._must_overtake or (seen > mine.serial and seen > self._stored_serial()):
             # The write comes last, so that a full disk never keeps a pause from being published.
-            with self._store.writing() as writing:
+            with self._repository.writing() as writing:
                 floor = max(seen, int(time.time() * 1000))
                 writing.connection.execute("UPDATE store SET serial = max(serial, ?)", [floor])
             self._must_overtake = False
@@ -71,9 +71,9 @@ class Replication:
         return theirs
 
     def _has_definitions(self) -> bool:
-        return not self._store.replica_file.exists() and self._store.revision() > 0
+        return not self._repository.replica_file.exists() and self._repository.revision() > 0
 
     def _stored_serial(self) -> int:
         """It is ahead of this worker's for a moment after each change."""
-        with self._store.reading() as reading:
+        with self._repository.reading() as reading:
             return reading.stamp()[1]

@@ -53,26 +53,26 @@ class Snapshot(_SnapshotFormat, frozen=True, kw_only=True):
         )
 
 
-def take_snapshot(store: ReadTransaction) -> Snapshot:
-    (store_id, serial), definitions = store.stamp(), _without_analysis(store.definitions())
+def take_snapshot(reading: ReadTransaction) -> Snapshot:
+    (store_id, serial), definitions = reading.stamp(), _without_analysis(reading.definitions())
     scopes, weights = {}, {}
     for experiment in definitions.experiments:
         if experiment.sticky:
-            history = store.histories(key := experiment.key)[experiment.run_number]
+            history = reading.histories(key := experiment.key)[experiment.run_number]
             if history.sticky_since is not None:
                 scopes[key] = f"{store_id}:{key}:{history.run}:{history.sticky_since}"
                 weights[key] = [phase.weights for phase in history.phases if history.remembers(phase)]
-    grants = stored_grants(store.connection)
+    grants = stored_grants(reading.connection)
     return Snapshot(
         store_id=store_id,
         serial=serial,
-        revision=store.revision(),
+        revision=reading.revision(),
         definitions=definitions,
         sticky_scopes=scopes,
         sticky_weights=weights,
         grants=[grant for grant in grants if grant.role != "server"],
         server_grants=[grant for grant in grants if grant.role == "server"],
-        erasures=store.connection.execute("SELECT id, unit FROM erasures ORDER BY id").fetchall(),
+        erasures=reading.connection.execute("SELECT id, unit FROM erasures ORDER BY id").fetchall(),
     )
 
 
@@ -101,11 +101,11 @@ def decode_snapshot(encoded: bytes, source: object) -> Snapshot:
         ) from None
 
 
-def stored_snapshot(store: DefinitionRepository) -> Snapshot:
+def stored_snapshot(repository: DefinitionRepository) -> Snapshot:
     """What a replica last received, or else the store's own."""
-    if store.replica_file.exists():
-        return decode_snapshot(store.replica_file.read_bytes(), store.replica_file)
-    with store.reading() as reading:
+    if repository.replica_file.exists():
+        return decode_snapshot(repository.replica_file.read_bytes(), repository.replica_file)
+    with repository.reading() as reading:
         return take_snapshot(reading)
 
 

@@ -35,10 +35,10 @@ def _sticky_problem(folder: DataFolder) -> str | None:
 
 
 def _replica_problem(folder: DataFolder) -> str | None:
-    store = DefinitionRepository(folder.definitions)
+    repository = DefinitionRepository(folder.definitions)
     try:
-        if store.replica_file.exists():
-            stored_snapshot(store)
+        if repository.replica_file.exists():
+            stored_snapshot(repository)
     except DamagedSnapshot as error:
         return f"{error} The replica replaces it when it next reaches Redis."
     return None

@@ -20,13 +20,13 @@ log = logging.getLogger(__name__)
 
 
 class StickyMaintenance:
-    def __init__(self, sticky: StickyAssignments, store: DefinitionRepository) -> None:
-        self._sticky, self._file, self._store = sticky, sticky.file, store
+    def __init__(self, sticky: StickyAssignments, repository: DefinitionRepository) -> None:
+        self._sticky, self._file, self._repository = sticky, sticky.file, repository
         self.refill: StickyRefill | None = None
         if sticky.shared:
             from tapsplit_assignment.sticky import redis_refill
 
-            self.refill = redis_refill.StickyRefill(sticky.file, sticky.shared, store.path.parent)
+            self.refill = redis_refill.StickyRefill(sticky.file, sticky.shared, repository.path.parent)
         # How often Redis had been reconnected to when its unused scopes were last dropped.
         self._swept_at = -1
 
@@ -56,7 +56,7 @@ class StickyMaintenance:
             return
         # The connection has logged it, and `problems` shows it.
         with suppress(StickyUnavailable):
-            if snapshot.sticky_scopes or self._store.path.with_name(STICKY_FILE).exists():
+            if snapshot.sticky_scopes or self._repository.path.with_name(STICKY_FILE).exists():
                 self._keep_file(snapshot)
                 self._keep_redis(snapshot, is_replica)
         if (
@@ -104,7 +104,7 @@ class StickyMaintenance:
     def _unused(self, found: set[str], snapshot: Snapshot) -> set[str]:
         if unknown := found - set(snapshot.sticky_scopes.values()):
             # Another worker may be a revision ahead of this one.
-            unknown -= set(stored_snapshot(self._store).sticky_scopes.values())
+            unknown -= set(stored_snapshot(self._repository).sticky_scopes.values())
         return unknown
 
     def _erase_as_first_release(self, snapshot: Snapshot, scopes: set[str]) -> None:

@@ -16,7 +16,7 @@ from tapsplit_assignment.reading import read
 from tapsplit_assignment.service import AssignmentService
 from tapsplit_assignment.serving.access import bearer_token
 from tapsplit_assignment.web.bodies import NewKey, Pin, Rotation, StatusChange
-from tapsplit_assignment.web.errors import http_error, json_reply, refusal
+from tapsplit_assignment.web.errors import http_error, json_reply, user_error
 from tapsplit_protocol import limits
 from tapsplit_protocol.definitions import KINDS, Kind
 from tapsplit_protocol.errors import TapsplitError
@@ -36,7 +36,7 @@ _MAX_REVISIONS = 1000
 def admin_blueprint(service: AssignmentService) -> Blueprint:
     api = Blueprint("admin", __name__, url_prefix="/api")
     api.register_error_handler(HTTPException, http_error)
-    api.register_error_handler(TapsplitError, refusal)
+    api.register_error_handler(TapsplitError, user_error)
 
     @api.before_request
     def authorise() -> None:
@@ -50,11 +50,11 @@ def admin_blueprint(service: AssignmentService) -> Blueprint:
         if not (reads or caller.can_write):
             abort(403, f"The token {caller.name!r} is read-only. Use one with the role `write`.")
         if request.endpoint != "admin.explain":
-            service.store.refuse_if_replica()
+            service.repository.refuse_if_replica()
         request.max_content_length = limits.MAX_DEFINITION_BYTES
         if (request.content_length or 0) > limits.MAX_DEFINITION_BYTES:
             abort(413, f"The body is over {limits.MAX_DEFINITION_BYTES >> 20} MiB. Split it into several.")
-        g.admin = Admin(service.store, caller.name)
+        g.admin = Admin(service.repository, caller.name)
 
     @api.after_request
     def finish(reply: Response) -> Response:
@@ -79,14 +79,14 @@ def admin_blueprint(service: AssignmentService) -> Blueprint:
     _add_definition_routes(api, service)
     _add_life_cycle_routes(api, service)
     _add_revision_routes(api, service)
-    _add_key_routes(api, KeyRepository(service.store))
+    _add_key_routes(api, KeyRepository(service.repository))
     return api
 
 
 def _add_definition_routes(api: Blueprint, service: AssignmentService) -> None:
     @api.get("/definitions")
     def export() -> Response:
-        revision, definitions = service.store.current_with_revision()
+        revision, definitions = service.repository.current_with_revision()
         if request.accept_mimetypes.best_match(["application/json", YAML_TYPE]) == YAML_TYPE:
             return _at(revision, Response(to_yaml(definitions), content_type=YAML_TYPE))
         return _at(revision, json_reply(to_data(definitions)))
@@ -99,7 +99,7 @@ def _add_definition_routes(api: Blueprint, service: AssignmentService) -> None:
 
     @api.get(f"/{_KIND}")
     def list_definitions(kind: Kind) -> Response:
-        revision, definitions = service.store.current_with_revision()
+        revision, definitions = service.repository.current_with_revision()
         return _at(revision, json_reply({"revision": revision, kind: to_data(getattr(definitions, kind))}))
 
     @api.post(f"/{_KIND}")
@@ -109,13 +109,13 @@ def _add_definition_routes(api: Blueprint, service: AssignmentService) -> None:
 
     @api.get(f"/{_KIND}/<key>")
     def get(kind: Kind, key: str) -> Response:
-        revision, definitions = service.store.current_with_revision()
+        revision, definitions = service.repository.current_with_revision()
         return _at(revision, json_reply(to_data(stored_definition(definitions, kind, key))))
 
     @api.put(f"/{_KIND}/<key>")
     def replace(kind: Kind, key: str) -> Response:
         options, given = _options(), _mapping()
-        stored = stored_definition(service.store.current(), kind, key)
+        stored = stored_definition(service.repository.current(), kind, key)
         if options["base_revision"] is None:
             abort(428, "Send the ETag that you read as If-Match, so that nobody's change is overwritten.")
         return _done(_admin().update(kind, key, dict.fromkeys(stored.__struct_fields__) | given, **options))
@@ -131,7 +131,7 @@ def _add_definition_routes(api: Blueprint, service: AssignmentService) -> None:
 
 def _add_life_cycle_routes(api: Blueprint, service: AssignmentService) -> None:
     def existing(kind: Kind, key: str) -> str:
-        return str(stored_definition(service.store.current(), kind, key).key)
+        return str(stored_definition(service.repository.current(), kind, key).key)
 
     @api.post(f"/{_RUNNABLE}/<key>/status")
     def set_status(kind: Kind, key: str) -> Response:
@@ -144,7 +144,7 @@ def _add_life_cycle_routes(api: Blueprint, service: AssignmentService) -> None:
 
     @api.get(f"/{_RUNNABLE}/<key>/runs")
     def runs(kind: Kind, key: str) -> Response:
-        found = service.store.runs(existing(kind, key))
+        found = service.repository.runs(existing(kind, key))
         described = [
             {
                 "number": run.number,
@@ -167,13 +167,13 @@ def _add_revision_routes(api: Blueprint, service: AssignmentService) -> None:
     def revisions() -> Response:
         limit, before = _number("limit", _MAX_REVISIONS) or 50, _number("before", 2**31)
         return json_reply(
-            {"revisions": service.store.revisions(None, request.args.get("key"), limit, before)}
+            {"revisions": service.repository.revisions(None, request.args.get("key"), limit, before)}
         )
 
     @api.get("/revisions/<int:number>")
     def revision(number: int) -> Response:
-        definitions = service.store.at(number)
-        (found,) = service.store.revisions(limit=1, before=number + 1)
+        definitions = service.repository.at(number)
+        (found,) = service.repository.revisions(limit=1, before=number + 1)
         return json_reply({"revision": found, "definitions": to_data(definitions)})
 
     @api.post("/revisions/<int:number>/restore")

@@ -43,7 +43,7 @@ def _detail(error: HTTPException) -> str:
     return error.description or error.name
 
 
-def refusal(error: TapsplitError) -> Response:
+def user_error(error: TapsplitError) -> Response:
     if isinstance(error, InvalidDefinitions):
         errors = [
             {"field": m.field, "path": m.path, "line": m.line, "detail": m.message} for m in error.issues

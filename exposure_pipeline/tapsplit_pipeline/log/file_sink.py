@@ -80,8 +80,8 @@ class FileSink:
     def __init__(self, folder: Path, *, fsync: bool = True, journal: bool = True) -> None:
         self.healthy = True
         self._folder, self._fsync = folder, fsync
-        self._notes = RecordBuffer(journal_folder=folder if journal else None)
-        self.note = self._notes.add
+        self._buffer = RecordBuffer(journal_folder=folder if journal else None)
+        self.enqueue = self._buffer.add
         self._segment: _Segment | None = None
         self._writing, self._flushing, self._closed = Lock(), Lock(), Event()
         self._flusher = Thread(target=self._flush_often, name="log-flusher", daemon=True)
@@ -90,7 +90,7 @@ class FileSink:
     @property
     def dropped(self) -> int:
         """Fetch records shed because the disk took none for a long time."""
-        return self._notes.dropped
+        return self._buffer.dropped
 
     def commit(self, record: LogRecord, key: str) -> None:
         self.append([encode_record(record)])
@@ -119,7 +119,7 @@ class FileSink:
 
     def flush(self) -> None:
         """Writes what was noted so far, or raises `LogUnavailable`."""
-        with self._flushing, self._notes.taken() as payloads:
+        with self._flushing, self._buffer.taken() as payloads:
             # An empty group tells whether a failed disk is back, as an unready server gets no traffic.
             if payloads or not self.healthy:
                 self.append(payloads or [EMPTY_GROUP])
@@ -127,11 +127,11 @@ class FileSink:
     def close(self) -> None:
         self._closed.set()
         self._flusher.join()
-        # `append` logs the failure, and the notes stay in the journal.
+        # `append` logs the failure, and the records stay in the journal.
         with suppress(LogUnavailable):
             self.flush()
         with self._flushing:
-            self._notes.close()
+            self._buffer.close()
         with self._writing:
             self._close_segment()
 
@@ -163,7 +163,7 @@ class FileSink:
 
     def _flush_often(self) -> None:
         while not self._closed.wait(_FLUSH_SECONDS):
-            # `append` logs the failure, and the notes stay for the next attempt.
+            # `append` logs the failure, and the records stay for the next attempt.
             with suppress(LogUnavailable):
                 self.flush()
             with self._writing:

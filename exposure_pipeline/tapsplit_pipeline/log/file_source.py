@@ -99,9 +99,9 @@ class FileSource:
                 path = self._finished.pop()
                 path.unlink(missing_ok=True)
                 self._offsets.pop(path.name, None)
-            draft = self._folder / f"{_OFFSETS}.draft"
-            draft.write_bytes(msgspec.json.encode(self._offsets))
-            draft.replace(self._folder / _OFFSETS)
+            temporary = self._folder / f"{_OFFSETS}.draft"
+            temporary.write_bytes(msgspec.json.encode(self._offsets))
+            temporary.replace(self._folder / _OFFSETS)
         except OSError as error:
             raise LogUnavailable(f"The log's offsets cannot be saved: {error.strerror}.") from error
 

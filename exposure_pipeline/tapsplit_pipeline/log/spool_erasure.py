@@ -20,7 +20,7 @@ from tapsplit_protocol.undecodable import UNDECODABLE
 
 _decode = msgspec.msgpack.Decoder(LogRecord | RecordGroup).decode
 # It has one name, so that what a killed run left can be found.
-_DRAFT = ".erasure.draft"
+_TEMPORARY = ".erasure.draft"
 
 
 def copy_to_log(folder: DataFolder) -> None:
@@ -31,9 +31,9 @@ def copy_to_log(folder: DataFolder) -> None:
             _write(folder.log / path.name, path.read_bytes())
 
 
-def remove_drafts(folder: DataFolder) -> None:
+def remove_temporaries(folder: DataFolder) -> None:
     for parent in (folder.log, folder.spool):
-        (parent / _DRAFT).unlink(missing_ok=True)
+        (parent / _TEMPORARY).unlink(missing_ok=True)
 
 
 def erase_fetches(spool: Path, is_erased: Callable[[FetchRecord], bool]) -> None:
@@ -54,10 +54,10 @@ def erase_fetches(spool: Path, is_erased: Callable[[FetchRecord], bool]) -> None
 
 
 def _write(path: Path, content: bytes) -> None:
-    draft = path.with_name(_DRAFT)
-    draft.write_bytes(content)
-    sync(draft)
-    draft.replace(path)
+    temporary = path.with_name(_TEMPORARY)
+    temporary.write_bytes(content)
+    sync(temporary)
+    temporary.replace(path)
 
 
 def _without(payload: bytes, is_erased: Callable[[FetchRecord], bool]) -> Iterator[bytes]:

@@ -16,11 +16,11 @@ def publish_runs(folder: DataFolder, revision: int, runs: Sequence[Run], clock: 
     """`runs` is every run of every experiment, as of that revision of the definitions."""
     rows = msgspec.json.encode(list(_rows(runs))).decode()
     structure = msgspec.json.encode([STORED["experiments"].columns]).decode()
-    with publishing(folder, clock) as change:
-        change.manifest.definitions_revision = revision
-        change.manifest.has_restarts |= any(run.number > 1 for run in runs)
+    with publishing(folder, clock) as transaction:
+        transaction.manifest.definitions_revision = revision
+        transaction.manifest.has_restarts |= any(run.number > 1 for run in runs)
         parsed = f"from_json({literal(rows)}, {literal(structure)})"
-        change.overwrite("experiments", f"SELECT unnest({parsed}, max_depth := 2)")
+        transaction.overwrite("experiments", f"SELECT unnest({parsed}, max_depth := 2)")
 
 
 def _rows(runs: Sequence[Run]) -> Iterator[dict[str, object]]:

@@ -74,8 +74,8 @@ def load(
             for chunk in _chunks(identified.to_arrow_reader(GROUP_ROWS), math.ceil(len(group) / pieces)):
                 on_progress(done, spool.rows)
                 arrivals = Arrivals.of(table, chunk, is_slice=len(group) < spool.rows)
-                with publishing(folder, clock) as change:
-                    change.add(arrivals, tally)
+                with publishing(folder, clock) as transaction:
+                    transaction.add(arrivals, tally)
                 done += len(chunk)
     return tally
 

@@ -161,8 +161,8 @@ class Maintenance:
                         self._database, self._folder, table, query, row_weight, is_slice=are_slices
                     )
             kept = sum(file.rows for file in new)
-            with publishing(self._folder, self._clock, same_answers=kept == rows) as change:
-                change.replace(table, old, new)
+            with publishing(self._folder, self._clock, same_answers=kept == rows) as transaction:
+                transaction.replace(table, old, new)
         except BaseException:
             # On a full disk, the consumer needs the room more.
             discard(self._folder, {file.name for file in new})
@@ -198,13 +198,13 @@ class Maintenance:
 
     def _drop_expired_files(self, cutoff: datetime) -> None:
         """It also records the cut-off, so that no report takes partly deleted days for whole ones."""
-        with publishing(self._folder, self._clock) as change:
-            manifest = change.manifest
+        with publishing(self._folder, self._clock) as transaction:
+            manifest = transaction.manifest
             manifest.expired_before = max(cutoff, manifest.expired_before or cutoff)
             manifest.has_expired_arrivals = False
             for table, file in _files_before(manifest, cutoff):
                 if max(file.rows_by_day(), default=date.max) < cutoff.date():
-                    change.replace(table, [file], [])
+                    transaction.replace(table, [file], [])
             oldest = cutoff.replace(tzinfo=UTC).timestamp()
             manifest.seen[:] = [file for file in manifest.seen if file.written_at >= oldest]
             manifest.losses = [loss for loss in manifest.losses if within(loss.days, cutoff.date(), date.max)]

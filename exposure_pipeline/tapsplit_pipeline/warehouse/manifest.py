@@ -145,13 +145,13 @@ def write_manifest(folder: DataFolder, manifest: Manifest) -> None:
     """The caller holds the publisher's lock."""
     body = msgspec.json.encode(manifest).removesuffix(b"}")
     encoded = b"%s%s%d}" % (body, _CHECKSUM_FIELD, crc32(body))
-    draft = manifest_path(folder).with_suffix(".draft")
-    draft.write_bytes(encoded)
-    sync(draft)
+    temporary = manifest_path(folder).with_suffix(".draft")
+    temporary.write_bytes(encoded)
+    sync(temporary)
     sync(folder.parquet)
-    draft.replace(manifest_path(folder))
+    temporary.replace(manifest_path(folder))
     sync(folder.parquet)
     # A repair can work from an older copy, or from none, so the change does not depend on this.
     with suppress(OSError):
-        draft.write_bytes(encoded)
-        draft.replace(manifest_copy_path(folder))
+        temporary.write_bytes(encoded)
+        temporary.replace(manifest_copy_path(folder))

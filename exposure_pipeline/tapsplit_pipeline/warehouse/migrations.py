@@ -14,22 +14,22 @@ from tapsplit_pipeline.warehouse.transaction import Transaction
 from tapsplit_protocol.migrations import Format
 
 
-def _add_checksums_and_rekey(change: Transaction) -> Transaction:
+def _add_checksums_and_rekey(transaction: Transaction) -> Transaction:
     """Format 2 has each file's checksum and days, and knows a repeat by its id, person and name."""
-    folder, manifest = change.folder, change.manifest
-    rebuild_index(change)
+    folder, manifest = transaction.folder, transaction.manifest
+    rebuild_index(transaction)
     for table, files in manifest.files.items():
         for place, file in enumerate(files):
-            if file.name not in change.damaged:
+            if file.name not in transaction.damaged:
                 with suppress(duckdb.Error):
                     path = folder.parquet / file.name
                     files[place] = describe_file(
-                        change.database, table, path, file.weight, is_slice=file.is_slice
+                        transaction.database, table, path, file.weight, is_slice=file.is_slice
                     )
     # Format 1 did not mark the files that it had replaced.
     if manifest.published_at is not None:
-        retire(folder, (path.name for path in unlisted_files(folder, manifest)), change.now)
-    return change
+        retire(folder, (path.name for path in unlisted_files(folder, manifest)), transaction.now)
+    return transaction
 
 
 WAREHOUSE_FORMAT = Format[Transaction]([_add_checksums_and_rekey])

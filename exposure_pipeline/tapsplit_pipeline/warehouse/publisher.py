@@ -61,9 +61,9 @@ def publishing(folder: DataFolder, clock: Clock, *, same_answers: bool = False) 
     """Readers see the change when the block ends. `same_answers` says that it only rearranges rows."""
     with (
         naming_damage(folder, clock),
-        publishing_despite(folder, clock, {}, same_answers=same_answers) as change,
+        publishing_despite(folder, clock, {}, same_answers=same_answers) as transaction,
     ):
-        yield change
+        yield transaction
 
 
 @contextmanager
@@ -86,49 +86,49 @@ def publishing_despite(
             # From now on, a data file without a manifest means that the manifest was lost.
             before.format = WAREHOUSE_FORMAT.current
             write_manifest(folder, before)
-        change = Transaction(folder, database, before.copy(), clock())
-        after, draft = change.manifest, _catalog_draft(folder)
+        transaction = Transaction(folder, database, before.copy(), clock())
+        after, temporary = transaction.manifest, _catalog_temporary(folder)
         try:
             after.damaged |= damaged
-            change.damaged |= damaged
-            _prepare(change)
-            yield change
-            change.index.write()
+            transaction.damaged |= damaged
+            _prepare(transaction)
+            yield transaction
+            transaction.index.write()
             after.time_zone = folder.settings().time_zone
             after.damaged = {name: why for name, why in after.damaged.items() if name in after.data_files()}
             if after == before and not catalog_is_behind(folder):
-                retire(folder, change.redundant, change.now)
+                retire(folder, transaction.redundant, transaction.now)
                 return
             same_rows = same_answers or after.data_files() == before.data_files()
             if not same_rows or _shape_of_answers(after) != _shape_of_answers(before):
                 after.data_version = unique_name("")
-            after.published_at = change.now
-            # A draft that outlives its writer tells the next one that the catalog is behind.
-            write_shared_catalog(database, draft, without(after, change.damaged), folder)
+            after.published_at = transaction.now
+            # A temporary file that outlives its writer tells the next one that the catalog is behind.
+            write_shared_catalog(database, temporary, without(after, transaction.damaged), folder)
             # Readers get their hour from now.
-            retire(folder, before.data_files() - after.data_files(), change.now)
+            retire(folder, before.data_files() - after.data_files(), transaction.now)
             write_manifest(folder, after)
         except BaseException:
             if not substitute:
-                discard(folder, (after.data_files() - change.adopted) | after.key_files())
+                discard(folder, (after.data_files() - transaction.adopted) | after.key_files())
             raise
         # A client that opened the catalog for writing may have left a log, which would not fit the new one.
         Path(f"{folder.catalog}.wal").unlink(missing_ok=True)
-        draft.replace(folder.catalog)
-        retire(folder, change.redundant, change.now)
+        temporary.replace(folder.catalog)
+        retire(folder, transaction.redundant, transaction.now)
         if spent := before.key_files() - after.key_files():
             discard(folder, spent)
 
 
-def _prepare(change: Transaction) -> None:
+def _prepare(transaction: Transaction) -> None:
     """Brings the warehouse up to this release's format, with an index that is whole."""
-    manifest = change.manifest
-    WAREHOUSE_FORMAT.migrate(change, manifest.format, manifest_path(change.folder))
+    manifest = transaction.manifest
+    WAREHOUSE_FORMAT.migrate(transaction, manifest.format, manifest_path(transaction.folder))
     manifest.format = WAREHOUSE_FORMAT.current
-    if damaged := [file.name for file in manifest.seen if file.name in change.damaged]:
+    if damaged := [file.name for file in manifest.seen if file.name in transaction.damaged]:
         for name in damaged:
-            _log.error("The file %s %s, so the id index is being rebuilt.", name, change.damaged[name])
-        rebuild_index(change)
+            _log.error("The file %s %s, so the id index is being rebuilt.", name, transaction.damaged[name])
+        rebuild_index(transaction)
 
 
 def _shape_of_answers(manifest: Manifest) -> object:
@@ -170,16 +170,16 @@ def publish_settings(folder: DataFolder, clock: Clock) -> None:
         pass
 
 
-def _catalog_draft(folder: DataFolder) -> Path:
+def _catalog_temporary(folder: DataFolder) -> Path:
     return folder.parquet / "catalog.draft"
 
 
 def mark_catalog_behind(folder: DataFolder) -> None:
-    _catalog_draft(folder).touch()
+    _catalog_temporary(folder).touch()
 
 
 def catalog_is_behind(folder: DataFolder) -> bool:
-    return not folder.catalog.exists() or _catalog_draft(folder).exists()
+    return not folder.catalog.exists() or _catalog_temporary(folder).exists()
 
 
 def discard(folder: DataFolder, names: set[str]) -> None:

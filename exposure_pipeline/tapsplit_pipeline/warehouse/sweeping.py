@@ -17,7 +17,7 @@ GRACE_SECONDS = 3600
 
 
 def sweep(folder: DataFolder, clock: Clock, grace: float | None) -> None:
-    """Deletes what was replaced `grace` seconds ago, or with None all that was. Needs the maintenance lock."""
+    """Deletes what was replaced `grace` seconds ago, or with None all of it. Needs the maintenance lock."""
     remove_partial_backups(folder)
     with publishing_lock(folder):
         manifest = read_manifest(folder)
@@ -32,10 +32,10 @@ def sweep(folder: DataFolder, clock: Clock, grace: float | None) -> None:
             retired.delete(folder, path.name)
     # A killed writer leaves such files, and so does a manifest that is older than the files around it.
     if unknown := [path for path, time in times.items() if time is None]:
-        with publishing(folder, clock) as change:
-            adopt(change, [path for path in unknown if retired.retired_at(folder, path.name) is None])
+        with publishing(folder, clock) as transaction:
+            adopt(transaction, [path for path in unknown if retired.retired_at(folder, path.name) is None])
         for path in unknown if grace is None else ():
-            if path.name not in change.manifest.data_files() and retired.retired_at(folder, path.name):
+            if path.name not in transaction.manifest.data_files() and retired.retired_at(folder, path.name):
                 retired.delete(folder, path.name)
 
 

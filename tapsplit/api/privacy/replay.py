@@ -25,7 +25,7 @@ from tapsplit_assignment.serving.snapshot import stored_snapshot
 from tapsplit_assignment.sticky import forget_units
 from tapsplit_pipeline.erasure_log import ErasureLog, ReplayPosition, digest_of
 from tapsplit_pipeline.log.file_source import segments
-from tapsplit_pipeline.log.spool_erasure import erase_fetches, remove_drafts
+from tapsplit_pipeline.log.spool_erasure import erase_fetches, remove_temporaries
 from tapsplit_pipeline.warehouse.experiments import publish_runs
 from tapsplit_pipeline.warehouse.files import table_of
 from tapsplit_pipeline.warehouse.integrity.damage import usable_manifest
@@ -100,7 +100,7 @@ class Replay:
         if len(tombstones):
             done.rows = erasure.erase_rows(folder, clock, tombstones, on_progress=on_progress)
             done.deleted_files = self._erase_set_aside(tombstones)
-            remove_drafts(folder)
+            remove_temporaries(folder)
             if segments(folder.spool):
                 erase_fetches(folder.spool, claims_fetch(tombstones))
         self._erase_from_definitions(done)
@@ -180,12 +180,12 @@ class Replay:
             self._definitions = None
 
     def _save_position(self, damaged: Collection[str]) -> None:
-        with publishing(self._folder, self._clock) as change:
-            change.manifest.erasures = ReplayPosition(
+        with publishing(self._folder, self._clock) as transaction:
+            transaction.manifest.erasures = ReplayPosition(
                 log_sizes=self.log.sizes,
                 records=len(self.log.records),
                 digest=self._digest(len(self.log.records)),
-                tombstones=positions.count_tombstones(self._folder, change.manifest),
+                tombstones=positions.count_tombstones(self._folder, transaction.manifest),
                 definitions=self._definitions
                 if self.log.records
                 else positions.definitions_stamp(self._folder),
@@ -204,19 +204,22 @@ def scrub_definitions(
             lambda database, manifest: Linker(database, folder, manifest).is_stored(kind, value),
         )
 
-    store, find = DefinitionRepository(folder.definitions, clock), partial(_find_erased, unshared(tombstones))
-    if store.replica_file.exists():
-        if named_in(stored_snapshot(store).definitions, find):
+    repository, find = (
+        DefinitionRepository(folder.definitions, clock),
+        partial(_find_erased, unshared(tombstones)),
+    )
+    if repository.replica_file.exists():
+        if named_in(stored_snapshot(repository).definitions, find):
             unfinished.append(
                 "This is a replica, and its definitions have the id. Run `forget` on the control plane too."
             )
         return Scrubbed()
-    if not store.revision():
+    if not repository.revision():
         return Scrubbed()
-    scrubbed = erase_ids(store, find, is_stored, dry_run=dry_run)
+    scrubbed = erase_ids(repository, find, is_stored, dry_run=dry_run)
     if not dry_run:
         # The table `experiments` has a copy of each description.
-        publish_runs(folder, store.revision(), store.runs(), clock)
+        publish_runs(folder, repository.revision(), repository.runs(), clock)
     return scrubbed
 
 

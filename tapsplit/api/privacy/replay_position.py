@@ -55,6 +55,6 @@ def definitions_stamp(folder: DataFolder) -> tuple[str, int] | None:
     if folder.definitions.exists():
         from tapsplit_assignment.repository import DefinitionRepository
 
-        with suppress(TapsplitError), DefinitionRepository(folder.definitions).reading() as store:
-            return store.stamp()
+        with suppress(TapsplitError), DefinitionRepository(folder.definitions).reading() as reading:
+            return reading.stamp()
     return None

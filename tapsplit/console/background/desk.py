@@ -46,12 +46,12 @@ class Stamp:
 
 
 class Desk:
-    def __init__(self, shelf: Shelf, store: DefinitionRepository, clock: Callable[[], float]) -> None:
-        self.shelf, self._store, self._clock = shelf, store, clock
+    def __init__(self, shelf: Shelf, repository: DefinitionRepository, clock: Callable[[], float]) -> None:
+        self.shelf, self._repository, self._clock = shelf, repository, clock
         self._children: set[subprocess.Popen[bytes]] = set()
 
     def stamp(self) -> Stamp:
-        return Stamp(data_version(self.shelf.folder), self._store.revision())
+        return Stamp(data_version(self.shelf.folder), self._repository.revision())
 
     def ask(self, lane: Lane, question: Question, stamp: Stamp | None = None) -> Reply:
         key, step = question.key, None

@@ -13,9 +13,11 @@ pages = Blueprint("keys", __name__)
 
 
 @pages.get("/keys")
-def index(issued: IssuedKey | None = None, mistake: str = "") -> str:
+def index(issued: IssuedKey | None = None, error_message: str = "") -> str:
     keys = KeyRepository(store()).list()
-    return render_template("keys.html", keys=keys[::-1], issued=issued, mistake=mistake, now=now())
+    return render_template(
+        "keys.html", keys=keys[::-1], issued=issued, error_message=error_message, now=now()
+    )
 
 
 @pages.post("/keys")
@@ -27,7 +29,7 @@ def create() -> str:
             raise UnknownName("role", role, roles)
         issued = KeyRepository(store()).create(request.form["name"].strip(), roles[role])
     except TapsplitError as error:
-        return index(mistake=str(error))
+        return index(error_message=str(error))
     console().services.assignments.refresh()
     return index(issued)
 

@@ -14,7 +14,7 @@ pages = Blueprint("planner", __name__)
 
 @pages.get("/planner")
 def index() -> str:
-    reply, mistake = None, None
+    reply, error_message = None, None
     try:
         options: dict[str, object] = {name: request.args.get(name, "").strip() or None for name in _NAMES}
         options |= {name: given_number(name) for name in _FIGURES}
@@ -23,11 +23,11 @@ def index() -> str:
             _require_fields(options)
             reply = ask("analysis", "plan", **options, fixed="fixed" in request.args or None)
     except TapsplitError as error:
-        mistake = str(error)
+        error_message = str(error)
     return render_template(
         "planner.html",
         reply=reply,
-        mistake=mistake,
+        error_message=error_message,
         definitions=store().current(),
         seen=ask("lookup", "seen"),
     )

@@ -6,7 +6,7 @@ from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException, InternalServerError
 
 from tapsplit.server.http.http_errors import log_unavailable
-from tapsplit_assignment.web.errors import http_error, refusal
+from tapsplit_assignment.web.errors import http_error, user_error
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.records import LogUnavailable
 
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 def register_error_handlers(app: Flask) -> None:
     app.register_error_handler(HTTPException, http_error)
-    app.register_error_handler(TapsplitError, refusal)
+    app.register_error_handler(TapsplitError, user_error)
     app.register_error_handler(LogUnavailable, _unavailable)
     app.register_error_handler(Exception, _fault)
 

@@ -53,7 +53,7 @@ class HealthChecker:
         """Without `kafka`, its state is what a running server or consumer last saw."""
         folder = self._folder
         try:
-            kafka = kafka or latest_kafka_note(folder)
+            kafka = kafka or latest_kafka_state(folder)
             return {
                 **dict(_disk(folder)),
                 **dict(_definitions_and_settings(folder)),
@@ -87,12 +87,14 @@ def server_problems(server: ServerState | None, workers: list[WorkerState]) -> P
 
 
 def consumers_of(folder: DataFolder) -> list[ConsumerState]:
-    return [note for registry in WorkerRegistry.running(folder, "consumer") if (note := registry.consumer())]
+    return [
+        state for registry in WorkerRegistry.running(folder, "consumer") if (state := registry.consumer())
+    ]
 
 
-def latest_kafka_note(folder: DataFolder) -> KafkaState | None:
-    notes = [*(registry.server() for registry in WorkerRegistry.running(folder)), *consumers_of(folder)]
-    states = [note.kafka_state for note in notes if note and note.kafka_state]
+def latest_kafka_state(folder: DataFolder) -> KafkaState | None:
+    processes = [*(registry.server() for registry in WorkerRegistry.running(folder)), *consumers_of(folder)]
+    states = [each.kafka_state for each in processes if each and each.kafka_state]
     latest = max(states, key=lambda state: state.checked_at, default=None)
     # Whoever saw it may have been stopped since.
     return latest if latest and time.time() - latest.checked_at < 2 * STALL_SECONDS else None
@@ -179,7 +181,7 @@ def _some(sentences: list[str]) -> str:
 
 def _consumers(folder: DataFolder, kafka: KafkaState | None) -> _Found:
     now, registries = time.time(), WorkerRegistry.running(folder, "consumer")
-    consumers = [note for registry in registries if (note := registry.consumer())]
+    consumers = [state for registry in registries if (state := registry.consumer())]
     for consumer in consumers:
         who, silence = f"The consumer with pid {consumer.pid}", now - consumer.written_at
         if silence > STALE_SECONDS:

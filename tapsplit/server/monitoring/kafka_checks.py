@@ -40,27 +40,29 @@ class KafkaChecks:
 
     def run(self, *, is_consumed: bool) -> KafkaState:
         """A replica's store is not consumed into, so only the topic's safety is checked for it."""
-        note = KafkaState(checked_at=time.time(), problems={})
+        state = KafkaState(checked_at=time.time(), problems={})
         try:
             if self._read_only and not self._topic.exists():
-                note.problems["kafka_topic_missing"] = (
+                state.problems["kafka_topic_missing"] = (
                     "The Kafka topic does not exist. A server or a consumer makes it."
                 )
-                return note
+                return state
             topic = self._topic.metadata(create=not self._read_only)
             self._check_settings(topic)
             if is_consumed:
-                self._check_progress(topic, note)
+                self._check_progress(topic, state)
         except LogUnavailable as error:
             if str(error) != self._failure:
                 log.warning("%s", error)
             self._failure = str(error)
-            note.problems["kafka_unreachable"] = "Kafka does not answer, so its lag and its gaps are unknown."
+            state.problems["kafka_unreachable"] = (
+                "Kafka does not answer, so its lag and its gaps are unknown."
+            )
         else:
             self._failure = None
         if self._faults:
-            note.problems["kafka_topic_unsafe"] = " ".join(["The Kafka topic is unsafe.", *self._faults])
-        return note
+            state.problems["kafka_topic_unsafe"] = " ".join(["The Kafka topic is unsafe.", *self._faults])
+        return state
 
     def finish_recording(self) -> None:
         self._record_after = math.inf
@@ -76,7 +78,7 @@ class KafkaChecks:
             self._configs, self._faults = self._topic.configs(), self._topic.safety_faults()
             self._checked = topic, time.monotonic()
 
-    def _check_progress(self, topic: Metadata, note: KafkaState) -> None:
+    def _check_progress(self, topic: Metadata, state: KafkaState) -> None:
         try:
             preview = self._progress.preview(topic)
         except (TapsplitError, OSError):
@@ -87,12 +89,12 @@ class KafkaChecks:
             self._record(held)
         if preview.losses:
             gaps = [loss.message for loss in reversed(manifest.losses) if loss.cause == "kafka_gap"]
-            note.problems["kafka_gap"] = " ".join(gaps[: len(preview.losses)])
+            state.problems["kafka_gap"] = " ".join(gaps[: len(preview.losses)])
         waiting, at_risk = unread(manifest, held), unread(manifest, held, ever=True)
         waited = self._progress.waited_seconds(waiting)
         age = waited if at_risk == waiting else self._progress.waited_seconds(at_risk)
-        note.problems |= self._near_expiry(age) or self._near_size_limit(held, at_risk)
-        note.lag, note.waited_seconds = lag(manifest, held), waited
+        state.problems |= self._near_expiry(age) or self._near_size_limit(held, at_risk)
+        state.lag, state.waited_seconds = lag(manifest, held), waited
 
     def _near_expiry(self, age: float) -> Problems:
         retention = int(self._configs.get("retention.ms", -1)) / 1000

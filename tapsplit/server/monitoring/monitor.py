@@ -60,22 +60,24 @@ class Monitor:
     def share(self) -> None:
         if self._registry:
             with self._sharing:
-                self._can_share = self._registry.write(self._note())
+                self._can_share = self._registry.write(self._own_state())
 
     def server(self) -> ServerState | None:
         return self._registry.server() if self._registry else None
 
     def workers(self) -> list[WorkerState]:
-        """Our own note too is read back from its file, so that no later scrape can see a lower count."""
+        """Our own state too is read back from its file, so that no later scrape can see a lower count."""
         self.share()
-        return self._registry.workers() if self._registry else [self._note()]
+        return self._registry.workers() if self._registry else [self._own_state()]
 
     def _server_problems(self) -> Problems:
-        """Our own note on disk may be a second old, so a new one takes its place."""
+        """Our own state on disk may be a second old, so a new one takes its place."""
         others = (
-            [note for note in self._registry.workers() if note.pid != os.getpid()] if self._registry else []
+            [state for state in self._registry.workers() if state.pid != os.getpid()]
+            if self._registry
+            else []
         )
-        return server_problems(self.server(), [*others, self._note()])
+        return server_problems(self.server(), [*others, self._own_state()])
 
     def _own_readiness(self) -> Readiness:
         # A sink need not report on itself, and only Kafka's has a fault that leaves the disk working.
@@ -100,7 +102,7 @@ class Monitor:
             named_problems=problems,
         )
 
-    def _note(self) -> WorkerState:
+    def _own_state(self) -> WorkerState:
         return WorkerState(
             pid=os.getpid(),
             written_at=time.time(),

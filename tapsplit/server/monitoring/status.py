@@ -9,7 +9,7 @@ from tapsplit.server.monitoring.health import (
     HealthChecker,
     consumers_of,
     is_replica,
-    latest_kafka_note,
+    latest_kafka_state,
     readable_revision,
     server_problems,
 )
@@ -63,7 +63,7 @@ def store_status(
 ) -> Status:
     """Without `kafka`, its state is what a running server or consumer last saw. Nothing is written."""
     registries, consumers = WorkerRegistry.running(folder), consumers_of(folder)
-    kafka_state = _check_kafka(folder, kafka) if kafka else latest_kafka_note(folder)
+    kafka_state = _check_kafka(folder, kafka) if kafka else latest_kafka_state(folder)
     problems, servers = HealthChecker(folder).problems(kafka_state), []
     for registry in registries:
         if server := registry.server():

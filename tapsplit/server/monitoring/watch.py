@@ -1,4 +1,4 @@
-"""The background threads that keep a process's notes current and log problems."""
+"""The background threads that keep a process's state file current and log problems."""
 
 import logging
 import os

@@ -23,7 +23,7 @@ from tapsplit_protocol.folder import DataFolder
 
 NOTE_SECONDS = 1.0
 STALE_SECONDS = 10 * NOTE_SECONDS
-# Notes are padded to this, so that on a full disk the next one fits where the last one was.
+# State files are padded to this, so that on a full disk the next one fits where the last one was.
 _NOTE_BYTES = 16 << 10
 
 Role = Literal["server", "consumer"]
@@ -99,7 +99,7 @@ def route_totals(workers: list[WorkerState]) -> dict[str, RouteCounts]:
 
 @dataclass(frozen=True)
 class WorkerRegistry:
-    """One server's or consumer's folder. The notes of ended workers stay, so that no count ever falls."""
+    """One server's or consumer's folder. The files of ended workers stay, so that no count ever falls."""
 
     path: Path
 
@@ -120,14 +120,14 @@ class WorkerRegistry:
         """It writes nothing and waits for nobody, so it works on a full disk and beside a stopped process."""
         return [cls(path) for path in _folders(folder, role, running=True)]
 
-    def write(self, note: ServerState | WorkerState | ConsumerState) -> bool:
-        """If this returns false, the last note stays."""
-        name = {ServerState: "server", ConsumerState: "consumer"}.get(type(note), f"worker-{note.pid}")
-        draft, path = self.path / f"{name}.draft", self.path / f"{name}.json"
-        encoded = msgspec.json.encode(note).ljust(_NOTE_BYTES)
+    def write(self, state: ServerState | WorkerState | ConsumerState) -> bool:
+        """If this returns false, the last state stays."""
+        name = {ServerState: "server", ConsumerState: "consumer"}.get(type(state), f"worker-{state.pid}")
+        temporary, path = self.path / f"{name}.draft", self.path / f"{name}.json"
+        encoded = msgspec.json.encode(state).ljust(_NOTE_BYTES)
         with suppress(OSError):
-            draft.write_bytes(encoded)
-            draft.replace(path)
+            temporary.write_bytes(encoded)
+            temporary.replace(path)
             return True
         with suppress(OSError), path.open("r+b", buffering=0) as file:
             return file.write(encoded) == file.truncate() == len(encoded)

@@ -30,7 +30,7 @@ from tapsplit_protocol.errors import TapsplitError
 
 _DRAIN_SECONDS = 20
 _HEADER_BYTES = 64 * 1024
-_NOTES_BYTES = 64 * 1024
+_STATE_BYTES = 64 * 1024
 
 
 def serve(options: ServeOptions) -> None:
@@ -46,7 +46,7 @@ def serve(options: ServeOptions) -> None:
             )
     prepare_store(options.folder, has_kafka=options.kafka is not None)
     keys = first_start(options.folder)
-    note = ServerState(
+    state = ServerState(
         url=url_of(host, port),
         pid=os.getpid(),
         started_at=time.time(),
@@ -56,8 +56,8 @@ def serve(options: ServeOptions) -> None:
     # granian takes SIGHUP for a reload, and so would outlive the terminal that started it.
     on_hangup = signal.getsignal(signal.SIGHUP) or server.signal_handler_interrupt
     server.on_startup(lambda: signal.signal(signal.SIGHUP, on_hangup))
-    with WorkerRegistry.enter(options.folder) as registry, Supervisor(options, registry, note):
-        threading.Thread(target=_greet, args=(options, registry, note.url, keys), daemon=True).start()
+    with WorkerRegistry.enter(options.folder) as registry, Supervisor(options, registry, state):
+        threading.Thread(target=_greet, args=(options, registry, state.url, keys), daemon=True).start()
         server.serve(target_loader=partial(Worker, options, registry), wrap_loader=False)  # type: ignore[arg-type]
 
 
@@ -94,8 +94,8 @@ def _greet(options: ServeOptions, registry: WorkerRegistry, url: str, keys: Firs
     where = urlsplit(url)
     while True:
         with suppress(OSError):
-            # On a full disk the workers serve, but cannot write the notes that say so.
-            is_full = shutil.disk_usage(options.folder.root).free < _NOTES_BYTES
+            # On a full disk the workers serve, but cannot write the state files that say so.
+            is_full = shutil.disk_usage(options.folder.root).free < _STATE_BYTES
             if len(workers := registry.workers()) >= options.workers or is_full:
                 socket.create_connection((where.hostname, where.port or 0)).close()
                 break

@@ -32,9 +32,9 @@ _STOP_SECONDS = 20.0
 
 
 class Supervisor:
-    def __init__(self, options: ServeOptions, registry: WorkerRegistry, note: ServerState) -> None:
-        self._options, self._registry, self._note = options, registry, note
-        self._noting, self._stop = threading.Lock(), threading.Event()
+    def __init__(self, options: ServeOptions, registry: WorkerRegistry, state: ServerState) -> None:
+        self._options, self._registry, self._state = options, registry, state
+        self._recording, self._stop = threading.Lock(), threading.Event()
         self._keeper = threading.Thread(target=self._keep_consumer, name="consumer-keeper")
         self._watching, self._health, self._log = ExitStack(), HealthChecker(options.folder), ProblemLog()
         self._deaths = [-math.inf, -math.inf]
@@ -46,7 +46,7 @@ class Supervisor:
             from tapsplit.server.monitoring.kafka_checks import KafkaChecks
 
             checks = KafkaChecks(
-                self._options.folder, kafka, read_only=False, started_at=self._note.started_at
+                self._options.folder, kafka, read_only=False, started_at=self._state.started_at
             )
             self._watching.callback(checks.finish_recording)
             self._watching.enter_context(watching_kafka(lambda: self._check_kafka(checks)))
@@ -59,9 +59,9 @@ class Supervisor:
         self._keeper.join()
 
     def _record(self, **changes: object) -> None:
-        with self._noting:
-            self._note = structs.replace(self._note, **changes)
-            self._registry.write(self._note)
+        with self._recording:
+            self._state = structs.replace(self._state, **changes)
+            self._registry.write(self._state)
 
     def _wait_until(self, condition: Callable[[], bool]) -> bool:
         """False if the server stops first."""
@@ -88,7 +88,7 @@ class Supervisor:
                 return
             log.error("The consumer ended with status %d, and will be started again.", code)
             self._deaths = [self._deaths[1], time.monotonic()]
-            self._record(consumer_pid=None, consumer_restarts=self._note.consumer_restarts + 1)
+            self._record(consumer_pid=None, consumer_restarts=self._state.consumer_restarts + 1)
             died_young = time.monotonic() - started < _MAX_REST_SECONDS / 2
             rest = min(2 * rest, _MAX_REST_SECONDS) if died_young else _TICK_SECONDS
             self._stop.wait(rest)
@@ -97,7 +97,7 @@ class Supervisor:
         """Return its exit status if it ends before the server does."""
         child = multiprocessing.get_context("spawn").Process(
             target=consume_for_server,
-            args=(self._options.folder, self._options.kafka, self._note.started_at),
+            args=(self._options.folder, self._options.kafka, self._state.started_at),
             name="consumer",
         )
         child.start()
@@ -114,9 +114,9 @@ class Supervisor:
 
     def _log_problems(self) -> None:
         is_crashing = time.monotonic() - self._deaths[0] < _CRASH_LOOP_SECONDS
-        if is_crashing != self._note.consumer_crashing:
+        if is_crashing != self._state.consumer_crashing:
             self._record(consumer_crashing=is_crashing)
-        self._log.update(self._health.problems() | server_problems(self._note, self._registry.workers()))
+        self._log.update(self._health.problems() | server_problems(self._state, self._registry.workers()))
 
 
 def _end(child: BaseProcess) -> None:

@@ -23,8 +23,8 @@ def shop(tmp_path_factory):
     made = Shop(tmp_path_factory.mktemp("shop [1], a=b"), users=300)
     pipeline = Pipeline(made.store.folder.root)
     with pipeline.sink:
-        pipeline.sink.note(index(1, "by-user"))
-        pipeline.sink.note(index(2, "by-home", unit="home"))
+        pipeline.sink.enqueue(index(1, "by-user"))
+        pipeline.sink.enqueue(index(2, "by-home", unit="home"))
         pipeline.fetch("1", {"user_id": "u1"}, revision=1)
         pipeline.fetch("0", {"user_id": "u1", "home": "h7"}, revision=2)
         pipeline.drain()
@@ -136,7 +136,7 @@ def test_false_exposures_and_trusted_sources_agree_between_the_engines(spark, tm
     live.on_day(1)
     live.visit(users(40), unit="home")
     live.visit(["slow"], unit="home", slow_days=2000)
-    live.sink.note(IndexRecord(5, [IndexEntry("test", 1, "home", ("a", "b"))]))
+    live.sink.enqueue(IndexRecord(5, [IndexEntry("test", 1, "home", ("a", "b"))]))
     live.fetch("1", {"home": "restored"}, revision=5)
     for unit in ("u1", "x1", "it's"):
         live.claim(unit, OTHER[bucketed(unit)], running, unit="home")

@@ -211,7 +211,7 @@ def test_the_cached_pin_of_an_erased_tester_is_neither_false_nor_measured(live, 
     live.apply(overrides={})
     before = honest(live)
     cli.output("forget", "--id", "user_id=tester", "--data", live.folder.root)
-    assert "tester" not in live.service.store.run("test").testers
+    assert "tester" not in live.service.repository.run("test").testers
     live.now = time.time() + 1
     live.claim("tester", pinned, revision)
     after = live.report()
@@ -222,7 +222,7 @@ def test_the_cached_pin_of_an_erased_tester_is_neither_false_nor_measured(live, 
 def test_units_that_a_lost_revision_enrolled_are_left_out_and_earlier_ones_stay(live):
     live.apply()
     before = honest(live)
-    live.sink.note(IndexRecord(2, [IndexEntry("test", 1, "user_id", ("a", "b"))]))
+    live.sink.enqueue(IndexRecord(2, [IndexEntry("test", 1, "user_id", ("a", "b"))]))
     for unit in [*REAL, *STRANGERS]:
         live.fetch("1", {"user_id": unit}, revision=2)
         live.claim(unit, "b", 2)
@@ -237,7 +237,7 @@ def test_units_that_a_lost_revision_enrolled_are_left_out_and_earlier_ones_stay(
 def test_a_lost_revision_that_split_units_alike_costs_no_unit(live):
     live.apply()
     honest(live)
-    live.sink.note(IndexRecord(2, [IndexEntry("test", 1, "user_id", ("a", "b"))]))
+    live.sink.enqueue(IndexRecord(2, [IndexEntry("test", 1, "user_id", ("a", "b"))]))
     for unit in STRANGERS[:50]:
         live.fetch(str("ab".index(bucketed(unit))), {"user_id": unit}, revision=2)
     for unit in STRANGERS:

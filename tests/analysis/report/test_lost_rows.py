@@ -35,9 +35,9 @@ def folder(original, tmp_path):
 
 def lose(folder, day, table=None):
     day = day if isinstance(day, date) else at(day).date()
-    with publishing(folder, CLOCK) as change:
-        change.manifest.losses = [
-            *(loss for loss in change.manifest.losses if loss.is_accepted),
+    with publishing(folder, CLOCK) as transaction:
+        transaction.manifest.losses = [
+            *(loss for loss in transaction.manifest.losses if loss.is_accepted),
             Loss(cause="kafka_gap", message="Kafka deleted 9 messages.", days=((day, day),), table=table),
         ]
 

@@ -60,7 +60,7 @@ def test_a_server_is_trusted_and_a_metric_with_nothing_left_fails_a_check(tmp_pa
             ("client", "view"),
         ):
             body = batch(metric(name, "2026-03-02T10:00:00Z"), ids={"user_id": "u1"})
-            pipeline.sink.note(BatchRecord(store.now, body, source))
+            pipeline.sink.enqueue(BatchRecord(store.now, body, source))
         pipeline.drain()
     orders, views = ({"key": n, "type": "count", "event": n, "trusted_only": True} for n in ("order", "view"))
     result = store.report(make_run([orders]))
@@ -72,8 +72,8 @@ def test_a_server_is_trusted_and_a_metric_with_nothing_left_fails_a_check(tmp_pa
 
 def add(folder, events, source):
     rows = [row | {"event_id": f"added-{n}", "source": source} for n, row in enumerate(events)]
-    with publishing(folder, CLOCK) as change:
-        change.append("events", pa.Table.from_pylist(rows))
+    with publishing(folder, CLOCK) as transaction:
+        transaction.append("events", pa.Table.from_pylist(rows))
 
 
 def trust(folder, definition):

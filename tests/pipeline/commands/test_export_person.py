@@ -14,7 +14,7 @@ from tests.support.pipeline import command, exposure, index, metric
 def test_it_has_all_of_the_person_and_nothing_of_anyone_else(pipeline, tmp_path):
     two_people(pipeline)
     ids, output = {"user_id": "user-one", "city_id": "7"}, tmp_path / "person.json"
-    pipeline.sink.note(index(1, "feed"))
+    pipeline.sink.enqueue(index(1, "feed"))
     pipeline.fetch("1", ids)
     pipeline.post(exposure(), metric(value="bad"), ids=ids)
     send(pipeline, "a stranger", device_id="phone-two", city_id="7")

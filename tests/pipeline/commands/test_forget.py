@@ -60,7 +60,7 @@ main()
 def spool(pipeline, *users):
     with FileSink(pipeline.folder.spool, fsync=False) as sink:
         for user in users:
-            sink.note(FetchRecord(pipeline.now, 1, {"user_id": user}, {}, ""))
+            sink.enqueue(FetchRecord(pipeline.now, 1, {"user_id": user}, {}, ""))
 
 
 def test_it_reaches_the_log_and_the_cache_while_a_server_runs(pipeline, monkeypatch):

@@ -65,10 +65,10 @@ def test_notes_arrive_without_a_flush_and_closing_sends_the_last(log):
     fetches = [FetchRecord(1.0, 1, {"user_id": f"u{n}"}, {"about": "x" * 900}, "01.") for n in range(3000)]
     with log.source() as source:
         with log.sink() as sink:
-            sink.note(index(1, "feed"))
+            sink.enqueue(index(1, "feed"))
             assert read_records(source, 1) == [index(1, "feed")]
             for fetch in fetches:
-                sink.note(fetch)
+                sink.enqueue(fetch)
         assert sorted(read_records(source, 3000), key=repr) == sorted(fetches, key=repr)
 
 

@@ -55,14 +55,14 @@ def days_ago(days):
 
 
 def ask_for_replay(folder):
-    with publishing(folder, time.time) as change:
-        change.manifest.offsets = dict.fromkeys(change.manifest.offsets, -1)
+    with publishing(folder, time.time) as transaction:
+        transaction.manifest.offsets = dict.fromkeys(transaction.manifest.offsets, -1)
 
 
 def forget_offsets(folder):
     """The first release kept them only in the group."""
-    with publishing(folder, time.time) as change:
-        change.manifest.offsets, change.manifest.furthest_offsets = {}, {}
+    with publishing(folder, time.time) as transaction:
+        transaction.manifest.offsets, transaction.manifest.furthest_offsets = {}, {}
 
 
 def test_an_offset_never_passes_a_message_that_is_not_stored():
@@ -203,8 +203,8 @@ def test_a_store_without_offsets_replays_once_it_has_lost_rows(settings, folder)
     produce_events(settings, 5)
     drain(folder, settings)
     forget_offsets(folder)
-    with publishing(folder, time.time) as change:
-        change.record_loss(Loss(cause="damage", message="A file is missing.", days=ALL_DAYS, rows=5))
+    with publishing(folder, time.time) as transaction:
+        transaction.record_loss(Loss(cause="damage", message="A file is missing.", days=ALL_DAYS, rows=5))
     assert (drain(folder, settings), drain(folder, settings), gaps(folder)) == (5, 0, [5])
 
 
@@ -235,9 +235,9 @@ def test_a_new_topic_is_read_from_its_start_whatever_the_group_has_committed(set
 def test_a_partition_that_has_become_shorter_is_read_from_its_start(settings, folder):
     produce_events(settings, 3)
     drain(folder, settings)
-    with publishing(folder, time.time) as change:
-        [key] = [key for key, offset in change.manifest.offsets.items() if offset]
-        advance(change.manifest, [Span(key, 3, 50, time.time())])
+    with publishing(folder, time.time) as transaction:
+        [key] = [key for key, offset in transaction.manifest.offsets.items() if offset]
+        advance(transaction.manifest, [Span(key, 3, 50, time.time())])
     produce_events(settings, 2)
     drain(folder, settings)
     assert (events(folder), gaps(folder)) == (5, [None])

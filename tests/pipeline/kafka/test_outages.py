@@ -35,8 +35,8 @@ def test_in_an_outage_batches_are_refused_notes_wait_and_reading_resumes_from_th
             wait_until(lambda: sink.fault, "the idle sink to notice")
             with pytest.raises(LogUnavailable, match=broker.servers):
                 sink.commit(BatchRecord(2, b"refused"), "u1")
-            sink.note(index(1, "feed"))
-            sink.note(fetch("u1"))
+            sink.enqueue(index(1, "feed"))
+            sink.enqueue(fetch("u1"))
             wait_until(lambda: backlog_bytes(spool), "the notes to be spooled")
             assert sink.healthy
 
@@ -44,7 +44,7 @@ def test_in_an_outage_batches_are_refused_notes_wait_and_reading_resumes_from_th
             wait_until(lambda: source.poll(2**20, 0.2), "the idle source to notice")
 
         with KafkaSink(settings, spool) as restarted:
-            restarted.note(fetch("u2"))
+            restarted.enqueue(fetch("u2"))
             broker.start()
             wait_until(lambda: not (restarted.fault or backlog_bytes(spool)), "the spool to be forwarded")
             restarted.commit(after, "u1")
@@ -58,7 +58,7 @@ def test_a_sink_with_neither_kafka_nor_a_disk_says_so_and_keeps_its_notes(tmp_pa
     spool = tmp_path / "spool"
     spool.write_text("a file, where a folder should be")
     with KafkaSink(KafkaSettings(f"127.0.0.1:{free_port()}"), spool) as sink:
-        sink.note(fetch("u1"))
+        sink.enqueue(fetch("u1"))
         wait_until(lambda: not sink.healthy, "the sink to fail")
         spool.unlink()
         wait_until(lambda: sink.healthy and backlog_bytes(spool), "the note to be spooled")

@@ -30,7 +30,7 @@ ZEROS = "00000000-0000-0000-0000-000000000000"
 
 
 def live_a_little(pipeline, ids):
-    pipeline.sink.note(index(1, "feed"))
+    pipeline.sink.enqueue(index(1, "feed"))
     pipeline.fetch("1", ids)
     pipeline.post(metric(), exposure(), metric(value="bad"), ids=ids)
     pipeline.sink.append([batch(metric(), ids=ids)])
@@ -187,7 +187,7 @@ def test_an_undecodable_reject_goes_only_if_it_spells_the_id_under_its_kind(pipe
 def test_their_past_cannot_come_back_but_they_can(pipeline):
     pipeline.post(metric(), ids=PERSON)
     forget(pipeline, {"user_id": "user-one"})
-    pipeline.sink.note(index(1, "feed"))
+    pipeline.sink.enqueue(index(1, "feed"))
     pipeline.fetch("1", PERSON)
     pipeline.now += 3600
     pipeline.post(metric("queued offline"), exposure(), ids=PERSON)
@@ -219,8 +219,8 @@ def test_the_first_releases_tombstones_hold_only_for_what_was_the_persons(tmp_pa
     linked = [("city_id", "7"), ("device_id", "phone"), ("device_id", ZEROS)]
     until = at("2027-01-01T10:04Z")
     rows = [{"id_name": kind, "id_key": id_key(v), "linked": True, "until": until} for kind, v in linked]
-    with publishing(pipeline.folder, pipeline.clock) as change:
-        change.append("forgotten", pa.Table.from_pylist(rows))
+    with publishing(pipeline.folder, pipeline.clock) as transaction:
+        transaction.append("forgotten", pa.Table.from_pylist(rows))
 
     def arrive(when):
         for kind, value in (*linked, ("user_id", "u3")):

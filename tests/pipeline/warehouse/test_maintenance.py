@@ -149,7 +149,7 @@ def keep(pipeline, days):
 
 
 def test_retention_is_off_until_set_and_then_covers_every_kind_of_row(pipeline):
-    pipeline.sink.note(index(1, "feed"))
+    pipeline.sink.enqueue(index(1, "feed"))
     pipeline.fetch("1")
     pipeline.post(metric(), exposure(), {})
     pipeline.drain()

@@ -36,7 +36,9 @@ def fetch_three_kinds_of_unit(pipeline):
     pipeline.fetch("....")
     pipeline.drain()
     units = {"feed": "user_id", "unused": "user_id", "icon": "device_id", "price": "it's.a/b"}
-    pipeline.sink.note(IndexRecord(1, [IndexEntry(key, 1, unit, ("a", "b")) for key, unit in units.items()]))
+    pipeline.sink.enqueue(
+        IndexRecord(1, [IndexEntry(key, 1, unit, ("a", "b")) for key, unit in units.items()])
+    )
 
 
 def test_a_fetch_becomes_a_row_for_each_enrolment_once_its_index_arrives(pipeline):
@@ -60,13 +62,13 @@ def test_one_id_has_one_key_in_every_table(pipeline):
 def test_an_index_that_arrives_many_times_doubles_nothing(pipeline):
     pipeline.fetch("1")
     for _ in range(2):
-        pipeline.sink.note(index(1, "feed"))
-        pipeline.sink.note(index(2))
+        pipeline.sink.enqueue(index(1, "feed"))
+        pipeline.sink.enqueue(index(2))
         assert pipeline.column("SELECT count(*) FROM assignment_log") == [1]
 
 
 def test_assignments_are_first_rows_and_an_exposure_implies_one(pipeline):
-    pipeline.sink.note(index(1, "feed"))
+    pipeline.sink.enqueue(index(1, "feed"))
     pipeline.fetch("0", app_version="4.10")
     pipeline.now += 60
     pipeline.fetch("0", app_version="4.11")
@@ -82,7 +84,7 @@ def expose_around_restarts(pipeline):
     pipeline.post(*(exposure(revision=revision) for revision in range(1, 8)), exposure("other", revision=6))
     pipeline.drain()
     for revision, run in ((7, 1), (4, 2), (6, 3), (1, 1), (3, 2), (5, 2)):
-        pipeline.sink.note(index(revision, "feed", run=run))
+        pipeline.sink.enqueue(index(revision, "feed", run=run))
 
 
 def test_an_exposures_run_follows_from_its_revision_though_the_index_comes_later(pipeline):
@@ -196,9 +198,9 @@ def test_fetches_keep_their_experiments_when_a_rolled_back_disk_reuses_a_revisio
     for experiment in ("tuesday", "friday")[::order]:
         served = index(2, experiment, "both", run=2)
         for _ in range(2):
-            pipeline.sink.note(served)
+            pipeline.sink.enqueue(served)
             pipeline.drain()
-        pipeline.sink.note(FetchRecord(pipeline.now, 2, {"user_id": experiment}, {}, "10", served.key))
+        pipeline.sink.enqueue(FetchRecord(pipeline.now, 2, {"user_id": experiment}, {}, "10", served.key))
     pipeline.post(exposure("both", revision=2))
     assert pipeline.rows("SELECT experiment, unit_id, variant FROM assignment_log ORDER BY ALL") == [
         ("both", "friday", "control"),

@@ -41,8 +41,9 @@ class MetricBaseline:
         days = logged[-min(length, wait + _MEASURED_DAYS[-1], MAX_DAYS) :]
         if len(days) <= wait:
             raise TapsplitError(
-                f"{resolved_metric.key} needs over {counted(wait, 'day')} of events for its window to close, and the "
-                f"warehouse has {len(days)}. Plan from --rate, or from --mean and --sd, until it has more."
+                f"{resolved_metric.key} needs over {counted(wait, 'day')} of events for its window to close, "
+                f"and the warehouse has {len(days)}. Plan from --rate, or from --mean and --sd, "
+                "until it has more."
             )
         backtest = Backtest.of(scope, audience, days)
         measured = sorted({min(wait + day, len(days)) for day in _MEASURED_DAYS})

@@ -32,7 +32,7 @@ _LAUNCHES_LISTED_DAYS = 365
 
 
 class _DailyValues(ValueQuery):
-    """Each window is one day, so joining on the day spares every event from meeting all its unit's windows."""
+    """Each window is one day, so an event is joined to that day's window and not to all of its unit's."""
 
     def _joined(self, windows: str, events: str, join: str) -> str:
         day = self._event_day()

@@ -1,4 +1,4 @@
-"""Finds the day on which each version reached the store, from the updates that units show."""
+"""Finds the day on which each version reached the app store, from the updates that units show."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -21,7 +21,7 @@ _STEP = re.compile(
 
 @dataclass(frozen=True)
 class RolloutStage:
-    """From `start` on, or else from launch, a platform's store offered the release to `share` of users."""
+    """From `start` on, or else from launch, an app store offered the release to `share` of its users."""
 
     platform: str | None
     start: date | None

@@ -49,7 +49,7 @@ def adoption_gap(placebo: Window, release: Window) -> float:
 
 
 def _relabel(placebo: Window, offered: Floats, curve: Floats | None, shift: float = 0) -> Window:
-    """Each unit gets a place in the store's queue, and shows as updated only once its turn has come."""
+    """Each unit gets a place in the app store's queue, and shows as updated only once its turn has come."""
     place = (np.random.default_rng(placebo.launch.day).random(len(placebo.units)) + shift) % 1
     adoption = np.full_like(placebo.adoption, NEVER)
     for day in range(placebo.days):

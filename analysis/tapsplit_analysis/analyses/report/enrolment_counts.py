@@ -133,8 +133,9 @@ class EnrolmentCounts:
             message = (
                 f"Servers also served revision {listed(map(str, lost))}, which the definitions no longer "
                 "have, as after a restore. It split units in another way, so this leaves out the "
-                f"{counted(self._with(exclusion_reasons.LOST_REVISION), 'unit')} that it enrolled. Units that entered "
-                "earlier stay in their first variant, so the effect is diluted if it moved them."
+                f"{counted(self._with(exclusion_reasons.LOST_REVISION), 'unit')} that it enrolled. "
+                "Units that entered earlier stay in their first variant, "
+                "so the effect is diluted if it moved them."
             )
             yield Check(name="known_revisions", passed=False, message=message)
 
@@ -179,7 +180,9 @@ class EnrolmentCounts:
                 columns = text_columns(self.cohort, segment).values()
                 texts = ", ".join(columns)
                 found = self.cohort.scope.engine.fetch(
-                    f"""SELECT {texts}, count(*) FILTER (WHERE exclusion_reason = {exclusion_reason}) AS excluded, count(*) AS units
+                    f"""SELECT {texts},
+                        count(*) FILTER (WHERE exclusion_reason = {exclusion_reason}) AS excluded,
+                        count(*) AS units
                     FROM {self.cohort.name} JOIN contexts ON entered_in = context
                     GROUP BY {texts} HAVING excluded > 0
                     ORDER BY excluded DESC, {texts} LIMIT {MAX_LEVELS}"""

@@ -33,7 +33,8 @@ def export_units(study: ExperimentStudy, path: Path) -> list[str]:
         raise TapsplitError(f"Two columns of {path} would be named {repeated[0]!r}. Rename that metric.")
     diluted = study.group("diluted")
     ids = study.scope.engine.fetch(
-        f"SELECT unit, unit_id FROM {diluted.windows.source} WHERE {diluted.windows.condition} ORDER BY unit_id"
+        f"SELECT unit, unit_id FROM {diluted.windows.source} "
+        f"WHERE {diluted.windows.condition} ORDER BY unit_id"
     )
     columns = {"unit_id": ids["unit_id"], **_columns(study, diluted, ids["unit"], measures, "")}
     if study.exposed:

@@ -49,7 +49,8 @@ def _by_variant_of(other: Run, study: ExperimentStudy, basis: str) -> Breakdown:
     cohort.build()
     study.scope.engine.keep(
         "other_arms",
-        f"SELECT unit, entry % {len(cohort.variants)} + 1 AS level FROM {cohort.name} WHERE exclusion_reason = {COUNTED}",
+        f"SELECT unit, entry % {len(cohort.variants)} + 1 AS level FROM {cohort.name} "
+        f"WHERE exclusion_reason = {COUNTED}",
     )
     name = f"experiment:{other.experiment.key}"
     dimension = Dimension(name, [{name: variant} for variant in (None, *cohort.variants)])

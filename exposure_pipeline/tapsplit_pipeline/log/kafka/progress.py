@@ -56,11 +56,11 @@ class Progress:
         # Imported here, since it loads Arrow, which a server's main process seldom needs.
         from tapsplit_pipeline.warehouse.publisher import publishing
 
-        with publishing(self._folder, time.time) as change:
-            losses = reconcile(change.manifest, held)
+        with publishing(self._folder, time.time) as transaction:
+            losses = reconcile(transaction.manifest, held)
         for loss in losses:
             log.error("%s", loss.message)
-        return change.manifest
+        return transaction.manifest
 
     def waited_seconds(self, offsets: Mapping[int, int]) -> float:
         """The age of the oldest of the messages at these offsets, or 0 if that is under 4 seconds.

@@ -33,7 +33,7 @@ _FORWARDED_BYTES = 4 * 2**20
 class KafkaSink:
     def __init__(self, settings: KafkaSettings, spool: Path) -> None:
         self._producer = Producer(settings)
-        self._notes = RecordBuffer(journal_folder=spool)
+        self._buffer = RecordBuffer(journal_folder=spool)
         self._spool, self._spooled = FileSink(spool, journal=False), FileSource(spool)
         self._spool_folder = spool
         self._unsent: list[Entry] = []
@@ -53,10 +53,10 @@ class KafkaSink:
 
     @property
     def dropped(self) -> int:
-        return self._notes.dropped
+        return self._buffer.dropped
 
-    def note(self, record: LogRecord) -> None:
-        self._notes.add(record)
+    def enqueue(self, record: LogRecord) -> None:
+        self._buffer.add(record)
 
     def commit(self, record: LogRecord, key: str) -> None:
         self._checked.wait(_CHECK_SECONDS)
@@ -67,10 +67,10 @@ class KafkaSink:
         return self._producer.send_each([(encode_record(record), key.encode()) for record, key in records])
 
     def flush(self) -> None:
-        """Make the notes so far durable, in Kafka or else in the spool."""
+        """Make the enqueued records durable, in Kafka or else in the spool."""
         with self._shipping:
             try:
-                with self._notes.taken() as payloads:
+                with self._buffer.taken() as payloads:
                     if payloads:
                         self._ship(payloads)
             except LogUnavailable:
@@ -88,7 +88,7 @@ class KafkaSink:
             thread.join()
         self._sender.shutdown()
         with self._shipping:
-            self._notes.close()
+            self._buffer.close()
         for part in (self._producer, self._spooled, self._spool):
             part.close()
 

@@ -130,8 +130,8 @@ class KafkaSource:
             advance(manifest, self._spans)
             # Usually the offsets were published with the rows.
             if manifest.offsets != before:
-                with publishing(self._folder, time.time) as change:
-                    advance(change.manifest, self._spans)
+                with publishing(self._folder, time.time) as transaction:
+                    advance(transaction.manifest, self._spans)
             self._spans = []
         if self._consumer is not None:
             try:

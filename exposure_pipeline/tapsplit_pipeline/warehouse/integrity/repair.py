@@ -73,26 +73,28 @@ def repair_warehouse(
         if problems or is_unlisted:
             done.rebuilt.append("id index")
         mark_catalog_behind(folder)
-        with publishing_despite(folder, clock, problems, substitute) as change:
-            earlier, old_keys = list(change.manifest.losses), change.index.sets()
-            tables = _drop_damaged_files(change, done)
-            lacking = tables | {loss.table for loss in change.manifest.losses if loss.table}
-            _take_back(change, set(STORED) if is_unlisted else lacking, done)
+        with publishing_despite(folder, clock, problems, substitute) as transaction:
+            earlier, old_keys = list(transaction.manifest.losses), transaction.index.sets()
+            tables = _drop_damaged_files(transaction, done)
+            lacking = tables | {loss.table for loss in transaction.manifest.losses if loss.table}
+            _take_back(transaction, set(STORED) if is_unlisted else lacking, done)
             if is_unlisted:
-                _record_files_gone(change, {*(named or ()), *done.set_aside})
+                _record_files_gone(transaction, {*(named or ()), *done.set_aside})
             if is_unlisted or "indexes" in tables:
-                _restore_indexes(change, index_of)
-            if new := {loss.message for loss in change.manifest.losses} - {loss.message for loss in earlier}:
-                _keep_lost_keys(change, old_keys, new)
-                done.replays_kafka = bool(change.manifest.offsets)
-                change.manifest.offsets = dict.fromkeys(change.manifest.offsets, REPLAY)
+                _restore_indexes(transaction, index_of)
+            if new := {loss.message for loss in transaction.manifest.losses} - {
+                loss.message for loss in earlier
+            }:
+                _keep_lost_keys(transaction, old_keys, new)
+                done.replays_kafka = bool(transaction.manifest.offsets)
+                transaction.manifest.offsets = dict.fromkeys(transaction.manifest.offsets, REPLAY)
     return done
 
 
 def accept_losses(folder: DataFolder, clock: Clock) -> None:
     """Lets reports give verdicts without the rows. What retention deleted is not included."""
-    with publishing(folder, clock) as change:
-        manifest = change.manifest
+    with publishing(folder, clock) as transaction:
+        manifest = transaction.manifest
         manifest.losses = [replace(loss, is_accepted=True) for loss in manifest.losses]
 
 
@@ -103,75 +105,75 @@ def _substitute_manifest(folder: DataFolder) -> Manifest:
     return Manifest(format=WAREHOUSE_FORMAT.current, has_expired_arrivals=True)
 
 
-def _drop_damaged_files(change: Transaction, done: Repairs) -> set[str]:
+def _drop_damaged_files(transaction: Transaction, done: Repairs) -> set[str]:
     """Records their rows as lost, and returns their tables."""
-    folder, manifest, tables = change.folder, change.manifest, set()
-    if change.damaged:
-        rebuild_index(change)
+    folder, manifest, tables = transaction.folder, transaction.manifest, set()
+    if transaction.damaged:
+        rebuild_index(transaction)
     for table, files in manifest.files.items():
-        if not (damaged := [file for file in files if file.name in change.damaged]):
+        if not (damaged := [file for file in files if file.name in transaction.damaged]):
             continue
         tables.add(table)
         # One that has been put right since it was found stays, and is taken back like any unlisted file.
         for name in content_problems(folder, damaged):
             if (folder.parquet / name).exists():
                 _set_aside(folder, folder.parquet / name, done)
-        change.replace(table, damaged, [])
+        transaction.replace(table, damaged, [])
         if table == "experiments":
             manifest.definitions_revision = 0
         elif STORED[table].holds_activity:
-            message = " ".join(f"The file {file.name} {change.damaged[file.name]}." for file in damaged)
-            change.record_loss(lost_rows(manifest, table, damaged, message))
-    change.damaged.clear()
+            message = " ".join(f"The file {file.name} {transaction.damaged[file.name]}." for file in damaged)
+            transaction.record_loss(lost_rows(manifest, table, damaged, message))
+    transaction.damaged.clear()
     manifest.damaged.clear()
     return tables
 
 
-def _take_back(change: Transaction, damaged_tables: set[str], done: Repairs) -> None:
+def _take_back(transaction: Transaction, damaged_tables: set[str], done: Repairs) -> None:
     """The files that compaction replaced in the last hour may still have a damaged table's rows."""
-    unlisted = unlisted_files(change.folder, change.manifest)
-    unknown = {path for path in unlisted if retired_at(change.folder, path.name) is None}
+    unlisted = unlisted_files(transaction.folder, transaction.manifest)
+    unknown = {path for path in unlisted if retired_at(transaction.folder, path.name) is None}
     sources = [path for path in unlisted if path in unknown or table_of(path) in damaged_tables]
-    recovered, unreadable = adopt(change, sources)
+    recovered, unreadable = adopt(transaction, sources)
     done.recovered = {table: rows for table, rows in recovered.items() if STORED[table].holds_activity}
     for path in unknown.intersection(unreadable):
-        _set_aside(change.folder, path, done)
+        _set_aside(transaction.folder, path, done)
 
 
-def _restore_indexes(change: Transaction, index_of: Callable[[int], IndexRecord | None]) -> None:
+def _restore_indexes(transaction: Transaction, index_of: Callable[[int], IndexRecord | None]) -> None:
     """A fetch means nothing without the index of its revision."""
-    recount_indexes(change)
-    fetches = read_files(change.folder, "fetches", change.manifest.files.get("fetches", ()))
-    used = change.database.execute(
+    recount_indexes(transaction)
+    fetches = read_files(transaction.folder, "fetches", transaction.manifest.files.get("fetches", ()))
+    used = transaction.database.execute(
         f"""SELECT revision, count(*), list(DISTINCT CAST(time AS DATE)) FROM {fetches}
         WHERE outcomes <> '' GROUP BY revision"""
     ).fetchall()
     for revision, rows, days in used:
-        if revision in change.manifest.indexed_revisions:
+        if revision in transaction.manifest.indexed_revisions:
             continue
         if index := index_of(revision):
-            add_indexes(change, [index])
+            add_indexes(transaction, [index])
         else:
             message = f"The index of revision {revision} was lost, so its fetches cannot be read."
-            change.record_loss(Loss(cause="damage", message=message, days=as_runs(days), rows=rows))
+            transaction.record_loss(Loss(cause="damage", message=message, days=as_runs(days), rows=rows))
 
 
-def _keep_lost_keys(change: Transaction, old_keys: list[KeySet], messages: set[str]) -> None:
+def _keep_lost_keys(transaction: Transaction, old_keys: list[KeySet], messages: set[str]) -> None:
     """By these keys, the lost rows are recognised if they arrive again."""
-    losses = change.manifest.losses
+    losses = transaction.manifest.losses
     if old_keys and any(loss.message in messages for loss in losses):
-        lost = [keys.without(change.index.sets()) for keys in old_keys]
-        name = write_keys(change.folder.parquet, "lost-", lost, change.now).name
+        lost = [keys.without(transaction.index.sets()) for keys in old_keys]
+        name = write_keys(transaction.folder.parquet, "lost-", lost, transaction.now).name
         losses[:] = [replace(loss, keys=name) if loss.message in messages else loss for loss in losses]
 
 
-def _record_files_gone(change: Transaction, named: set[str]) -> None:
+def _record_files_gone(transaction: Transaction, named: set[str]) -> None:
     """With no list of files, only the catalog and the unreadable files show that rows are missing."""
     for name in sorted(named):
-        table = table_of(path := change.folder.parquet / name)
+        table = table_of(path := transaction.folder.parquet / name)
         if table and STORED[table].holds_activity and not path.exists():
             message = f"The file {name} was lost along with the manifest, so its days are not known."
-            change.record_loss(Loss(cause="damage", message=message, days=ALL_DAYS, table=table))
+            transaction.record_loss(Loss(cause="damage", message=message, days=ALL_DAYS, table=table))
 
 
 def _set_aside(folder: DataFolder, path: Path, done: Repairs) -> None:

@@ -48,8 +48,8 @@ def add_tombstones(folder: DataFolder, clock: Clock, tombstones: pa.Table) -> No
         database.register("given", tombstones)
         new = database.sql(f"FROM given EXCEPT FROM {_stored(folder, manifest)}").to_arrow_table()
         if len(new):
-            with publishing(folder, clock) as change:
-                change.append("forgotten", new)
+            with publishing(folder, clock) as transaction:
+                transaction.append("forgotten", new)
 
     on_sound_files(folder, clock, add)
 

@@ -49,18 +49,21 @@ def _files_with_ids(folder: DataFolder) -> list[Path]:
 
 def _filter(database: DuckDBPyConnection, path: Path, conditions: dict[str, str]) -> bool:
     table = str(table_of(path))
-    rows, draft = f"{read_parquet([path], STORED[table].columns)} AS r", path.with_name(f".{path.name}.draft")
+    rows, temporary = (
+        f"{read_parquet([path], STORED[table].columns)} AS r",
+        path.with_name(f".{path.name}.draft"),
+    )
     try:
         if database.execute(f"SELECT 1 FROM {rows} WHERE {conditions[table]} LIMIT 1").fetchall():
             kept = f"FROM {rows} WHERE NOT {conditions[table]}"
             options = "FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false"
-            database.execute(f"COPY ({kept}) TO {literal(draft)} ({options})")
-            sync(draft)
-            draft.replace(path)
+            database.execute(f"COPY ({kept}) TO {literal(temporary)} ({options})")
+            sync(temporary)
+            temporary.replace(path)
     except (duckdb.Error, UnicodeDecodeError) as error:
         if is_disk_full(error):
             raise
         return False
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     return True
