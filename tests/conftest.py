@@ -24,6 +24,12 @@ def _own_state_folder(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state" / uuid.uuid4().hex))
 
 
+@pytest.fixture
+def no_runners(monkeypatch):
+    """Jobs are queued and left waiting, which saves a process where no test reads the result."""
+    monkeypatch.setattr("tapsplit.jobs.client.JobClient._start_runner", lambda self, queue: None)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(call):
     """With FAIL_ON_SKIP, a missing program is a failure. Only the public data may be absent."""

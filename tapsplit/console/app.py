@@ -8,8 +8,6 @@ from jinja2 import ChoiceLoader, FileSystemLoader
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
 from tapsplit.console import access, wording
-from tapsplit.console.background.desk import Desk
-from tapsplit.console.background.shelf import Shelf
 from tapsplit.console.context import EXTENSION, Console
 from tapsplit.console.pages import (
     changes,
@@ -24,6 +22,8 @@ from tapsplit.console.pages import (
     releases,
     start,
 )
+from tapsplit.jobs.client import JobClient
+from tapsplit.jobs.store import JobStore
 from tapsplit_analysis.render import html
 from tapsplit_assignment.changes import Conflict
 from tapsplit_protocol.errors import TapsplitError, UnknownName
@@ -50,8 +50,8 @@ _FOR_PROGRAMS = ("api", "v1", "ofrep")
 
 
 def register_console(app: Flask, services: "Services") -> Console:
-    desk = Desk(Shelf(services.folder), services.assignments.repository, services.clock)
-    console = app.extensions[EXTENSION] = Console(services, desk)
+    jobs = JobClient(JobStore(services.folder), services.assignments.repository, services.clock)
+    console = app.extensions[EXTENSION] = Console(services, jobs)
     access.configure_sessions(app, services.folder.root)
 
     blueprint = Blueprint("console", __name__, template_folder="templates", static_folder="static")

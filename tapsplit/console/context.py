@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from flask import Flask, current_app, g, request, url_for
 
-from tapsplit.console.background.desk import Desk, Reply
-from tapsplit.console.background.shelf import Lane, Question
 from tapsplit.console.forms.fields import number
+from tapsplit.jobs.client import JobClient, JobStatus
+from tapsplit.jobs.store import Job, QueueName
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_protocol.definitions import KINDS, Kind
@@ -27,7 +27,7 @@ KIND = f"<any({', '.join(KINDS)}):kind>"
 @dataclass(frozen=True)
 class Console:
     services: "Services"
-    desk: Desk
+    jobs: JobClient
 
 
 def console(app: Flask | None = None) -> Console:
@@ -47,15 +47,8 @@ def now() -> float:
     return console().services.clock()
 
 
-def ask(lane: Lane, topic: str, **arguments: object) -> Reply:
-    return console().desk.ask(lane, question(topic, **arguments))
-
-
-def question(topic: str, **arguments: object) -> Question:
-    """Arguments left empty are left out, so that one question has one key."""
-    return Question(
-        topic, {name: value for name, value in arguments.items() if value not in (None, "", [], {})}
-    )
+def request_job(queue: QueueName, kind: str, **arguments: object) -> JobStatus:
+    return console().jobs.request(queue, Job.of(kind, **arguments))
 
 
 def given(name: str) -> list[str]:

@@ -1,7 +1,6 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tapsplit.console.background.desk import Desk
 from tapsplit.server import services
 from tapsplit_assignment.admin import Admin
 from tests.console.browser import PATIENCE
@@ -10,13 +9,7 @@ from tests.support.needs import program
 
 
 @pytest.fixture
-def no_children(monkeypatch):
-    """Questions are asked and left waiting, which saves a process where no test reads the answer."""
-    monkeypatch.setattr(Desk, "_staff", lambda self, lane: None)
-
-
-@pytest.fixture
-def visitor(tmp_path, no_children):
+def visitor(tmp_path, no_runners):
     with visit(tmp_path / "store") as signed_in:
         yield signed_in
 

@@ -4,9 +4,9 @@ from html import unescape
 import pytest
 import yaml
 
-from tapsplit.console.background import child
 from tapsplit.console.context import console
 from tapsplit.console.flags import LABELS, as_fields
+from tapsplit.jobs import runner
 
 BROWSER = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
 
@@ -48,9 +48,9 @@ def test_a_program_still_gets_json(visitor, path, headers, field):
 )
 def test_a_mistake_names_the_field_and_not_the_flag(visitor, path, words):
     visitor.get(path)
-    shelf = console(visitor.app).desk.shelf
-    if asked := shelf.waiting("analysis", 600):
-        child.settle(shelf, "analysis", asked)
+    store = console(visitor.app).jobs.store
+    if queued := store.next_job("analysis", 600):
+        runner.run_job(store, "analysis", queued)
     assert words in visitor.get(path).text
 
 

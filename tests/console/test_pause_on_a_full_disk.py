@@ -8,7 +8,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from tapsplit.console.background.shelf import Shelf
+from tapsplit.jobs.store import JobStore
 from tests.console.browser import follow, press, sign_in
 from tests.faults.disk import Disk
 from tests.support import cli
@@ -30,7 +30,7 @@ def test_pages_open_and_say_why_they_have_no_figures(visitor, admin, monkeypatch
     def fail(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(Shelf, "_write", fail)
+    monkeypatch.setattr(JobStore, "_write", fail)
     pages = [visitor.get(path) for path in ("/", "/experiments/checkout/setup", "/experiments/checkout")]
     assert [page.status_code for page in pages] == [200] * 3
     assert "No space left on device" in pages[-1].text

@@ -114,7 +114,7 @@ def visit(data, clock=time.time):
         try:
             yield Visitor(app)
         finally:
-            console(app).desk.close()
+            console(app).jobs.close()
 
 
 class _Inputs(HTMLParser):

@@ -2,7 +2,7 @@
 
 from flask import Blueprint, render_template, request
 
-from tapsplit.console.context import ask, console, store
+from tapsplit.console.context import console, request_job, store
 from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES
 from tapsplit_protocol.wire import DEFAULT_UNIT
 
@@ -13,20 +13,20 @@ pages = Blueprint("debug", __name__)
 def index() -> str:
     unit, unit_id = request.args.get("unit", "").strip() or DEFAULT_UNIT, request.args.get("id", "").strip()
     if not unit_id:
-        return render_template("debug.html", unit=unit, reply=None, names=CONTEXT_ATTRIBUTES)
-    reply = ask("lookup", "user", unit=unit, unit_id=unit_id)
-    last_sent = reply.data or {"ids": {}, "attributes": {}}
+        return render_template("debug.html", unit=unit, job=None, names=CONTEXT_ATTRIBUTES)
+    job = request_job("lookup", "user", unit=unit, unit_id=unit_id)
+    last_sent = job.data or {"ids": {}, "attributes": {}}
     typed = {name: request.args.get(name, "").strip() for name in CONTEXT_ATTRIBUTES}
     for pair in request.args.get("other", "").split(","):
         name, _, value = pair.partition("=")
         typed[name.strip()] = value.strip()
     ids = last_sent["ids"] | {unit: unit_id}
     attributes = last_sent["attributes"] | {name: value for name, value in typed.items() if name and value}
-    explanations = console().services.assignments.explain(ids, attributes) if reply.answer else []
+    explanations = console().services.assignments.explain(ids, attributes) if job.result else []
     return render_template(
         "debug.html",
         unit=unit,
-        reply=reply,
+        job=job,
         names=CONTEXT_ATTRIBUTES,
         ids=ids,
         attributes=attributes,

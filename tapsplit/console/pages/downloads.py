@@ -19,7 +19,7 @@ pages = Blueprint("downloads", __name__)
 @pages.get("/downloads/<key>/<name>.<any(csv, json, html):form>")
 def download(key: str, name: str, form: str) -> Response:
     stored = (
-        console().desk.shelf.part(key, "page.html" if form == "html" else "result.json")
+        console().jobs.store.part(key, "page.html" if form == "html" else "result.json")
         if _KEY.fullmatch(key)
         else None
     )

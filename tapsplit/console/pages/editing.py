@@ -8,7 +8,7 @@ from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
 from tapsplit.console.access import require_writer
-from tapsplit.console.context import KIND, admin, ask, home_of, store, whole_number
+from tapsplit.console.context import KIND, admin, home_of, request_job, store, whole_number
 from tapsplit.console.forms.fields import number
 from tapsplit.console.forms.form import WHOLE_FORM, Form
 from tapsplit.console.forms.layouts import STARTING_POINTS, layout
@@ -63,7 +63,7 @@ def edit(kind: Kind, key: str | None = None) -> ResponseReturnValue:
         form=form,
         opened=opened,
         base=base,
-        seen=ask("lookup", "seen"),
+        seen=request_job("lookup", "seen"),
         audiences=list(store().current().by_key("audiences")),
         back=home_of(kind, key),
     )
@@ -77,22 +77,24 @@ def estimate(kind: Kind, estimate: str, key: str | None = None) -> str:
     data = form.data(form.original)
     targeting, unit = data.get("targeting", {}), data.get("unit", DEFAULT_UNIT)
     if issue := next((text for name, text in form.errors.items() if name.startswith("targeting")), None):
-        return render_template("estimate.html", reply=None, message=issue)
+        return render_template("estimate.html", job=None, message=issue)
     if estimate == "reach":
-        return render_template("estimate.html", reply=ask("lookup", "reach", targeting=targeting, unit=unit))
+        return render_template(
+            "estimate.html", job=request_job("lookup", "reach", targeting=targeting, unit=unit)
+        )
     primary, lift = data.get("metrics", {}).get("primary"), number(request.form.get("plan-lift", "").strip())
     weights, traffic = (
         [variant.get("weight", 1) for variant in data.get("variants", ())],
         data.get("traffic", 100),
     )
     if not primary:
-        return render_template("estimate.html", reply=None, message="Add a primary metric first.")
+        return render_template("estimate.html", job=None, message="Add a primary metric first.")
     if any(isinstance(figure, str) for figure in (lift or 0, traffic, *weights)):
         return render_template(
-            "estimate.html", reply=None, message="Lift, weights and traffic must be numbers."
+            "estimate.html", job=None, message="Lift, weights and traffic must be numbers."
         )
     by_platform = isinstance(traffic, dict)
-    reply = ask(
+    job = request_job(
         "analysis",
         "plan",
         metric=primary[0],
@@ -105,7 +107,7 @@ def estimate(kind: Kind, estimate: str, key: str | None = None) -> str:
         trigger=request.form.get("plan-trigger"),
     )
     note = "This takes every eligible user as enrolled. Once saved, its Setup page plans for the ramps."
-    return render_template("estimate.html", reply=reply, message=note if by_platform else "")
+    return render_template("estimate.html", job=job, message=note if by_platform else "")
 
 
 def _form(kind: Kind, key: str | None, opened: int) -> Form:

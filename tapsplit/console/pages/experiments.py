@@ -8,11 +8,11 @@ import msgspec
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from tapsplit.console.background.desk import Stamp
-from tapsplit.console.background.shelf import Answer
-from tapsplit.console.context import ask, console, given, now, question, store, whole_number
+from tapsplit.console.context import console, given, now, request_job, store, whole_number
 from tapsplit.console.pages.changes import revisions
 from tapsplit.console.pages.downloads import csv_file, yaml_file
+from tapsplit.jobs.client import InputVersion
+from tapsplit.jobs.store import Job, JobResult
 from tapsplit_assignment.admin import stored_definition
 from tapsplit_assignment.export import to_yaml
 from tapsplit_pipeline.warehouse.statistics import statistics
@@ -33,7 +33,7 @@ class Listing:
     experiment: Experiment
     state: str
     # The latest report's summary, and whether a fresh one is on its way.
-    answer: Answer | None = None
+    result: JobResult | None = None
     is_waiting: bool = False
 
 
@@ -51,12 +51,15 @@ def index() -> ResponseReturnValue:
     if request.args.get("format") == "csv":
         return csv_file("experiments", [_row(_listing(*pair, None)) for pair in found])
     last_page = max(1, -(-len(found) // _ON_A_PAGE))
-    page, stamp = min(whole_number(request.args.get("page"), 1) or 1, last_page), console().desk.stamp()
+    page, version = (
+        min(whole_number(request.args.get("page"), 1) or 1, last_page),
+        console().jobs.input_version(),
+    )
     shown = found[(page - 1) * _ON_A_PAGE : page * _ON_A_PAGE]
     return render_template(
         "experiments.html",
-        # The last asked is answered first, so this asks from the bottom of the page up.
-        listings=[_listing(*pair, stamp) for pair in reversed(shown)][::-1],
+        # The job requested last runs first, so this goes from the bottom of the page up.
+        listings=[_listing(*pair, version) for pair in reversed(shown)][::-1],
         counts={state: counts[state] for state in _STATES if counts[state] or state == wanted},
         page=page,
         last_page=last_page,
@@ -76,11 +79,11 @@ def results(key: str) -> str:
         "fixed": "fixed" in request.args or None,
     }
     never_ran = subject["state"] in _NOT_BEGUN and run == 1
-    reply = None if never_ran else ask("analysis", "report", experiment=key, run=run, **options)
+    job = None if never_ran else request_job("analysis", "report", experiment=key, run=run, **options)
     metrics = list(store().current().by_key("metrics"))
     is_narrowed = any(options.values()) or run != subject["experiment"].run_number
     return render_template(
-        "results.html", **subject, reply=reply, run=run, metrics=metrics, is_narrowed=is_narrowed
+        "results.html", **subject, job=job, run=run, metrics=metrics, is_narrowed=is_narrowed
     )
 
 
@@ -88,12 +91,12 @@ def results(key: str) -> str:
 def compliance(key: str) -> str:
     received = {name: request.args.get(name, "").strip() for name in ("received_event", "received_version")}
     options = {"variant": request.args.get("variant"), "covariate": given("covariate")}
-    reply = (
-        ask("analysis", "compliance", experiment=key, **received, **options)
+    job = (
+        request_job("analysis", "compliance", experiment=key, **received, **options)
         if any(received.values())
         else None
     )
-    return render_template("compliance.html", **_subject(key), reply=reply, seen=ask("lookup", "seen"))
+    return render_template("compliance.html", **_subject(key), job=job, seen=request_job("lookup", "seen"))
 
 
 @pages.get("/experiments/<key>/setup")
@@ -105,7 +108,7 @@ def setup(key: str) -> ResponseReturnValue:
     return render_template(
         "setup.html",
         **subject,
-        reach=ask("lookup", "reach", targeting=experiment.targeting, unit=experiment.unit),
+        reach=request_job("lookup", "reach", targeting=experiment.targeting, unit=experiment.unit),
         has_exposures=_has_exposures(),
         yaml=to_yaml(alone) if len(msgspec.json.encode(alone)) <= _MAX_SHOWN_BYTES else None,
     )
@@ -144,22 +147,22 @@ def _matches(e: Experiment, words: list[str]) -> bool:
     return all(word in text for word in words)
 
 
-def _listing(experiment: Experiment, state: str, stamp: Stamp | None) -> Listing:
-    """Without a `stamp`, it gives what is known and asks for nothing."""
+def _listing(experiment: Experiment, state: str, version: InputVersion | None) -> Listing:
+    """Without a `version`, it gives what is known and asks for nothing."""
     if state in _NOT_BEGUN:
         return Listing(experiment, state)
-    desk, arguments = console().desk, {"experiment": experiment.key, "run": experiment.run_number}
-    survey = question("verdict", **arguments)
-    reply = desk.ask("survey", survey, stamp) if stamp else None
-    surveyed = reply.answer if reply else desk.shelf.answer(survey.key)
+    jobs, arguments = console().jobs, {"experiment": experiment.key, "run": experiment.run_number}
+    verdict = Job.of("verdict", **arguments)
+    job = jobs.request("batch", verdict, version) if version else None
+    listed = job.result if job else jobs.store.result(verdict.key)
     # Whoever opened the results saw a report that may be newer, and the list must not contradict it.
-    opened = desk.shelf.answer(question("report", **arguments).key)
-    latest = max(filter(None, (opened, surveyed)), key=lambda answer: answer.made_at, default=None)
-    return Listing(experiment, state, latest, bool(reply and reply.step))
+    opened = jobs.store.result(Job.of("report", **arguments).key)
+    latest = max(filter(None, (opened, listed)), key=lambda result: result.made_at, default=None)
+    return Listing(experiment, state, latest, bool(job and job.progress))
 
 
 def _row(listing: Listing) -> dict[str, Any]:
-    experiment, summary = listing.experiment, (listing.answer and listing.answer.data) or {}
+    experiment, summary = listing.experiment, (listing.result and listing.result.data) or {}
     return {
         "experiment": experiment.key,
         "status": listing.state,

@@ -5,7 +5,7 @@ from collections import defaultdict
 import msgspec
 from flask import Blueprint, render_template
 
-from tapsplit.console.context import ask, now, store
+from tapsplit.console.context import now, request_job, store
 from tapsplit_assignment.admin import stored_definition
 from tapsplit_protocol.definitions import Definitions, Kind
 
@@ -20,7 +20,7 @@ def index(kind: Kind) -> str:
         kind=kind,
         definitions=getattr(definitions, kind),
         users=_users(definitions, kind),
-        seen=ask("lookup", "seen") if kind == "metrics" else None,
+        seen=request_job("lookup", "seen") if kind == "metrics" else None,
         now=now(),
     )
 
@@ -32,7 +32,7 @@ def metric(key: str) -> str:
         "metric.html",
         metric=stored_definition(definitions, "metrics", key),
         users=_users(definitions, "metrics")[key],
-        reply=ask("analysis", "metric", metric=key),
+        job=request_job("analysis", "metric", metric=key),
     )
 
 

@@ -2,7 +2,7 @@
 
 from flask import Blueprint, render_template, request
 
-from tapsplit.console.context import ask, given_number, store, whole_number
+from tapsplit.console.context import given_number, request_job, store, whole_number
 from tapsplit_protocol.errors import TapsplitError
 
 _NAMES = ("experiment", "metric", "audience", "trigger")
@@ -14,22 +14,22 @@ pages = Blueprint("planner", __name__)
 
 @pages.get("/planner")
 def index() -> str:
-    reply, error_message = None, None
+    job, error_message = None, None
     try:
         options: dict[str, object] = {name: request.args.get(name, "").strip() or None for name in _NAMES}
         options |= {name: given_number(name) for name in _FIGURES}
         options |= {name: whole_number(request.args.get(name), None) for name in _COUNTS}
         if any(value is not None for value in options.values()):
             _require_fields(options)
-            reply = ask("analysis", "plan", **options, fixed="fixed" in request.args or None)
+            job = request_job("analysis", "plan", **options, fixed="fixed" in request.args or None)
     except TapsplitError as error:
         error_message = str(error)
     return render_template(
         "planner.html",
-        reply=reply,
+        job=job,
         error_message=error_message,
         definitions=store().current(),
-        seen=ask("lookup", "seen"),
+        seen=request_job("lookup", "seen"),
     )
 
 

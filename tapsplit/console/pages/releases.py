@@ -4,7 +4,7 @@ from operator import itemgetter
 
 from flask import Blueprint, render_template, request
 
-from tapsplit.console.context import ask, given, store, whole_number
+from tapsplit.console.context import given, request_job, store, whole_number
 from tapsplit_analysis.render.comparisons import grouped
 
 pages = Blueprint("releases", __name__)
@@ -14,12 +14,10 @@ pages = Blueprint("releases", __name__)
 def index() -> str:
     version = request.args.get("version", "").strip()
     if not version:
-        reply = ask("analysis", "releases")
-        launches = sorted(reply.data or (), key=lambda launch: launch["launch"], reverse=True)
-        return render_template(
-            "releases.html", reply=reply, versions=grouped(launches, itemgetter("version"))
-        )
-    reply = ask(
+        job = request_job("analysis", "releases")
+        launches = sorted(job.data or (), key=lambda launch: launch["launch"], reverse=True)
+        return render_template("releases.html", job=job, versions=grouped(launches, itemgetter("version")))
+    job = request_job(
         "analysis",
         "release",
         version=version,
@@ -29,5 +27,5 @@ def index() -> str:
         days=whole_number(request.args.get("days"), None),
     )
     return render_template(
-        "release.html", version=version, reply=reply, metrics=list(store().current().by_key("metrics"))
+        "release.html", version=version, job=job, metrics=list(store().current().by_key("metrics"))
     )

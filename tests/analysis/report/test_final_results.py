@@ -9,9 +9,8 @@ import tapsplit
 from tapsplit.api import final_results, verifying
 from tapsplit.api.final_results import runs_reached_by, save_final_results
 from tapsplit.api.privacy.forgetting import forget
-from tapsplit.console.background import child
-from tapsplit.console.background.desk import Desk
-from tapsplit.console.background.shelf import Shelf
+from tapsplit.jobs import runner
+from tapsplit.jobs.store import JobStore
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.maintenance import Maintenance
@@ -95,15 +94,14 @@ def test_a_run_that_ended_keeps_its_result(tmp_path, first, last):
     assert "person-" not in trial.saved()[0].read_text()
 
 
-def test_the_console_shows_the_final_result(tmp_path, monkeypatch):
-    monkeypatch.setattr(Desk, "_staff", lambda self, lane: None)
+def test_the_console_shows_the_final_result(tmp_path, no_runners):
     trial = Trial(tmp_path)
     trial.apply(29, status="finished")
     trial.expire(47)
     with visit(tmp_path, aware(47).timestamp) as visitor:
         visitor.get("/experiments/test")
-        shelf = Shelf(trial.folder)
-        child.settle(shelf, "analysis", shelf.waiting("analysis", 600))
+        store = JobStore(trial.folder)
+        runner.run_job(store, "analysis", store.next_job("analysis", 600))
         page = visitor.get("/experiments/test").text
     assert "Do not ship" in page and "final result, saved on 2026-04-17" in page
 

@@ -1,1 +1,0 @@
-"""Runs analyses and queries in child processes, and keeps their answers on disk for every worker."""
