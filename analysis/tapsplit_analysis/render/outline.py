@@ -36,7 +36,7 @@ class Checks:
     failed: list[Check]
     passed: list[Check]
     # A brief block gives only the names of the checks that passed.
-    inputs: bool
+    brief: bool
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,8 @@ def outline(result: Result) -> list[Section]:
     if result.verdicts:
         summary.blocks.append(Verdicts(result.verdicts))
     if result.checks:
-        summary.blocks.append(Checks(failed, passed, inputs=True))
-        checks.blocks.append(Checks(failed, passed, inputs=False))
+        summary.blocks.append(Checks(failed, passed, brief=True))
+        checks.blocks.append(Checks(failed, passed, brief=False))
 
     overall = comparisons.overall(result)
     summary.blocks.extend(overall)

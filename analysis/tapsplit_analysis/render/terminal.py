@@ -86,7 +86,7 @@ def print_result(console: Console, result: Result, *, full: bool = False) -> Non
         for section in outline(result)
     }
     if full:
-        blocks = [b for part in sections.values() for b in part if not (isinstance(b, Checks) and b.inputs)]
+        blocks = [b for part in sections.values() for b in part if not (isinstance(b, Checks) and b.brief)]
     else:
         # Effects come together, and the tables that explain them after.
         answers = [block for block in sections["summary"] if _gives_answer(block)]
@@ -155,7 +155,7 @@ def _checks(block: Checks) -> Iterator[_Part]:
     for check in block.failed:
         yield _text(f"CHECK FAILED: {figures.heading(check.name)}", "bold yellow")
         yield _indented(check.message)
-    if not block.inputs:
+    if not block.brief:
         for check in block.passed:
             yield _text(f"Check passed: {figures.heading(check.name)}", "green")
             yield _indented(check.message)
