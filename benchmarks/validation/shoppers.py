@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from tapsplit_analysis.analyses.analyze.units import UnitRows
 from tapsplit_analysis.analyses.plan.backtest import Backtest, PlannedAudience
+from tapsplit_analysis.metrics.registry import resolve
 from tapsplit_analysis.stats.arrays import Flags, Floats, Ints
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.engines.duck import DuckEngine
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_protocol.metrics import DEFAULT_LOOKBACK_DAYS, Metric
 
@@ -35,7 +35,7 @@ _DEFINITIONS = {
 METRICS = {
     key: msgspec.convert({"key": key, "type": key, **rest}, Metric) for key, rest in _DEFINITIONS.items()
 }
-RESOLVED_METRICS = {key: ResolvedMetric.of(metric, METRICS) for key, metric in METRICS.items()}
+RESOLVED_METRICS = {key: resolve(key, METRICS) for key in METRICS}
 _VISITS_KEPT_IN_CONTROL = 0.75
 _ORDERS_GROW_BY = 1.3
 
@@ -135,11 +135,11 @@ class Arm:
     @cached_property
     def truth(self) -> float:
         """On the last day, by plain arithmetic."""
-        resolved_metric = RESOLVED_METRICS[self.key]
-        if resolved_metric.form == "quantile":
-            return float(np.quantile(self.observations(DAYS - 1)[0], resolved_metric.metric.quantile))
+        metric = RESOLVED_METRICS[self.key]
+        if metric.form == "quantile":
+            return float(np.quantile(self.observations(DAYS - 1)[0], metric.definition.quantile))
         means = np.nanmean(self.variables(DAYS - 1), axis=0)
-        return float(means[0] / means[1] if resolved_metric.form == "ratio" else means[0])
+        return float(means[0] / means[1] if metric.form == "ratio" else means[0])
 
     def where(self, share: float) -> "Arm":
         """With that share of responders, spread evenly through the order of entry."""

@@ -74,29 +74,23 @@ def release(
     if table is None:
         from tapsplit_analysis.analyses.release.from_warehouse import (
             ReleaseDays,
-            daily_resolved_metrics,
+            daily_metrics,
             read_unit_days,
         )
         from tapsplit_analysis.warehouse.trusted_sources import trusted_events
         from tapsplit_assignment.repository import DefinitionRepository
 
         folder = DataFolder.open(data)
-        defined = {
-            each.key: each for each in DefinitionRepository(folder.definitions, clock).current().metrics
-        }
-        resolved_metrics = daily_resolved_metrics(request.metrics, defined)
+        defined = DefinitionRepository(folder.definitions, clock).current().by_key("metrics")
+        metrics = daily_metrics(request.metrics, defined)
         with _warehouse(folder, unit, engine, master, clock) as scope:
             stored = ReleaseDays.find(scope, request)
-            rows = read_unit_days(stored.scope, resolved_metrics, request)
-            checks = trusted_events(stored.scope, resolved_metrics)
-        falling = [
-            resolved_metric.key
-            for resolved_metric in resolved_metrics
-            if resolved_metric.metric.direction == "decrease"
-        ]
+            rows = read_unit_days(stored.scope, metrics, request)
+            checks = trusted_events(stored.scope, metrics)
+        falling = [each.key for each in metrics if each.definition.direction == "decrease"]
         request = replace(
             request,
-            metrics=[resolved_metric.key for resolved_metric in resolved_metrics],
+            metrics=[each.key for each in metrics],
             lower_is_better=request.lower_is_better + falling,
         )
     else:
@@ -190,7 +184,7 @@ def compliance(
             rows, trial = read_trial(study, receipt, variant, early_day)
             checks = [
                 *study.enrolment_counts.checks(),
-                *trusted_events(study.scope, study.resolved_metrics.values()),
+                *trusted_events(study.scope, study.metrics.values()),
             ]
         result = measure_compliance(rows, trial, progress)
         result.checks += [check for check in checks if check.name != "units_in_two_variants"]

@@ -9,7 +9,7 @@ from typing import Any
 from tapsplit.api.arguments import Names, PathLike, listed
 from tapsplit_analysis.experiments.design import Role
 from tapsplit_analysis.results import Progress, Result, Table
-from tapsplit_protocol.errors import TapsplitError, UnknownName
+from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.metrics import DEFAULT_PLANNED_UNITS
 from tapsplit_protocol.rules import as_text
@@ -98,17 +98,15 @@ def metric_history(
     """A metric's value week by week, among the units active in each week."""
     from tapsplit.api.engines import open_engine
     from tapsplit_analysis.analyses.report.metric_history import weekly_history
-    from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
+    from tapsplit_analysis.metrics.registry import resolve
     from tapsplit_analysis.warehouse.scope import QueryScope
     from tapsplit_assignment.repository import DefinitionRepository
 
     folder = DataFolder.open(data)
-    metrics = {each.key: each for each in DefinitionRepository(folder.definitions, clock).current().metrics}
-    if metric not in metrics:
-        raise UnknownName("metric", metric, metrics)
+    resolved = resolve(metric, DefinitionRepository(folder.definitions, clock).current().by_key("metrics"))
     with open_engine(folder) as engine:
         scope = QueryScope.open(engine, unit=unit, time_zone=folder.settings().time_zone, now=clock())
-        return weekly_history(scope, ResolvedMetric.of(metrics[metric], metrics), weeks)
+        return weekly_history(scope, resolved, weeks)
 
 
 def analyze(

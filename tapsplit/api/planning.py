@@ -145,10 +145,10 @@ def aa(
             inputs, scope, chosen = opened
             if not (keys := dict.fromkeys(listed(metric) or inputs.definitions.by_key("metrics"))):
                 raise TapsplitError("No metric is defined. Add one with `tapsplit apply`, or name a FILE.")
-            resolved_metrics = [inputs.resolved_metric(key) for key in keys]
+            metrics = [inputs.metric(key) for key in keys]
             backtest = Backtest.of(scope, chosen, logged_days(scope)[-int(days or _AA_DAYS) :])
-            units = backtest.units(resolved_metrics, len(backtest.days))
-            checks = trusted_events(backtest.scope, resolved_metrics)
+            units = backtest.units(metrics, len(backtest.days))
+            checks = trusted_events(backtest.scope, metrics)
         result = run_aa(units, trial, f"the last {counted(len(backtest.days), 'day')}", progress)
         result.about |= backtest.describe()
         result.checks += checks

@@ -1,21 +1,21 @@
 """Summarises units inside the engine, so that only aggregates come back."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
-from msgspec.structs import replace
 
 from tapsplit_analysis.arrow import to_floats
 from tapsplit_analysis.experiments.aggregates import Cells
 from tapsplit_analysis.experiments.design import Measure
+from tapsplit_analysis.metrics.base import ResolvedMetric
 from tapsplit_analysis.stats import quantiles
 from tapsplit_analysis.stats.arrays import Floats, divide
 from tapsplit_analysis.stats.moments import Moments
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.values import ValueQuery
 
@@ -108,27 +108,18 @@ def _moments(rows: pa.Table, names: Sequence[str]) -> Moments:
     return moments
 
 
-def with_caps(
-    scope: QueryScope, resolved_metric: ResolvedMetric, windows: MeasurementWindows
-) -> ResolvedMetric:
+def with_caps(scope: QueryScope, metric: ResolvedMetric, windows: MeasurementWindows) -> ResolvedMetric:
     """Turn percentile caps into amounts, from all arms together. Zeros do not count towards a percentile."""
-    resolved_metric = ResolvedMetric(
-        resolved_metric.metric, tuple(with_caps(scope, part, windows) for part in resolved_metric.parts)
-    )
-    if (percentile := resolved_metric.metric.cap_percentile) is None:
-        return resolved_metric
-    query = ValueQuery(scope, [resolved_metric])
-    if resolved_metric.metric.type in ("mean", "quantile"):
-        values = query.observations(resolved_metric, windows.query())
+    metric = replace(metric, parts=tuple(with_caps(scope, part, windows) for part in metric.parts))
+    if (percentile := metric.definition.cap_percentile) is None:
+        return metric
+    query = ValueQuery(scope, [metric])
+    if metric.caps_events:
+        values = query.observations(metric, windows.query())
     else:
-        values = query.units(
-            windows.query(), {"observed": query.variables(resolved_metric, adjusted=False)[0]}
-        )
+        values = query.units(windows.query(), {"observed": query.variables(metric, adjusted=False)[0]})
     found = scope.engine.fetch(
         f"SELECT quantile_cont(abs(observed), {sql.number(percentile / 100)}) AS cap "
         f"FROM ({values}) AS uncapped WHERE observed <> 0"
     )
-    return ResolvedMetric(
-        replace(resolved_metric.metric, cap=found["cap"][0].as_py(), cap_percentile=None),
-        resolved_metric.parts,
-    )
+    return metric.changed(cap=found["cap"][0].as_py(), cap_percentile=None)

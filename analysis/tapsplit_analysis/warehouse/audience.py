@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tapsplit_analysis.metrics.base import ResolvedMetric
 from tapsplit_analysis.stats.arrays import Floats
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.aggregates import floats
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.values import ValueQuery
 from tapsplit_protocol.rules import Rule
@@ -31,14 +31,11 @@ def active_units(scope: QueryScope, start: int, end: int, rule: Rule | None = No
 
 
 def unit_values(
-    scope: QueryScope, resolved_metrics: Sequence[ResolvedMetric], windows: MeasurementWindows
+    scope: QueryScope, metrics: Sequence[ResolvedMetric], windows: MeasurementWindows
 ) -> Mapping[str, list[Floats]]:
     """Each metric's variables for each unit, in one order, as `UnitRows` takes them. Not for quantiles."""
-    query = ValueQuery(scope, resolved_metrics)
-    variables = {
-        resolved_metric.key: query.variables(resolved_metric, adjusted=scope.lookback_days > 0)
-        for resolved_metric in resolved_metrics
-    }
+    query = ValueQuery(scope, metrics)
+    variables = {metric.key: query.variables(metric, adjusted=scope.lookback_days > 0) for metric in metrics}
     columns = {
         f"metric_{index}_{place}": value
         for index, values in enumerate(variables.values())

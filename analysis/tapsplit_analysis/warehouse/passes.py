@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
+from tapsplit_analysis.metrics.base import ResolvedMetric
 
 # More formulas than this in one pass take more memory, and no less time.
 _FORMULAS_AT_ONCE = 12
@@ -18,18 +18,18 @@ class Pass(NamedTuple):
     by_name: bool
 
 
-def plan_passes(resolved_metrics: Mapping[str, ResolvedMetric]) -> Iterator[Pass]:
+def plan_passes(metrics: Mapping[str, ResolvedMetric]) -> Iterator[Pass]:
     """A pass costs its events times its formulas, and one by name makes more groups."""
-    formulas = {key: _formula(resolved_metric) for key, resolved_metric in resolved_metrics.items()}
+    formulas = {key: _formula(metric) for key, metric in metrics.items()}
     uses = Counter(formulas.values())
     shared = [formula for formula, count in uses.items() if formula and count > 1]
-    if sum(uses[formula] for formula in shared) < min(_MIN_APART, len(resolved_metrics)):
+    if sum(uses[formula] for formula in shared) < min(_MIN_APART, len(metrics)):
         shared = []
     for start in range(0, len(shared), _FORMULAS_AT_ONCE):
         chosen = shared[start : start + _FORMULAS_AT_ONCE]
         yield Pass([key for key, formula in formulas.items() if formula in chosen], by_name=True)
     rest = [key for key, formula in formulas.items() if formula not in shared]
-    named = [key for key in rest if not resolved_metrics[key].reads_any_event()]
+    named = [key for key in rest if None not in metrics[key].events_read]
     # One metric of all events would make the others read them all too.
     parts = [named, [key for key in rest if key not in named]] if len(named) >= _MIN_APART else [rest]
     for keys in parts:
@@ -37,9 +37,9 @@ def plan_passes(resolved_metrics: Mapping[str, ResolvedMetric]) -> Iterator[Pass
             yield Pass(keys[start : start + _FORMULAS_AT_ONCE], by_name=False)
 
 
-def _formula(resolved_metric: ResolvedMetric) -> Hashable:
+def _formula(metric: ResolvedMetric) -> Hashable:
     """What a metric does with its one event. None if it filters them, or reads several."""
-    metric = resolved_metric.metric
-    if not metric.event or metric.where:
+    own = metric.definition
+    if not own.event or own.where:
         return None
-    return metric.type, metric.value, metric.window_days, metric.day, metric.cap, metric.trusted_only
+    return own.type, metric.window, own.value, own.cap, own.trusted_only

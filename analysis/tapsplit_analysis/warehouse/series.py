@@ -7,7 +7,6 @@ import numpy as np
 
 from tapsplit_analysis.stats.arrays import Ints
 from tapsplit_analysis.warehouse import sql
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tapsplit_analysis.warehouse.stored_units import StoredUnits
 from tapsplit_analysis.warehouse.values import ValueQuery
 
@@ -65,8 +64,8 @@ class EachPeriod(StoredUnits):
 class SoFar(EachPeriod):
     """A unit counts from period `first` to the last, with all its events by then.
 
-    Periods are whole days, and metrics are those that `adds_up`. They may have values before entry, and a
-    window that ends in `first`.
+    Periods are whole days, and metrics have the trait `splits_by_day`. They may have values before
+    entry, and a window that ends in `first`.
     """
 
     first: str
@@ -85,7 +84,7 @@ class SoFar(EachPeriod):
         over = "OVER (PARTITION BY unit, slot ORDER BY period"
         running = {
             name: f"sum({name}) {over} ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"
-            for name in query.total_names
+            for name in query.columns.of_unit.values()
         }
         last = f"coalesce(lead(period) {over}), {self.periods}) - 1"
         selected = sql.select_list(
@@ -94,11 +93,6 @@ class SoFar(EachPeriod):
         totals = f"SELECT {selected}\nFROM ({query.totals(windows, events, keys)}) AS each_period"
         cell = f"slot + {self._entries * query.kinds} * {self._stretch('period', 'last_period')}"
         return query.select(totals, {"cell": cell, **columns})
-
-
-def adds_up(resolved_metric: ResolvedMetric) -> bool:
-    """Whether the totals behind a metric are the sums of those of whole days."""
-    return resolved_metric.form != "quantile" and not any(m.steps for m in resolved_metric.metrics())
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ import numpy as np
 
 from tapsplit_analysis.experiments.aggregates import Cells, Dimension, cell_shape
 from tapsplit_analysis.experiments.design import Design, Measure
+from tapsplit_analysis.metrics.base import ResolvedMetric
 from tapsplit_analysis.stats.arrays import Floats, Ints
 from tapsplit_analysis.stats.moments import Moments
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.aggregates import fetch_cells, fetch_quantiles, floats
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_analysis.warehouse.passes import Pass, plan_passes
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.slices import slice_units
 from tapsplit_analysis.warehouse.values import ValueQuery, window_closed
@@ -26,13 +26,13 @@ class StoredUnits:
 
     scope: QueryScope
     design: Design
-    resolved_metrics: Mapping[str, ResolvedMetric]
+    metrics: Mapping[str, ResolvedMetric]
     windows: MeasurementWindows
 
     def cells(self, measures: Sequence[Measure], dimensions: Sequence[Dimension]) -> Cells:
         ids, counts, measured = self._count(measures, dimensions)
         by_key, moments = {measure.key: measure for measure in measures}, {}
-        for each in plan_passes({key: self.resolved_metrics[key] for key in by_key}):
+        for each in plan_passes({key: self.metrics[key] for key in by_key}):
             for key, cells, active in self._measure(each, by_key, dimensions):
                 moments[key] = _with_zeros(active, np.searchsorted(ids, cells), measured[key])
         return Cells(ids, counts, {key: moments[key] for key in by_key})
@@ -41,7 +41,7 @@ class StoredUnits:
         self, measures: Sequence[Measure], dimensions: Sequence[Dimension] = ()
     ) -> tuple[list[str], dict[str, list[str]]]:
         """Queries that between them give a row for each span, and the columns of each metric's variables."""
-        query = ValueQuery(self.scope, [self.resolved_metrics[measure.key] for measure in measures])
+        query = ValueQuery(self.scope, [self.metrics[measure.key] for measure in measures])
         columns, names = self._columns(query, measures)
         return [
             query.units(self._windows(dimensions, units), columns, events)
@@ -49,9 +49,9 @@ class StoredUnits:
         ], names
 
     def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> list[Cells]:
-        resolved_metric, shape = self.resolved_metrics[measure.key], cell_shape(dimensions, self.design)
-        observations = ValueQuery(self.scope, [resolved_metric]).observations(
-            resolved_metric, self._windows(dimensions), self._event_cell
+        metric, shape = self.metrics[measure.key], cell_shape(dimensions, self.design)
+        observations = ValueQuery(self.scope, [metric]).observations(
+            metric, self._windows(dimensions), self._event_cell
         )
         self.scope.engine.keep("observations", observations)
         entries, found = self.design.weights.size, []
@@ -68,11 +68,11 @@ class StoredUnits:
         self, measures: Sequence[Measure], dimensions: Sequence[Dimension]
     ) -> tuple[Ints, Floats, dict[str, Floats]]:
         """The cells in order, the units in each, and how many of those have a value of each metric."""
-        closed = {
-            measure.key: window_closed(self.scope, self.resolved_metrics[measure.key]) for measure in measures
+        closed = {measure.key: window_closed(self.scope, self.metrics[measure.key]) for measure in measures}
+        names = {
+            each: f"units_{index}" for index, each in enumerate(dict.fromkeys(["TRUE", *closed.values()]))
         }
-        names = {each: f"units_{index}" for index, each in enumerate(dict.fromkeys(["", *closed.values()]))}
-        counts = {name: f"count_if({each})" if each else "count(*)" for each, name in names.items()}
+        counts = {name: f"count_if({each})" if each != "TRUE" else "count(*)" for each, name in names.items()}
         found = self.scope.engine.fetch(
             f"SELECT {self._span_cell} AS counted_cell, {sql.select_list(counts)}\n"
             f"FROM ({self._windows(dimensions)}) AS windows GROUP BY counted_cell"
@@ -82,15 +82,13 @@ class StoredUnits:
         units = {
             each: np.bincount(places, floats(found, name)[rows]).astype(float) for each, name in names.items()
         }
-        return ids, units[""], {key: units[each] for key, each in closed.items()}
+        return ids, units["TRUE"], {key: units[each] for key, each in closed.items()}
 
     def _measure(
         self, batch: Pass, measures: Mapping[str, Measure], dimensions: Sequence[Dimension]
     ) -> Iterator[tuple[str, Ints, Moments]]:
         """Each metric's cells, which may repeat, and its moments among the units with events."""
-        query = ValueQuery(
-            self.scope, [self.resolved_metrics[key] for key in batch.keys], batch.by_name, self.windows
-        )
+        query = ValueQuery(self.scope, [self.metrics[key] for key in batch.keys], batch.by_name, self.windows)
         columns, names = self._columns(query, [measures[key] for key in batch.keys])
         slices = slice_units(self.scope, self.windows.size, query.kinds * self._rows_for_each_span)
         found = fetch_cells(
@@ -104,7 +102,7 @@ class StoredUnits:
         )
         cells, kinds = np.divmod(found.ids, query.kinds)
         for key in batch.keys:
-            own = np.flatnonzero(kinds == query.kind_of(self.resolved_metrics[key]))
+            own = np.flatnonzero(kinds == query.kind_of(self.metrics[key]))
             rows, ids = self._spread(cells[own])
             yield key, ids, found.moments[key][own[rows]]
 
@@ -116,9 +114,7 @@ class StoredUnits:
         variables = {
             measure.key: [
                 names.setdefault(value, f"metric_{len(names)}")
-                for value in query.variables(
-                    self.resolved_metrics[measure.key], adjusted=bool(measure.covariates)
-                )
+                for value in query.variables(self.metrics[measure.key], adjusted=bool(measure.covariates))
             ]
             for measure in measures
         }

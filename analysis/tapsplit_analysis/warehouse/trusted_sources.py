@@ -3,21 +3,21 @@
 from collections.abc import Iterable
 
 from tapsplit_analysis.experiments.wording import counted, listed
+from tapsplit_analysis.metrics.base import ResolvedMetric
 from tapsplit_analysis.results import Check
 from tapsplit_analysis.warehouse import sql
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tapsplit_analysis.warehouse.scope import QueryScope
 
 
-def trusted_events(scope: QueryScope, resolved_metrics: Iterable[ResolvedMetric]) -> list[Check]:
+def trusted_events(scope: QueryScope, metrics: Iterable[ResolvedMetric]) -> list[Check]:
     """It fails if a metric has no events left, or lost some that may have been trustworthy."""
     # The events that each such metric reads, where None stands for any.
     read = {
-        (resolved_metric.key, name)
-        for resolved_metric in resolved_metrics
-        for metric in resolved_metric.metrics()
-        if metric.trusted_only and not metric.parts
-        for name in ({step.event for step in metric.funnel} if metric.funnel else (metric.event,))
+        (metric.key, name)
+        for metric in metrics
+        for leaf in metric.leaves
+        if leaf.definition.trusted_only
+        for name in leaf.events_read
     }
     if not read:
         return []

@@ -2,6 +2,7 @@
 
 import shlex
 from datetime import date
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +11,12 @@ import tea_tasting as tt
 from scipy import stats
 
 import tapsplit
+from tapsplit_analysis.metrics.registry import CLASSES
 from tapsplit_analysis.warehouse import slices
 from tapsplit_analysis.warehouse.engines.duck import DuckEngine
 from tapsplit_analysis.warehouse.engines.recording import RecordingEngine
 from tapsplit_pipeline.warehouse import reading
+from tapsplit_protocol.metrics import MetricType
 from tests.support import cli
 from tests.support.experiments import effect, effects, failed
 from tests.support.shop import METRICS, RUN, TODAY
@@ -31,6 +34,10 @@ def result(shop):
 @pytest.fixture(scope="module")
 def detailed(shop):
     return shop.store.report(RUN, fixed=True, detail=True)
+
+
+def test_every_type_in_the_protocol_has_a_class_and_is_checked_here():
+    assert set(get_args(MetricType)) == set(CLASSES) == {each["type"] for each in METRICS}
 
 
 def oracle(table, metric):

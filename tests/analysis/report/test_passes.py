@@ -7,16 +7,16 @@ import pytest
 from scipy import stats
 
 from tapsplit_analysis.analyses.report import over_time
-from tapsplit_analysis.warehouse import slices, values
+from tapsplit_analysis.metrics.registry import resolve
+from tapsplit_analysis.warehouse import slices, totals
 from tapsplit_analysis.warehouse.passes import plan_passes
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tests.support.experiments import Store, effect, effects, event, failed, make_run, seen
 from tests.support.shop import ALIKE, METRICS, TODAY
 
 
 def passes(metrics):
     defined = make_run(metrics).metrics
-    return list(plan_passes({key: ResolvedMetric.of(metric, defined) for key, metric in defined.items()}))
+    return list(plan_passes({key: resolve(key, defined) for key in defined}))
 
 
 def figures(result, key):
@@ -60,6 +60,14 @@ def test_a_thinned_cumulative_series_has_each_days_own_report(shop, monkeypatch)
         assert (ours.n, ours.effect, ours.se) == pytest.approx((theirs.n, theirs.effect, theirs.se))
 
 
+def test_a_metric_made_of_a_funnel_has_a_cumulative_series(shop):
+    funnel = next(each for each in METRICS if each["key"] == "checkout")
+    run = make_run([funnel, {"key": "twice", "type": "combination", "weights": {"checkout": 2}}])
+    series = shop.store.report(run, fixed=True, detail=True)
+    once, twice = (effect(series, key, window="cumulative", day=7) for key in run.metrics)
+    assert twice.effect == pytest.approx(2 * once.effect) != 0
+
+
 def test_novelty_compares_each_units_early_days_with_its_later_ones(shop):
     (row,) = shop.store.report(make_run(), fixed=True, detail=True).rows("novelty")
     arms, split = {"a": [], "b": []}, 1 + row["early_days"]
@@ -87,6 +95,6 @@ def test_units_that_do_the_same_every_day_show_no_novelty(tmp_path):
 def test_active_days_are_the_same_as_bits_in_several_words_or_as_distinct_days(shop, monkeypatch, words):
     run = make_run([{"key": "days", "type": "active_days"}])
     in_one_word = figures(shop.store.report(run, fixed=True, detail=True), "days")
-    monkeypatch.setattr(values, "_WORD_BITS", 5)
-    monkeypatch.setattr(values, "_MAX_WORDS", words)
+    monkeypatch.setattr(totals, "_WORD_BITS", 5)
+    monkeypatch.setattr(totals, "_MAX_WORDS", words)
     assert figures(shop.store.report(run, fixed=True, detail=True), "days") == pytest.approx(in_one_word)

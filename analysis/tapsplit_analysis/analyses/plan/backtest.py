@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from tapsplit_analysis.analyses.analyze.units import UnitRows
 from tapsplit_analysis.experiments.design import Design
+from tapsplit_analysis.metrics.base import ResolvedMetric
 from tapsplit_analysis.results import Result, Row
 from tapsplit_analysis.stats.arrays import Floats, Ints
 from tapsplit_analysis.warehouse import sql
@@ -16,7 +17,6 @@ from tapsplit_analysis.warehouse.aggregates import floats, with_caps
 from tapsplit_analysis.warehouse.audience import active_units, unit_values
 from tapsplit_analysis.warehouse.lost_rows import LostRows, retained_from
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.slices import key_ranges
 from tapsplit_analysis.warehouse.values import ValueQuery
@@ -99,7 +99,7 @@ class Backtest:
             scope, days, replace(windows, condition=f"{windows.condition} AND {sample}"), assigned, exposed
         )
 
-    def units(self, resolved_metrics: Sequence[ResolvedMetric], day: int) -> UnitRows:
+    def units(self, metrics: Sequence[ResolvedMetric], day: int) -> UnitRows:
         """The exposed units, as of the end of a day, counted from 1. Later days add rows at the end."""
         end = self.scope.calendar.start(self.days.start + day)
         scope = replace(self.scope, until=end, known_until=min(end, self.scope.known_until))
@@ -108,26 +108,15 @@ class Backtest:
         )
         found = scope.engine.fetch(f"SELECT unit, anchor FROM ({windows.query()}) AS windows ORDER BY unit")
         order = np.argsort(found["anchor"].to_numpy(), kind="stable")
-        resolved_metrics = [
-            with_caps(scope, resolved_metric, windows) for resolved_metric in resolved_metrics
-        ]
-        means = [
-            resolved_metric for resolved_metric in resolved_metrics if resolved_metric.form != "quantile"
-        ]
+        metrics = [with_caps(scope, metric, windows) for metric in metrics]
+        means = [metric for metric in metrics if metric.form != "quantile"]
         values = unit_values(scope, means, windows) if means else {}
         observations: dict[str, tuple[Floats, Ints]] = {}
-        for resolved_metric in (
-            resolved_metric for resolved_metric in resolved_metrics if resolved_metric.form == "quantile"
-        ):
-            rows = scope.engine.fetch(
-                ValueQuery(scope, [resolved_metric]).observations(resolved_metric, windows.query())
-            )
+        for metric in (metric for metric in metrics if metric.form == "quantile"):
+            rows = scope.engine.fetch(ValueQuery(scope, [metric]).observations(metric, windows.query()))
             owners = pc.index_in(rows["unit"], found["unit"].take(order).combine_chunks())
-            observations[resolved_metric.key] = (floats(rows, "observed"), owners.to_numpy().astype(np.int64))
-        measures = tuple(
-            resolved_metric.measure("primary", scope.lookback_days > 0)
-            for resolved_metric in resolved_metrics
-        )
+            observations[metric.key] = (floats(rows, "observed"), owners.to_numpy().astype(np.int64))
+        measures = tuple(metric.measure("primary", scope.lookback_days > 0) for metric in metrics)
         return UnitRows(
             design=Design(variants=("everyone",), weights=np.ones((1, 1)), measures=measures),
             arms=np.zeros(len(order), dtype=np.int64),

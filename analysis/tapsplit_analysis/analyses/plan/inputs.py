@@ -8,9 +8,10 @@ from tapsplit_analysis.analyses.plan.metric_baseline import MetricBaseline
 from tapsplit_analysis.analyses.plan.options import PlanOptions, refuse
 from tapsplit_analysis.analyses.plan.report import PlanWriter
 from tapsplit_analysis.analyses.plan.solving import Solver
+from tapsplit_analysis.metrics.base import ResolvedMetric
+from tapsplit_analysis.metrics.registry import resolve
 from tapsplit_analysis.results import Progress, Result
 from tapsplit_analysis.warehouse.audience import active_units
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.trusted_sources import trusted_events
 from tapsplit_protocol.definitions import Definitions
@@ -37,11 +38,8 @@ class PlanInputs:
             raise UnknownName("experiment", key, known)
         return cls(definitions, _ALL_DEFAULTS if key is None else known[key])
 
-    def resolved_metric(self, key: str) -> ResolvedMetric:
-        metrics = self.definitions.by_key("metrics")
-        if key not in metrics:
-            raise UnknownName("metric", key, metrics)
-        return ResolvedMetric.of(metrics[key], metrics)
+    def metric(self, key: str) -> ResolvedMetric:
+        return resolve(key, self.definitions.by_key("metrics"))
 
     def audience(self, rule: Rule, trigger: str | None, exclude: Sequence[str]) -> PlannedAudience:
         exclusions = self.definitions.by_key("exclusions")
@@ -54,14 +52,14 @@ class PlanInputs:
     def plan(
         self,
         question: PlanOptions,
-        metric: str | None,
+        key: str | None,
         scope: QueryScope,
         audience: PlannedAudience,
         progress: Progress,
     ) -> Result:
         experiment = self.experiment
         primary = experiment.metrics.primary
-        if not (metric := metric or next(iter(primary), None)):
+        if not (key := key or next(iter(primary), None)):
             raise TapsplitError(f"{experiment.key} has no primary metric. Name one with --metric.")
         weights = {key: weight for key, weight in experiment.weights().items() if weight}
         is_resplit = bool(question.split or question.variants)
@@ -72,23 +70,23 @@ class PlanInputs:
                 f"{experiment.key} gives units to one variant alone. Give the planned --split.",
             ),
         )
-        resolved_metric = self.resolved_metric(metric)
-        sign = resolved_metric.measure("primary", adjusted=False).good_sign
+        metric = self.metric(key)
+        sign = metric.measure("primary", adjusted=False).good_sign
         if not (question.has_change or question.has_size):
-            lift, horizon = resolved_metric.metric.min_effect, experiment.analysis.horizon_days
+            lift, horizon = metric.definition.min_effect, experiment.analysis.horizon_days
             days = horizon or (None if lift else _USUAL_DAYS)
             question = replace(question, lift=lift and sign * lift, days=days)
         rules = question.rules(experiment.analysis, list(weights.values()), len(primary) or 1)
-        history = MetricBaseline.read(scope, resolved_metric, audience, progress)
+        history = MetricBaseline.read(scope, metric, audience, progress)
         traffic = question.traffic or _traffic(experiment.traffic_by_platform(), history, audience)
         refuse(
             (not traffic, f"{experiment.key} enrols nobody from this audience. Give the planned --traffic.")
         )
         forecast = history.forecast(traffic / 100, (question.trigger_rate or 100) / 100)
         solver = Solver(question, forecast, rules, sign)
-        result = PlanWriter(solver, metric, () if is_resplit else list(weights)).result()
+        result = PlanWriter(solver, key, () if is_resplit else list(weights)).result()
         result.checks += history.cautions(result.about["days"])
-        result.checks += trusted_events(history.backtest.scope, [resolved_metric])
+        result.checks += trusted_events(history.backtest.scope, [metric])
         history.backtest.check_losses(result)
         result.about |= {"traffic": traffic / 100, **history.describe(result.about["days"])}
         return result

@@ -12,10 +12,10 @@ from tapsplit_analysis.analyses.plan.power import Looks, Spread
 from tapsplit_analysis.analyses.plan.snapshots import MetricSnapshot, delay, take_snapshots
 from tapsplit_analysis.analyses.plan.trends import DAYS, WEEK, continued, growing, so_far
 from tapsplit_analysis.experiments.wording import counted
+from tapsplit_analysis.metrics.base import ResolvedMetric
 from tapsplit_analysis.results import Check, Progress, Row
 from tapsplit_analysis.stats.arrays import Floats, divide
 from tapsplit_analysis.stats.moments import Moments
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_protocol.errors import TapsplitError
 
@@ -25,7 +25,7 @@ _MEASURED_DAYS = (1, 2, 3, 5, 7, 10, 14, 21, 28, 42, 56)
 
 @dataclass(frozen=True)
 class MetricBaseline:
-    resolved_metric: ResolvedMetric
+    metric: ResolvedMetric
     backtest: Backtest
     snapshots: list[MetricSnapshot]
     # How much history the backtest's first units had for adjustment.
@@ -33,35 +33,33 @@ class MetricBaseline:
 
     @classmethod
     def read(
-        cls, scope: QueryScope, resolved_metric: ResolvedMetric, audience: PlannedAudience, progress: Progress
+        cls, scope: QueryScope, metric: ResolvedMetric, audience: PlannedAudience, progress: Progress
     ) -> "MetricBaseline":
-        logged, wait = logged_days(scope), math.floor(delay(resolved_metric))
+        logged, wait = logged_days(scope), math.floor(delay(metric))
         # The backtest leaves room before it for the look-back, but takes half of a short history.
         length = max(len(logged) - scope.lookback_days, math.ceil(len(logged) / 2), wait + WEEK)
         days = logged[-min(length, wait + _MEASURED_DAYS[-1], MAX_DAYS) :]
         if len(days) <= wait:
             raise TapsplitError(
-                f"{resolved_metric.key} needs over {counted(wait, 'day')} of events for its window to close, "
+                f"{metric.key} needs over {counted(wait, 'day')} of events for its window to close, "
                 f"and the warehouse has {len(days)}. Plan from --rate, or from --mean and --sd, "
                 "until it has more."
             )
         backtest = Backtest.of(scope, audience, days)
         measured = sorted({min(wait + day, len(days)) for day in _MEASURED_DAYS})
-        snapshots = list(take_snapshots(backtest, resolved_metric, measured, progress))
+        snapshots = list(take_snapshots(backtest, metric, measured, progress))
         if not snapshots or snapshots[-1].day < len(days):
-            trusted = " by a trusted source" * any(
-                metric.trusted_only for metric in resolved_metric.metrics()
-            )
+            trusted = " by a trusted source" * any(leaf.definition.trusted_only for leaf in metric.leaves)
             raise TapsplitError(
-                f"{resolved_metric.key} did not vary among this audience's units in the last "
+                f"{metric.key} did not vary among this audience's units in the last "
                 f"{counted(len(days), 'day')}, so its history says nothing. Check that its events are "
                 f"logged{trusted}, or plan from --rate, or from --mean and --sd."
             )
-        return cls(resolved_metric, backtest, snapshots, days.start - logged.start)
+        return cls(metric, backtest, snapshots, days.start - logged.start)
 
     def forecast(self, traffic: float, trigger_rate: float) -> FromHistory:
         """Each series follows the backtest, and then its trend, within what that kind of metric can do."""
-        resolved_metric, spread = self.resolved_metric, self._spread()
+        metric, spread = self.metric, self._spread()
         assigned = growing(self.backtest.assigned)
         exposed = np.minimum(growing(self.backtest.exposed), assigned)
 
@@ -70,8 +68,8 @@ class MetricBaseline:
 
         days, baseline, variance = series("day"), series("baseline"), series("variance")
         # A total accumulates. Otherwise only the mix changes, as lighter users arrive.
-        grows = resolved_metric.form == "mean" and not resolved_metric.has_window
-        powers = (0, 1) if grows else (-(resolved_metric.form == "mean"), 0)
+        grows = metric.form == "mean" and not metric.windows
+        powers = (0, 1) if grows else (-(metric.form == "mean"), 0)
         if spread == "share":
             odds = continued(days, divide(baseline, 1 - baseline), *powers)
             unexplained = np.interp(DAYS, days, variance / (baseline * (1 - baseline)))
@@ -85,11 +83,9 @@ class MetricBaseline:
             variance = continued(days, variance, *((0, 2) if grows else (-1, 0)))
         # A quantile counts only units that have had its event, and more have with each day.
         shares = series("share_measured")
-        later = continued(
-            days, shares, 0, resolved_metric.form == "quantile" and not resolved_metric.has_window
-        ).clip(max=1)
+        later = continued(days, shares, 0, metric.form == "quantile" and not metric.windows).clip(max=1)
         shares = np.where(days[-1] < DAYS, later, np.interp(DAYS, days, shares, left=0))
-        measured = so_far(exposed, DAYS - delay(resolved_metric)) * shares
+        measured = so_far(exposed, DAYS - delay(metric)) * shares
         nearest = np.abs(DAYS[:, None] - days).argmin(axis=1)
         return FromHistory(
             Looks(
@@ -102,7 +98,7 @@ class MetricBaseline:
                 response=response,
                 information=continued(days, np.cumprod(series("correlation") ** -2, dtype=float), 0, 1),
                 spread=spread,
-                is_ratio=resolved_metric.form == "ratio",
+                is_ratio=metric.form == "ratio",
             )
         )
 
@@ -114,7 +110,7 @@ class MetricBaseline:
                 f"The history covers {counted(known, 'day')}, so figures for later days extend its trend, "
                 "and are rougher the further they go."
             )
-        if self.days_before < wanted and self.resolved_metric.form != "quantile":
+        if self.days_before < wanted and self.metric.form != "quantile":
             doubts.append(
                 f"Adjustment had {counted(self.days_before, 'day')} of history where a report will have "
                 f"{wanted}, so the experiment may need fewer units than this."
@@ -125,9 +121,9 @@ class MetricBaseline:
     def describe(self, days: int) -> Row:
         nearest = min(self.snapshots, key=lambda each: abs(each.day - days))
         removed = nearest.variance_removed
-        return {"metric": self.resolved_metric.key, "variance_removed": removed, **self.backtest.describe()}
+        return {"metric": self.metric.key, "variance_removed": removed, **self.backtest.describe()}
 
     def _spread(self) -> Spread:
-        if self.resolved_metric.measure("primary", adjusted=False).is_share:
+        if self.metric.is_share:
             return "share"
         return "amount" if self.snapshots[-1].baseline > 0 else "constant"

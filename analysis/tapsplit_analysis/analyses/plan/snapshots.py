@@ -12,10 +12,10 @@ from tapsplit_analysis.analyses.plan.trends import so_far
 from tapsplit_analysis.experiments.aggregates import WHOLE, summarise
 from tapsplit_analysis.experiments.design import Measure
 from tapsplit_analysis.experiments.effects import estimate, sample_saved
+from tapsplit_analysis.metrics.base import ResolvedMetric
 from tapsplit_analysis.results import Progress
 from tapsplit_analysis.stats.arrays import Floats, divide
 from tapsplit_analysis.stats.moments import Moments
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 
 _MIN_CORRELATION = 0.01
 _TAIL_VALUES_IN_A_GROUP = 50
@@ -37,16 +37,13 @@ class MetricSnapshot:
     correlation: float = 1.0
 
 
-def delay(resolved_metric: ResolvedMetric) -> float:
+def delay(metric: ResolvedMetric) -> float:
     """The days that pass between a unit's entry and the first look at which it has a value."""
-    return max(
-        each.day + (each.window_days or 1) - 1 if each.day else each.window_days or 0
-        for each in resolved_metric.metrics()
-    )
+    return max((window.days for window in metric.windows), default=0)
 
 
 def take_snapshots(
-    backtest: Backtest, resolved_metric: ResolvedMetric, days: Sequence[int], progress: Progress
+    backtest: Backtest, metric: ResolvedMetric, days: Sequence[int], progress: Progress
 ) -> Iterator[MetricSnapshot]:
     """Days on which the metric has no variance give none."""
     earlier: Floats | None = None
@@ -54,7 +51,7 @@ def take_snapshots(
         progress(f"Measuring day {day} of the history", done, len(days))
         if not backtest.exposed[day - 1]:
             continue
-        units = backtest.units([resolved_metric], day)
+        units = backtest.units([metric], day)
         (measure,) = units.design.measures
         # The audience against itself: two arms, each of them everyone.
         arms = summarise(units, units.design).whole.pair(measure, 0)
@@ -67,7 +64,7 @@ def take_snapshots(
         snapshot = MetricSnapshot(
             day=day,
             share_measured=float(
-                divide(found.n[0], sampled * so_far(backtest.exposed, day - delay(resolved_metric)), 1.0)
+                divide(found.n[0], sampled * so_far(backtest.exposed, day - delay(metric)), 1.0)
             ),
             baseline=float(found.baseline[0]),
             floor=max(float(everyone.low[0, 0]), 0) if measure.form == "mean" else 0,

@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 from tapsplit_analysis.analyses.release.panel import CONTEXT_COLUMNS, PLATFORM
 from tapsplit_analysis.analyses.release.plan import MAX_LOOKBACK
 from tapsplit_analysis.analyses.release.request import MAX_DAYS, ReleaseOptions
+from tapsplit_analysis.metrics.base import ResolvedMetric
+from tapsplit_analysis.metrics.registry import resolve
 from tapsplit_analysis.results import Result
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.aggregates import with_caps
 from tapsplit_analysis.warehouse.calendar import day_number
 from tapsplit_analysis.warehouse.lost_rows import LostRows, retained_from
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.slices import slice_units
 from tapsplit_analysis.warehouse.values import ValueQuery
@@ -34,25 +35,15 @@ _LAUNCHES_LISTED_DAYS = 365
 class _DailyValues(ValueQuery):
     """Each window is one day, so an event is joined to that day's window and not to all of its unit's."""
 
-    def _joined(self, windows: str, events: str, join: str) -> str:
-        day = self._event_day()
-        return f"{super()._joined(windows, events, join)} AND cell = {day}"
+    def _joined(self, windows: str, events: str = "TRUE", join: str = "JOIN", on: str = "TRUE") -> str:
+        return super()._joined(windows, events, join, f"{on} AND cell = {self._events.day}")
 
 
-def daily_resolved_metrics(keys: Sequence[str], defined: Mapping[str, Metric]) -> list[ResolvedMetric]:
+def daily_metrics(keys: Sequence[str], defined: Mapping[str, Metric]) -> list[ResolvedMetric]:
     """The metrics named or, if none is, all that can be added up by day."""
-    for key in keys:
-        if key not in defined:
-            raise UnknownName("metric", key, defined, "the store's definitions")
-    resolved_metrics = [ResolvedMetric.of(defined[key], defined) for key in keys or defined]
-    daily = [
-        resolved_metric
-        for resolved_metric in resolved_metrics
-        if resolved_metric.form == "mean" and not resolved_metric.has_window
-    ]
-    if keys and (
-        unfit := [resolved_metric.key for resolved_metric in resolved_metrics if resolved_metric not in daily]
-    ):
+    metrics = [resolve(key, defined) for key in keys or defined]
+    daily = [metric for metric in metrics if metric.form == "mean" and not metric.windows]
+    if keys and (unfit := [metric.key for metric in metrics if metric not in daily]):
         raise TapsplitError(
             f"A release is measured on amounts that add up by day, and {unfit[0]!r} does not. "
             "Use a count, sum, conversion, funnel or active_days metric with no window, or a ratio's two "
@@ -89,9 +80,7 @@ class ReleaseDays:
         self.lost_history.note(result, "Only later days were read, so fewer releases can serve as placebos.")
 
 
-def read_unit_days(
-    scope: QueryScope, resolved_metrics: Sequence[ResolvedMetric], request: ReleaseOptions
-) -> pa.Table:
+def read_unit_days(scope: QueryScope, metrics: Sequence[ResolvedMetric], request: ReleaseOptions) -> pa.Table:
     attributes = list(dict.fromkeys([*CONTEXT_COLUMNS, *request.covariates]))
     # For a cap, days of 24 hours are near enough. Values join on the calendar's own days.
     midnight = f"{scope.first} + CAST(visit_day - {scope.calendar.day(scope.first)} AS BIGINT) * {sql.DAY}"
@@ -103,13 +92,10 @@ def read_unit_days(
         entry="visit_day",
         size=0,
     )
-    resolved_metrics = [with_caps(scope, resolved_metric, days) for resolved_metric in resolved_metrics]
+    metrics = [with_caps(scope, metric, days) for metric in metrics]
     windows = replace(days, source="visits", opens=str(scope.first), closes=str(scope.until))
-    values = _DailyValues(scope, resolved_metrics)
-    columns = {
-        f"metric_{index}": values.variables(resolved_metric, False)[0]
-        for index, resolved_metric in enumerate(resolved_metrics)
-    }
+    values = _DailyValues(scope, metrics)
+    columns = {f"metric_{index}": values.variables(metric, False)[0] for index, metric in enumerate(metrics)}
 
     def with_amounts(events: str) -> str:
         return (
@@ -123,8 +109,8 @@ def read_unit_days(
     for name in request.covariates:
         if table[name].null_count == len(table):
             raise TapsplitError(f"No event has the attribute {name!r}. Check its spelling, or leave it out.")
-    for column, resolved_metric in zip(columns, resolved_metrics, strict=True):
-        table = table.append_column(resolved_metric.key, found[column])
+    for column, metric in zip(columns, metrics, strict=True):
+        table = table.append_column(metric.key, found[column])
     return table
 
 

@@ -5,16 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from msgspec import structs
-
 from tapsplit_analysis.analyses.report.study import ExperimentStudy
 from tapsplit_analysis.experiments import effects
 from tapsplit_analysis.experiments.aggregates import Breakdown, summarise
 from tapsplit_analysis.experiments.design import Measure
 from tapsplit_analysis.experiments.wording import listed
+from tapsplit_analysis.metrics.base import ResolvedMetric, both
 from tapsplit_analysis.results import Check, Effect, Result, Table
 from tapsplit_analysis.warehouse import sql
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric, both
 from tapsplit_protocol.rules import leaves, parse_rule
 
 _WEB_PLATFORMS = ["web", "mobile_web", "mweb"]
@@ -29,23 +27,22 @@ _FIGURES = ("control_mean", "effect", "ci_low", "ci_high", "lift", "p_value")
 def judges_one_surface(study: ExperimentStudy) -> bool:
     """Whether the verdict could be fooled, because a primary metric counts only some platforms."""
     return any(
-        each.role == "primary" and _names_platform(study.resolved_metrics[each.key])
-        for each in study.design.measures
+        each.role == "primary" and _names_platform(study.metrics[each.key]) for each in study.design.measures
     )
 
 
 def add_surfaces(result: Result, study: ExperimentStudy, whole: Breakdown) -> None:
-    splittable = [each for each in study.design.measures if _can_split(study.resolved_metrics[each.key])]
+    splittable = [each for each in study.design.measures if study.metrics[each.key].splits_by_platform]
     if not splittable or not _has_both_surfaces(study):
         return
-    resolved_metrics = {
-        f"{surface} {each.key}": _on_surface(study.resolved_metrics[each.key], rule)
+    metrics = {
+        f"{surface} {each.key}": _on_surface(study.metrics[each.key], rule)
         for each in splittable
         for surface, rule in _SURFACES.items()
     }
     split = study.measuring(
         [replace(each, key=f"{surface} {each.key}") for each in splittable for surface in _SURFACES],
-        resolved_metrics,
+        metrics,
     )
     basis = result.about["basis"]
     measured = summarise(split.units(study.group(basis).windows), split.design).whole
@@ -78,7 +75,7 @@ def add_surfaces(result: Result, study: ExperimentStudy, whole: Breakdown) -> No
             for each, variant in moved
             if variant == verdict.variant
             and each.role == "primary"
-            and _names_platform(study.resolved_metrics[each.key])
+            and _names_platform(study.metrics[each.key])
         ]
         if fooled and verdict.decision == "ship":
             verdict.decision = "no_difference"
@@ -95,30 +92,23 @@ def _only_moved(measure: Measure, app: Effect, web: Effect, together: Effect) ->
     return sign(app) * sign(web) < 0 and sign(together) <= 0
 
 
-def _can_split(resolved_metric: ResolvedMetric) -> bool:
-    return resolved_metric.form == "mean" and not resolved_metric.parts and not resolved_metric.metric.steps
+def _names_platform(metric: ResolvedMetric) -> bool:
+    return metric.splits_by_platform and any(map(_is_about_platform, _clauses(metric)))
 
 
-def _names_platform(resolved_metric: ResolvedMetric) -> bool:
-    return _can_split(resolved_metric) and any(map(_is_about_platform, _clauses(resolved_metric)))
-
-
-def _clauses(resolved_metric: ResolvedMetric) -> Iterator[dict[str, Any]]:
-    return ({name: test} for name, test in resolved_metric.metric.where.items())
+def _clauses(metric: ResolvedMetric) -> Iterator[dict[str, Any]]:
+    return ({name: test} for name, test in metric.definition.where.items())
 
 
 def _is_about_platform(clause: dict[str, Any]) -> bool:
     return all(leaf.attribute == "platform" for leaf in leaves(parse_rule(clause)))
 
 
-def _on_surface(resolved_metric: ResolvedMetric, rule: dict[str, Any]) -> ResolvedMetric:
+def _on_surface(metric: ResolvedMetric, rule: dict[str, Any]) -> ResolvedMetric:
     rest = {
-        name: test
-        for each in _clauses(resolved_metric)
-        if not _is_about_platform(each)
-        for name, test in each.items()
+        name: test for each in _clauses(metric) if not _is_about_platform(each) for name, test in each.items()
     }
-    return ResolvedMetric(structs.replace(resolved_metric.metric, where=both(rest, rule)))
+    return metric.changed(where=both(rest, rule))
 
 
 def _has_both_surfaces(study: ExperimentStudy) -> bool:

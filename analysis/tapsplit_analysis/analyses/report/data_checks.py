@@ -22,13 +22,7 @@ _MIN_UNITS_EXPECTING_EVENTS = 100
 
 def data_checks(study: ExperimentStudy, whole: Breakdown) -> Iterator[Check]:
     yield _freshness(study)
-    if names := list(
-        dict.fromkeys(
-            name
-            for resolved_metric in study.resolved_metrics.values()
-            for name in resolved_metric.event_names()
-        )
-    ):
+    if names := list(dict.fromkeys(name for metric in study.metrics.values() for name in metric.event_names)):
         yield _event_names(study, whole)
         yield _unmatched_ids(study, whole) or _unit_ids(study, names)
     yield from _event_values(study)
@@ -71,9 +65,9 @@ def _event_names(study: ExperimentStudy, whole: Breakdown) -> Check:
     """The events are searched only for metrics that might have found none."""
     suspects = {
         name
-        for key, resolved_metric in study.resolved_metrics.items()
-        if resolved_metric.parts or not whole.moments[key].mean[..., 0].any()
-        for name in resolved_metric.event_names()
+        for key, metric in study.metrics.items()
+        if metric.parts or not whole.moments[key].mean[..., 0].any()
+        for name in metric.event_names
     }
     engine = study.scope.engine
     if suspects:
@@ -135,10 +129,10 @@ def _unit_ids(study: ExperimentStudy, names: list[str]) -> Check:
 
 def _event_values(study: ExperimentStudy) -> Iterator[Check]:
     read: dict[str | None, list[str]] = {}
-    for resolved_metric in study.resolved_metrics.values():
-        for metric in resolved_metric.metrics():
-            if metric.event and metric.type in ("sum", "mean", "quantile"):
-                read.setdefault(metric.value, []).append(metric.event)
+    for metric in study.metrics.values():
+        for leaf in metric.leaves:
+            if leaf.reads_values:
+                read.setdefault(leaf.definition.value, []).extend(leaf.event_names)
     shares = {
         f"{name} ({value})" if value else name: share
         for value, names in read.items()

@@ -7,12 +7,12 @@ import numpy as np
 from tapsplit_analysis.experiments.aggregates import summarise
 from tapsplit_analysis.experiments.design import Design
 from tapsplit_analysis.experiments.effects import estimate
+from tapsplit_analysis.metrics.base import ResolvedMetric
 from tapsplit_analysis.results import Chart, Result, Row, Table
 from tapsplit_analysis.stats.arrays import defined, divide
 from tapsplit_analysis.warehouse.aggregates import with_caps
 from tapsplit_analysis.warehouse.audience import active_units
 from tapsplit_analysis.warehouse.lost_rows import LostRows, retained_from
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.stored_units import StoredUnits
 from tapsplit_analysis.warehouse.trusted_sources import trusted_events
@@ -21,7 +21,7 @@ from tapsplit_protocol.errors import TapsplitError
 _MAX_WEEKS = 104
 
 
-def weekly_history(scope: QueryScope, resolved_metric: ResolvedMetric, weeks: int) -> Result:
+def weekly_history(scope: QueryScope, metric: ResolvedMetric, weeks: int) -> Result:
     """The last week ends with the latest whole day that has events."""
     if not 1 <= weeks <= _MAX_WEEKS:
         raise TapsplitError(f"--weeks must be from 1 to {_MAX_WEEKS}.")
@@ -31,7 +31,7 @@ def weekly_history(scope: QueryScope, resolved_metric: ResolvedMetric, weeks: in
         )
     calendar = scope.calendar
     end_day = min(calendar.day(scope.last_event) + 1, calendar.day(scope.until))
-    measure = resolved_metric.measure("primary", adjusted=False)
+    measure = metric.measure("primary", adjusted=False)
     design = Design(variants=("everyone",), weights=np.ones((1, 1)), measures=(measure,))
     rows: list[Row] = []
     weeks = min(weeks, (end_day - calendar.day(retained_from(scope))) // 7)
@@ -42,13 +42,11 @@ def weekly_history(scope: QueryScope, resolved_metric: ResolvedMetric, weeks: in
     for first_day in range(end_day - 7 * weeks, end_day, 7):
         start, end = calendar.start(first_day), calendar.start(first_day + 7)
         # A window may run on past the week in which it opened.
-        week = replace(scope, first=start, until=scope.until if resolved_metric.has_window else end)
+        week = replace(scope, first=start, until=scope.until if metric.windows else end)
         windows = replace(active_units(week, start, end), closes=str(week.until))
         if not (windows.size or rows):
             continue
-        units = StoredUnits(
-            week, design, {resolved_metric.key: with_caps(week, resolved_metric, windows)}, windows
-        )
+        units = StoredUnits(week, design, {metric.key: with_caps(week, metric, windows)}, windows)
         found = estimate(measure, summarise(units, design).whole.pair(measure, 0))
         value, margin = found.baseline[0], design.inference.critical(0) * np.sqrt(found.baseline_variance[0])
         previous = rows[-1]["value"] if rows else None
@@ -66,7 +64,7 @@ def weekly_history(scope: QueryScope, resolved_metric: ResolvedMetric, weeks: in
         raise TapsplitError(
             f"No whole day has events with a {scope.unit} yet. Try again tomorrow, or use --unit."
         )
-    title = f"{resolved_metric.key}, week by week"
+    title = f"{metric.key}, week by week"
     percent = ("change", *(("value", "ci_low", "ci_high") if measure.is_share else ()))
     result = Result(
         kind="history",
@@ -87,9 +85,9 @@ def weekly_history(scope: QueryScope, resolved_metric: ResolvedMetric, weeks: in
                 high="ci_high",
             )
         ],
-        about={"metric": resolved_metric.key, "unit": scope.unit, "time_zone": calendar.zone},
+        about={"metric": metric.key, "unit": scope.unit, "time_zone": calendar.zone},
     )
     read = replace(week, first=calendar.start(end_day - 7 * weeks))
-    result.checks += trusted_events(read, [resolved_metric])
+    result.checks += trusted_events(read, [metric])
     LostRows.between(scope, read.first, read.until).withhold(result)
     return result

@@ -18,7 +18,7 @@ from tapsplit_analysis.warehouse.cohort import COUNTED
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_analysis.warehouse.populations import PRIOR_ACTIVITY, PopulationQuery, keep_prior_activity
 from tapsplit_analysis.warehouse.scope import EARLIEST
-from tapsplit_analysis.warehouse.series import EachPeriod, EarlyLessLate, SoFar, adds_up, days_since_anchor
+from tapsplit_analysis.warehouse.series import EachPeriod, EarlyLessLate, SoFar, days_since_anchor
 from tapsplit_analysis.warehouse.values import first_day_known
 
 _MAX_CUMULATIVE_POINTS = 30
@@ -59,7 +59,7 @@ def add_daily(result: Result, study: ExperimentStudy, whole: Breakdown) -> None:
     def period_of(moment: str) -> str:
         return f"({study.scope.day(moment)} - {days[0]})"
 
-    units = EachPeriod(study.scope, study.design, study.resolved_metrics, windows, len(days), period_of)
+    units = EachPeriod(study.scope, study.design, study.metrics, windows, len(days), period_of)
     series = break_down(units, study.design, _numbered(day - study.first_day + 1 for day in days))
     add_series(result, study.design, series, "daily", whole)
 
@@ -70,7 +70,7 @@ def add_since_exposure(result: Result, study: ExperimentStudy, whole: Breakdown)
     if not study.design.measures:
         return
     windows = _whole_days(study, _windows(result, study), 0, count)
-    units = EachPeriod(study.scope, study.design, study.resolved_metrics, windows, count, days_since_anchor)
+    units = EachPeriod(study.scope, study.design, study.metrics, windows, count, days_since_anchor)
     series = break_down(units, study.design, _numbered(range(1, count + 1)))
     add_series(result, study.design, series, "since_exposure", whole)
     if (whole_days := np.count_nonzero(series.counts.sum(axis=(1, 2)))) >= 3:
@@ -141,7 +141,7 @@ def _without_history(study: ExperimentStudy) -> ExperimentStudy:
         [
             replace(each, covariates=())
             for each in study.design.measures
-            if not study.resolved_metrics[each.key].has_window
+            if not study.metrics[each.key].windows
         ]
     )
 
@@ -166,7 +166,7 @@ def _cumulative(study: ExperimentStudy, windows: MeasurementWindows, days: list[
         units = SoFar(
             scope,
             design,
-            study.resolved_metrics,
+            study.metrics,
             windows.between(windows.opens, windows.closes),
             len(days),
             lambda moment: period_of_day(scope.day(moment)),
@@ -177,8 +177,9 @@ def _cumulative(study: ExperimentStudy, windows: MeasurementWindows, days: list[
     # The metrics with no window come first, even if there are none, as their units are the series' own.
     by_first_day: dict[str, list[Measure]] = {scope.day("opens"): []}
     for each in study.design.measures:
-        if adds_up(resolved_metric := study.resolved_metrics[each.key]):
-            by_first_day.setdefault(first_day_known(scope, resolved_metric), []).append(each)
+        metric = study.metrics[each.key]
+        if all(leaf.splits_by_day for leaf in metric.leaves):
+            by_first_day.setdefault(first_day_known(scope, metric), []).append(each)
     series, *windowed = starmap(so_far, by_first_day.items())
     for part in windowed:
         series.moments.update(part.moments)
@@ -209,7 +210,7 @@ def _fading(study: ExperimentStudy, windows: MeasurementWindows, split_day: int)
         windows, condition=f"{windows.condition} AND {windows.opens} < {split} AND {split} < {windows.closes}"
     )
     return break_down(
-        EarlyLessLate(study.scope, study.design, study.resolved_metrics, windows, split_day),
+        EarlyLessLate(study.scope, study.design, study.metrics, windows, split_day),
         study.design,
         WHOLE,
     )

@@ -59,7 +59,7 @@ def report_on(study: ExperimentStudy, tell: Progress = _quietly) -> Result:
         tell("Checking the data", 3, steps)
         result.checks += [
             *data_checks(study, assigned.whole),
-            *trusted_events(study.scope, study.resolved_metrics.values()),
+            *trusted_events(study.scope, study.metrics.values()),
         ]
         result.tables |= study.enrolment_counts.tables(study.first_day)
         result.tables |= study.enrolment_counts.exclusions_by_segment(request.attribute_segments())
@@ -74,11 +74,8 @@ def report_on(study: ExperimentStudy, tell: Progress = _quietly) -> Result:
     if exposures := study.enrolment_counts.cohort.exposures:
         result.tables |= exposures.tables()
     result.about = _about(study) | result.about | {"detail": detail}
-    for key, resolved_metric in study.resolved_metrics.items():
-        result.about["metrics"][key] |= {
-            "type": resolved_metric.metric.type,
-            "cap": resolved_metric.metric.cap,
-        }
+    for key, metric in study.metrics.items():
+        result.about["metrics"][key] |= {"type": metric.definition.type, "cap": metric.definition.cap}
     return result
 
 

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from tapsplit_analysis.experiments.aggregates import crossed
 from tapsplit_analysis.experiments.design import Role
+from tapsplit_analysis.metrics.base import ResolvedMetric
+from tapsplit_analysis.metrics.count import Count
+from tapsplit_analysis.metrics.registry import resolve
 from tapsplit_analysis.warehouse.exposures import ExposureFilter
 from tapsplit_analysis.warehouse.populations import PRIOR_ACTIVITY
 from tapsplit_analysis.warehouse.scope import QueryScope
@@ -84,7 +87,7 @@ class ReportOptions:
                 raise UnknownName("exclusion", key, self.run.exclusions)
         return [self.run.exclusions[key] for key in keys]
 
-    def chosen_metrics(self, scope: QueryScope) -> list[tuple[Metric, Role]]:
+    def chosen_metrics(self, scope: QueryScope) -> list[tuple[ResolvedMetric, Role]]:
         """An experiment that lists none gets every metric, or failing that the commonest events."""
         roles: dict[str, Role] = {}
         for role in _ROLES:
@@ -92,17 +95,14 @@ class ReportOptions:
                 roles.setdefault(key, role)
         for key in self.metrics or (() if roles else self.run.metrics):
             roles.setdefault(key, "secondary")
-        for key in roles:
-            if key not in self.run.metrics:
-                raise UnknownName("metric", key, self.run.metrics)
         if roles:
-            return [(self.run.metrics[key], role) for key, role in roles.items()]
+            return [(resolve(key, self.run.metrics), role) for key, role in roles.items()]
         found = scope.engine.fetch(
             f"SELECT name FROM {scope.events()} GROUP BY name "
             f"ORDER BY count(*) DESC, name LIMIT {_MAX_UNDEFINED_METRICS}"
         )
         return [
-            (Metric(key=name, type="count", event=name), "secondary")
+            (Count(Metric(key=name, type="count", event=name)), "secondary")
             for name in found["name"].to_pylist()
             # Phones chose these names, so only plain ones may go into a query.
             if _PLAIN_NAME.fullmatch(name) and name != EVENTS_DROPPED

@@ -9,6 +9,7 @@ from tapsplit_analysis.analyses.report.enrolment_counts import EnrolmentCounts
 from tapsplit_analysis.analyses.report.request import ReportOptions
 from tapsplit_analysis.experiments.aggregates import crossed
 from tapsplit_analysis.experiments.design import Design, Measure
+from tapsplit_analysis.metrics.base import ResolvedMetric
 from tapsplit_analysis.stats.inference import Inference
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.aggregates import with_caps
@@ -22,7 +23,6 @@ from tapsplit_analysis.warehouse.populations import (
     groups,
     keep_prior_activity,
 )
-from tapsplit_analysis.warehouse.resolved_metrics import ResolvedMetric
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.stored_units import StoredUnits
 from tapsplit_protocol.errors import TapsplitError
@@ -34,7 +34,7 @@ class ExperimentStudy:
     scope: QueryScope
     enrolment_counts: EnrolmentCounts
     design: Design
-    resolved_metrics: Mapping[str, ResolvedMetric]
+    metrics: Mapping[str, ResolvedMetric]
     # Both are None until there are units, and `exposed` is None while there is no exposure.
     assigned: PopulationQuery | None
     exposed: PopulationQuery | None
@@ -81,20 +81,15 @@ class ExperimentStudy:
             scope = replace(scope, first=calendar.start(int(enrolment_counts.days.min())))
         enrolment_counts = replace(enrolment_counts, cohort=replace(enrolment_counts.cohort, scope=scope))
         chosen = request.chosen_metrics(scope)
-        resolved_metrics = {
-            metric.key: ResolvedMetric.of(metric, request.run.metrics) for metric, _ in chosen
-        }
+        metrics = {metric.key: metric for metric, _ in chosen}
         assigned, exposed = _groups(request, enrolment_counts)
         if assigned:
-            resolved_metrics = {
-                key: with_caps(scope, resolved_metric, assigned.windows)
-                for key, resolved_metric in resolved_metrics.items()
-            }
+            metrics = {key: with_caps(scope, metric, assigned.windows) for key, metric in metrics.items()}
         design = Design(
             variants=enrolment_counts.cohort.variants,
             weights=enrolment_counts.cohort.weights,
             measures=tuple(
-                resolved_metrics[metric.key].measure(role, scope.lookback_days > 0) for metric, role in chosen
+                metrics[metric.key].measure(role, scope.lookback_days > 0) for metric, role in chosen
             ),
             inference=Inference(plan.alpha, None if request.fixed or horizon else plan.planned_units),
             is_open=not is_final,
@@ -107,7 +102,7 @@ class ExperimentStudy:
             scope=scope,
             enrolment_counts=enrolment_counts,
             design=design,
-            resolved_metrics=resolved_metrics,
+            metrics=metrics,
             assigned=assigned,
             exposed=exposed,
             first_day=first_day,
@@ -116,15 +111,15 @@ class ExperimentStudy:
         )
 
     def units(self, windows: MeasurementWindows) -> StoredUnits:
-        return StoredUnits(self.scope, self.design, self.resolved_metrics, windows)
+        return StoredUnits(self.scope, self.design, self.metrics, windows)
 
     def measuring(
-        self, measures: Sequence[Measure], resolved_metrics: Mapping[str, ResolvedMetric] | None = None
+        self, measures: Sequence[Measure], metrics: Mapping[str, ResolvedMetric] | None = None
     ) -> "ExperimentStudy":
         return replace(
             self,
             design=replace(self.design, measures=tuple(measures)),
-            resolved_metrics=resolved_metrics or self.resolved_metrics,
+            metrics=metrics or self.metrics,
         )
 
     def group(self, population: str) -> PopulationQuery:

@@ -1,0 +1,117 @@
+"""Makes metrics' totals quick to compute: they share columns, and their conditions take no branches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.scope import QueryScope
+from tapsplit_protocol.rules import parse_rule
+
+_WORD_BITS, _MAX_WORDS = 62, 4
+
+
+@dataclass(frozen=True)
+class SharedColumns:
+    """The columns of one pass over the events. Each dictionary maps SQL to the name of its column."""
+
+    # Whether the events that are totalled together all have one name, which then needs no test.
+    has_one_name: bool
+    of_event: dict[str, str] = field(default_factory=dict)
+    of_unit: dict[str, str] = field(default_factory=dict)
+    # Each of these may read a unit's totals, and the ones before it.
+    derived: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Events:
+    """Some of a unit's events. A metric narrows them down, and asks for SQL that totals them."""
+
+    scope: QueryScope
+    columns: SharedColumns
+    is_before_entry: bool = False
+    # Multiplying zeros and ones is far quicker than AND and FILTER.
+    flags: tuple[str, ...] = ()
+
+    def where(self, condition: str) -> "Events":
+        return replace(self, flags=(*self.flags, _flag(condition)))
+
+    def within(self, window: Callable[["Events"], str]) -> "Events":
+        """The history before entry is taken whole."""
+        return self if self.is_before_entry else self.where(window(self))
+
+    def matching(self, name: str | None, where: dict[str, Any], trusted_only: bool) -> "Events":
+        flags = []
+        if where:
+            rows = self.scope.events(self.scope.lookback_days, [name] if name else None)
+            condition = self.scope.filters.condition(parse_rule(where), sql.event_field, rows)
+            flags.append(self._only_for(name, _flag(condition)))
+        elif is_named := self._is_named(name):
+            flags.append(_flag(is_named))
+        if trusted_only:
+            flags.append(_flag(sql.IS_TRUSTED))
+        return replace(self, flags=(*self.flags, *map(self._of_event, flags)))
+
+    @property
+    def flag(self) -> str:
+        """1 for each of these events, and 0 or null for any other."""
+        return f"({' * '.join(self.flags)})"
+
+    @property
+    def day(self) -> str:
+        return self._of_event(self.scope.day(sql.TIME))
+
+    def number(self, name: str | None, property_name: str | None) -> str:
+        """An event's property, or else its own value."""
+        value = sql.event_value(property_name)
+        return self._of_event(self._only_for(name, value) if property_name else value)
+
+    def count(self) -> str:
+        return self._or_zero(f"sum({self.flag})")
+
+    def sum(self, value: str) -> str:
+        return self._or_zero(f"sum({value} * {self.flag})")
+
+    def count_days(self) -> str:
+        """Where the days are few, giving each a bit is several times quicker than finding the distinct."""
+        day, days = self.day, self.scope.days()
+        if len(days) > _MAX_WORDS * _WORD_BITS:
+            return self._filtered(f"count(DISTINCT {day})")
+        words = []
+        for first in days[::_WORD_BITS]:
+            bit = sql.bit(f"{day} - {first}")
+            is_in_word = f"{self.flag} = 1 AND {day} BETWEEN {first} AND {first + _WORD_BITS - 1}"
+            words.append(f"CAST(bit_count(bit_or(CASE WHEN {is_in_word} THEN {bit} END)) AS INTEGER)")
+        return f"({' + '.join(map(self._or_zero, words))})"
+
+    def first_time(self) -> str:
+        return self._filtered("min(t)")
+
+    def next_time(self, sign: str, earlier: str) -> str:
+        """The first time that is `>` or `>=` an earlier one."""
+        later = f"list_filter({self._filtered('array_agg(t)')}, lambda moment: moment {sign} {earlier})"
+        return _named(self.columns.derived, f"list_min({later})", "step")
+
+    def _or_zero(self, aggregate: str) -> str:
+        return f"coalesce({_named(self.columns.of_unit, aggregate, 'total')}, 0)"
+
+    def _filtered(self, aggregate: str) -> str:
+        return _named(self.columns.of_unit, f"{aggregate} FILTER (WHERE {self.flag} = 1)", "total")
+
+    def _of_event(self, expression: str) -> str:
+        return _named(self.columns.of_event, expression, "field")
+
+    def _is_named(self, name: str | None) -> str:
+        return f"name = {sql.literal(name)}" if name and not self.columns.has_one_name else ""
+
+    def _only_for(self, name: str | None, value: str) -> str:
+        """Null for other events, so that their JSON is not parsed."""
+        return f"CASE WHEN {is_named} THEN {value} END" if (is_named := self._is_named(name)) else value
+
+
+def _flag(condition: str) -> str:
+    return f"CAST({condition} AS DOUBLE)"
+
+
+def _named(columns: dict[str, str], expression: str, prefix: str) -> str:
+    return columns.setdefault(expression, f"{prefix}_{len(columns)}")
