@@ -1,1 +1,1 @@
-"""Runs analyses and queries in child processes, and caches their results on disk for every worker."""
+"""Background jobs: queues on disk, schedules, child processes that run the jobs, and a cache of results."""

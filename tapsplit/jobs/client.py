@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from markupsafe import Markup
 
@@ -17,7 +17,7 @@ from tapsplit_protocol.disk import try_lock
 # On a live store the data changes every second. A result is reused for at least this long,
 _MIN_AGE_SECONDS: dict[QueueName, float] = {"lookup": 3, "analysis": 30, "batch": 900}
 # and for this many times as long as it took to compute.
-_MIN_AGE_FACTOR = 10
+MIN_AGE_FACTOR = 10
 # Windows close and data goes stale with time alone.
 _MAX_AGE_SECONDS = 3600
 
@@ -44,48 +44,59 @@ class InputVersion:
     data_version: str
     revision: int
 
+    def matches(self, result: JobResult) -> bool:
+        return (self.data_version, self.revision) == (result.data_version, result.revision)
+
 
 class JobClient:
     def __init__(self, store: JobStore, repository: DefinitionRepository, clock: Callable[[], float]) -> None:
-        self.store, self._repository, self._clock = store, repository, clock
+        self.store, self.repository, self.clock = store, repository, clock
         self._runners: set[subprocess.Popen[bytes]] = set()
 
     def input_version(self) -> InputVersion:
-        return InputVersion(data_version(self.store.folder), self._repository.revision())
+        return InputVersion(data_version(self.store.folder), self.repository.revision())
 
     def request(self, queue: QueueName, job: Job, version: InputVersion | None = None) -> JobStatus:
         key, progress = job.key, None
         result = self.store.result(key)
-        if result is None or self._is_stale(queue, result, version or self.input_version()):
+        if result is None or self.is_stale(queue, result, version or self.input_version()):
             try:
-                self.store.enqueue(queue, job, self._clock())
-                self._start_runner(queue)
+                self.submit(queue, job)
             except FileNotFoundError:
                 # `forget` may remove the folder at any moment. The page asks again in a second.
                 pass
             except OSError as error:
                 # The page must still open on a full disk, since it has the button that pauses.
                 cause = f"This cannot be worked out now: {error.strerror}. Check the server's disk."
-                failed = JobResult(data_version="", revision=0, made_at=self._clock(), error=cause)
+                failed = JobResult(made_at=self.clock(), error=cause)
                 return JobStatus(key, result or failed, None, self.store)
             progress = self.store.progress(queue, key) or JobProgress("Waiting to start")
         return JobStatus(key, result, progress, self.store)
+
+    def submit(self, queue: QueueName, job: Job) -> None:
+        """Queues the job, whatever is cached."""
+        self.store.enqueue(queue, job, self.clock())
+        self._start_runner(queue)
+
+    def resume(self) -> None:
+        """Starts a runner for each queue whose jobs were left without one."""
+        for queue in get_args(QueueName):
+            if self.store.has_jobs(queue):
+                self._start_runner(queue)
 
     def close(self) -> None:
         for child in list(self._runners):
             child.kill()
             child.wait()
 
-    def _is_stale(self, queue: QueueName, result: JobResult, version: InputVersion) -> bool:
-        age = abs(self._clock() - result.made_at)
+    def is_stale(self, queue: QueueName, result: JobResult, version: InputVersion) -> bool:
+        age = abs(self.clock() - result.made_at)
         if result.revision != version.revision and queue != "batch":
             return True
-        if age < max(_MIN_AGE_SECONDS[queue], _MIN_AGE_FACTOR * result.seconds):
+        if age < max(_MIN_AGE_SECONDS[queue], MIN_AGE_FACTOR * result.seconds):
             return False
         failed = result.error is not None and not result.is_user_error
-        return (
-            failed or age > _MAX_AGE_SECONDS or InputVersion(result.data_version, result.revision) != version
-        )
+        return failed or age > _MAX_AGE_SECONDS or not version.matches(result)
 
     def _start_runner(self, queue: QueueName) -> None:
         """Starts the queue's runner unless another process has. The runner holds the lock until it exits."""

@@ -20,8 +20,7 @@ from tapsplit_protocol.folder import DataFolder
 
 _IDLE_SECONDS = 120
 _POLL_SECONDS = 0.05
-# A job that no page has requested for this long is dropped.
-_EXPIRY_SECONDS: dict[QueueName, float] = {"lookup": 30, "analysis": 120, "batch": 900}
+_RETRY_SECONDS = 10
 # Phones come first when the cores are busy.
 _NICENESS: dict[QueueName, int] = {"lookup": 2, "analysis": 5, "batch": 10}
 _MAX_ATTEMPTS = 2
@@ -33,22 +32,35 @@ def serve(store: JobStore, queue: QueueName, lock: int) -> None:
     busy_at = time.monotonic()
     # Once the lock's file is gone, another runner may have taken over.
     while time.monotonic() - busy_at < _IDLE_SECONDS and os.fstat(lock).st_nlink:
-        if queued := store.next_job(queue, _EXPIRY_SECONDS[queue]):
+        if not (queued := store.next_job(queue)):
+            time.sleep(_POLL_SECONDS)
+            continue
+        try:
+            # `forget` may remove the job's files at any moment.
             with suppress(FileNotFoundError):
                 run_job(store, queue, queued)
-            busy_at = time.monotonic()
-        else:
-            time.sleep(_POLL_SECONDS)
+        except OSError as error:
+            # If the runner exited, a new one would be started at once, and fail in the same way.
+            log.error("A job's files cannot be written, and it will be tried again: %s", error)
+            time.sleep(_RETRY_SECONDS)
+        busy_at = time.monotonic()
 
 
 def run_job(store: JobStore, queue: QueueName, queued: QueuedJob) -> None:
+    key = queued.job.key
+    saved = store.result(key)
+    # An earlier runner may have been killed after it saved the result, and before it removed the job.
+    if not saved or saved.job_id != queued.id:
+        _compute(store, queue, queued)
+    store.finish(queue, key)
+    store.prune()
+
+
+def _compute(store: JobStore, queue: QueueName, queued: QueuedJob) -> None:
     folder, key, began = store.folder, queued.job.key, time.monotonic()
     # A progress file means that an earlier runner died during this job.
     attempt = earlier.attempt + 1 if (earlier := store.progress(queue, key)) else 1
-    # Catching up changes the data's version, so it comes before the version is read.
-    up_to_date(folder.root)
-    revision = DefinitionRepository(folder.definitions).revision()
-    result = JobResult(data_version=data_version(folder), revision=revision, made_at=queued.now)
+    result = JobResult(job_id=queued.id, made_at=queued.now)
 
     def progress(stage: str, done: int, total: int) -> None:
         store.save_progress(queue, key, JobProgress(stage, done, total, attempt))
@@ -56,6 +68,11 @@ def run_job(store: JobStore, queue: QueueName, queued: QueuedJob) -> None:
     with store.saving(key, result) as parts:
         progress("Starting", 0, 0)
         try:
+            # Catching up changes the data's version, so it comes before the version is read.
+            if attempt <= _MAX_ATTEMPTS:
+                up_to_date(folder.root)
+            result.revision = DefinitionRepository(folder.definitions).revision()
+            result.data_version = data_version(folder)
             if attempt > _MAX_ATTEMPTS:
                 result.error = "This was cut short twice, perhaps for lack of memory. Try the command line."
             else:
@@ -66,8 +83,6 @@ def run_job(store: JobStore, queue: QueueName, queued: QueuedJob) -> None:
             log.exception("A job of kind %r failed.", queued.job.kind)
             result.error = "This failed, and the server's log says where. It will be tried again shortly."
         result.seconds = time.monotonic() - began
-    store.finish(queue, key)
-    store.prune()
 
 
 def _end_with_parent() -> None:

@@ -1,7 +1,8 @@
 """The folder that holds the queues of jobs and the cache of their results.
 
 For each job it holds up to three files: `.queued` while it waits, `.progress` while it runs,
-and `.result`, a zip archive, so that a page reads only the part that it shows.
+and `.result`, a zip archive, so that a page reads only the part that it shows. Arguments and results may hold
+a person's id, so all of these are in the store's cache, which `forget` empties.
 """
 
 import hashlib
@@ -13,10 +14,11 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, TypeVar
+from uuid import uuid4
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tapsplit_protocol.atomic_write import replacing
 from tapsplit_protocol.folder import DataFolder
@@ -24,6 +26,10 @@ from tapsplit_protocol.folder import DataFolder
 # Each queue has one runner, so a quick look-up never waits behind an analysis.
 QueueName = Literal["lookup", "analysis", "batch"]
 Stored = TypeVar("Stored")
+
+# In these queues a person is waiting, so the latest request goes first, and a job that has not started is
+# dropped when no page has requested it for this long. The others keep every job, and run the oldest first.
+_EXPIRY_SECONDS: dict[QueueName, float] = {"lookup": 30, "analysis": 120}
 
 MAX_BYTES = 256 << 20
 MAX_RESULTS = 5000
@@ -51,6 +57,7 @@ class QueuedJob(Struct):
     job: Job
     # The server's time, which a simulation may set.
     now: float
+    id: str = field(default_factory=lambda: uuid4().hex)
 
 
 class JobProgress(Struct):
@@ -61,8 +68,10 @@ class JobProgress(Struct):
 
 
 class JobResult(Struct, kw_only=True):
-    data_version: str
-    revision: int
+    # The id of the `QueuedJob` that produced it.
+    job_id: str = ""
+    data_version: str = ""
+    revision: int = 0
     made_at: float
     seconds: float = 0
     error: str | None = None
@@ -86,20 +95,30 @@ class JobStore:
         return self.root / f"{queue}.lock"
 
     def enqueue(self, queue: QueueName, job: Job, now: float) -> None:
+        """A job that is already queued is not added again."""
         self.folder.cache.mkdir(mode=0o700, exist_ok=True)
         (self.root / queue).mkdir(mode=0o700, parents=True, exist_ok=True)
         path = self._file(queue, job.key, "queued")
-        try:
-            os.utime(path)
-        except FileNotFoundError:
+        if not path.exists():
             self._write(path, QueuedJob(job, now))
+        elif queue in _EXPIRY_SECONDS:
+            os.utime(path)
 
-    def next_job(self, queue: QueueName, expiry: float) -> QueuedJob | None:
-        """The job that was requested last. Those that nobody has requested within `expiry` are dropped."""
-        for path, status in self._newest_first(f"{queue}/*.queued"):
-            queued = self._read(path, QueuedJob)
-            if queued and queued.job.key == path.stem and time.time() - status.st_mtime < expiry:
-                return queued
+    def has_jobs(self, queue: QueueName) -> bool:
+        return any(self.root.glob(f"{queue}/*.queued"))
+
+    def next_job(self, queue: QueueName) -> QueuedJob | None:
+        """The job stays in the queue until `finish`, so that it survives a kill of its runner."""
+        files, expiry = self._newest_first(f"{queue}/*.queued"), _EXPIRY_SECONDS.get(queue)
+        for path, status in files if expiry else reversed(files):
+            queued, waited = self._read(path, QueuedJob), time.time() - status.st_mtime
+            if queued and queued.job.key == path.stem:
+                if not expiry:
+                    # It may have waited for hours, and must not analyse the data as of then.
+                    queued.now += waited
+                    return queued
+                if waited < expiry or self.progress(queue, path.stem):
+                    return queued
             self.finish(queue, path.stem)
         return None
 

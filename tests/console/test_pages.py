@@ -49,7 +49,7 @@ def test_a_program_still_gets_json(visitor, path, headers, field):
 def test_a_mistake_names_the_field_and_not_the_flag(visitor, path, words):
     visitor.get(path)
     store = console(visitor.app).jobs.store
-    if queued := store.next_job("analysis", 600):
+    if queued := store.next_job("analysis"):
         runner.run_job(store, "analysis", queued)
     assert words in visitor.get(path).text
 

@@ -26,7 +26,7 @@ class Harness:
 
     def result(self, job=IOS):
         self.request(job)
-        runner.run_job(self.store, "analysis", self.store.next_job("analysis", 600))
+        runner.run_job(self.store, "analysis", self.store.next_job("analysis"))
         return self.request(job)
 
 

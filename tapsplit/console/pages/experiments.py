@@ -58,8 +58,7 @@ def index() -> ResponseReturnValue:
     shown = found[(page - 1) * _ON_A_PAGE : page * _ON_A_PAGE]
     return render_template(
         "experiments.html",
-        # The job requested last runs first, so this goes from the bottom of the page up.
-        listings=[_listing(*pair, version) for pair in reversed(shown)][::-1],
+        listings=[_listing(*pair, version) for pair in shown],
         counts={state: counts[state] for state in _STATES if counts[state] or state == wanted},
         page=page,
         last_page=last_page,
@@ -152,11 +151,12 @@ def _listing(experiment: Experiment, state: str, version: InputVersion | None) -
     if state in _NOT_BEGUN:
         return Listing(experiment, state)
     jobs, arguments = console().jobs, {"experiment": experiment.key, "run": experiment.run_number}
-    verdict = Job.of("verdict", **arguments)
-    job = jobs.request("batch", verdict, version) if version else None
-    listed = job.result if job else jobs.store.result(verdict.key)
-    # Whoever opened the results saw a report that may be newer, and the list must not contradict it.
+    # The schedule or the results page may have a newer report, and the list must not contradict it.
     opened = jobs.store.result(Job.of("report", **arguments).key)
+    verdict, job = Job.of("verdict", **arguments), None
+    if version and (opened is None or jobs.is_stale("batch", opened, version)):
+        job = jobs.request("batch", verdict, version)
+    listed = job.result if job else jobs.store.result(verdict.key)
     latest = max(filter(None, (opened, listed)), key=lambda result: result.made_at, default=None)
     return Listing(experiment, state, latest, bool(job and job.progress))
 

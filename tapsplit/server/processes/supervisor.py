@@ -1,4 +1,4 @@
-"""The main process's background work: keeping the consumer alive, watching Kafka, and logging problems."""
+"""The main process's background work: the consumer, schedules, watching Kafka, and logging problems."""
 
 import logging
 import math
@@ -12,12 +12,17 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec import structs
 
+from tapsplit.console.refresh import REFRESH_REPORTS
+from tapsplit.jobs.client import JobClient
+from tapsplit.jobs.schedules import run_schedules
+from tapsplit.jobs.store import JobStore
 from tapsplit.server.monitoring.health import HealthChecker, is_replica, readable_revision, server_problems
 from tapsplit.server.monitoring.problems import ProblemLog
 from tapsplit.server.monitoring.watch import repeating, watching_kafka
 from tapsplit.server.monitoring.worker_registry import ServerState, WorkerRegistry
 from tapsplit.server.processes.consuming import consume_for_server
 from tapsplit.server.processes.options import ServeOptions
+from tapsplit_assignment.repository import DefinitionRepository
 
 if TYPE_CHECKING:
     from tapsplit.server.monitoring.kafka_checks import KafkaChecks
@@ -29,6 +34,7 @@ _TICK_SECONDS = 0.2
 _CRASH_LOOP_SECONDS = 60.0
 _MAX_REST_SECONDS = 10.0
 _STOP_SECONDS = 20.0
+_SCHEDULE_SECONDS = 2.0
 
 
 class Supervisor:
@@ -38,6 +44,9 @@ class Supervisor:
         self._keeper = threading.Thread(target=self._keep_consumer, name="consumer-keeper")
         self._watching, self._health, self._log = ExitStack(), HealthChecker(options.folder), ProblemLog()
         self._deaths = [-math.inf, -math.inf]
+        self._jobs = JobClient(
+            JobStore(options.folder), DefinitionRepository(options.folder.definitions), time.time
+        )
 
     def __enter__(self) -> Self:
         self._record()
@@ -51,6 +60,8 @@ class Supervisor:
             self._watching.callback(checks.finish_recording)
             self._watching.enter_context(watching_kafka(lambda: self._check_kafka(checks)))
         self._watching.enter_context(repeating("Checking the store", self._log_problems))
+        self._watching.callback(self._jobs.close)
+        self._watching.enter_context(repeating("Running schedules", self._run_schedules, _SCHEDULE_SECONDS))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -106,6 +117,9 @@ class Supervisor:
             return child.exitcode
         _end(child)
         return None
+
+    def _run_schedules(self) -> None:
+        run_schedules(self._jobs, [REFRESH_REPORTS] if self._stores_events() else [])
 
     def _check_kafka(self, checks: "KafkaChecks") -> None:
         """The consumer cannot report this itself: lag matters most when it is dead."""

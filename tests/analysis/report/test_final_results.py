@@ -101,7 +101,7 @@ def test_the_console_shows_the_final_result(tmp_path, no_runners):
     with visit(tmp_path, aware(47).timestamp) as visitor:
         visitor.get("/experiments/test")
         store = JobStore(trial.folder)
-        runner.run_job(store, "analysis", store.next_job("analysis", 600))
+        runner.run_job(store, "analysis", store.next_job("analysis"))
         page = visitor.get("/experiments/test").text
     assert "Do not ship" in page and "final result, saved on 2026-04-17" in page
 
