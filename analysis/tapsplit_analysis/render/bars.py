@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from tapsplit_analysis.render.comparisons import ComparisonTable
-from tapsplit_analysis.results import Effect
+from tapsplit_analysis.result_data import Effect
 
 _MARGIN = 4.0
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from tapsplit_analysis.render import figures
-from tapsplit_analysis.results import Effect, Result, Row
+from tapsplit_analysis.result_data import Effect, ResultData, Row
 
 Tone = Literal["better", "worse", "higher", "lower", ""]
 Item = TypeVar("Item")
@@ -50,7 +50,7 @@ class ComparisonTable:
     is_excerpt: bool = False
 
 
-def overall(result: Result) -> list[ComparisonTable]:
+def overall(result: ResultData) -> list[ComparisonTable]:
     """The recommended estimates for everyone, a table for each variant."""
     effects = [e for e in result.effects if e.recommended and e.day is None and not e.segment]
     return [
@@ -59,7 +59,7 @@ def overall(result: Result) -> list[ComparisonTable]:
     ]
 
 
-def by_segment(result: Result) -> list[ComparisonTable]:
+def by_segment(result: ResultData) -> list[ComparisonTable]:
     effects = [e for e in result.effects if e.recommended and e.day is None and e.segment]
     several = len({e.variant for e in effects}) > 1
     return [
@@ -84,7 +84,7 @@ def disagreement(segments: ComparisonTable) -> ComparisonTable | None:
     return replace(segments, lines=lines, is_excerpt=True) if lines else None
 
 
-def by_method(result: Result, *, detailed: bool) -> list[ComparisonTable]:
+def by_method(result: ResultData, *, detailed: bool) -> list[ComparisonTable]:
     """Every method's answer, where several were tried."""
     effects = [e for e in result.effects if e.day is None and not e.segment]
     if all(e.recommended for e in effects):
@@ -100,7 +100,7 @@ def by_method(result: Result, *, detailed: bool) -> list[ComparisonTable]:
     return tables
 
 
-def by_day(result: Result, window: str) -> list[ComparisonTable]:
+def by_day(result: ResultData, window: str) -> list[ComparisonTable]:
     """A table for each metric and segment, with raw figures beside the recommended ones."""
     return [
         _compare(result, title, group, ("day",), lambda e: (str(e.day),), columns)
@@ -108,7 +108,7 @@ def by_day(result: Result, window: str) -> list[ComparisonTable]:
     ]
 
 
-def daily_groups(result: Result, window: str) -> list[tuple[str, list[Effect], Callable[[Effect], str]]]:
+def daily_groups(result: ResultData, window: str) -> list[tuple[str, list[Effect], Callable[[Effect], str]]]:
     """The effects that one table or plot by day shows, with its title and what names its series."""
     effects = [e for e in result.effects if e.day is not None and e.window == window]
     effects = [e for e in effects if e.recommended or e.method == RAW]
@@ -120,7 +120,7 @@ def daily_groups(result: Result, window: str) -> list[tuple[str, list[Effect], C
     ]
 
 
-def against(result: Result, variant: str) -> str:
+def against(result: ResultData, variant: str) -> str:
     control = result.about.get("control")
     return f"Effect of {variant}" if control is None else f"{variant} against {control}"
 
@@ -144,7 +144,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return groups
 
 
-def read(result: Result, effect: Effect) -> FormattedEffect:
+def read(result: ResultData, effect: Effect) -> FormattedEffect:
     e, facts = effect, _facts(result, effect.metric)
     p = e.p_value if e.p_adjusted is None else e.p_adjusted
     write_mean = figures.share if facts.get("percent") else figures.number
@@ -177,7 +177,7 @@ def _tone(e: Effect, good: str | None, alpha: float) -> Tone:
     return "better" if rose == (good == "up") else "worse"
 
 
-def _facts(result: Result, metric: str) -> Row:
+def _facts(result: ResultData, metric: str) -> Row:
     metrics = result.about.get("metrics")
     return metrics.get(metric, {}) if isinstance(metrics, dict) else {}
 
@@ -194,7 +194,7 @@ def _series_namer(effects: list[Effect]) -> Callable[[Effect], str]:
 
 
 def _compare(
-    result: Result,
+    result: ResultData,
     title: str,
     effects: list[Effect],
     label_names: tuple[str, ...],

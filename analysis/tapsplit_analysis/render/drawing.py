@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from tapsplit_analysis.render import figures
 from tapsplit_analysis.render.comparisons import RAW
 from tapsplit_analysis.render.plots import Plot, Point, Subplot, every_plot
-from tapsplit_analysis.results import Result
+from tapsplit_analysis.result_data import ResultData
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.text import printable
 
@@ -69,7 +69,7 @@ class NotebookFigure(Figure):
         return picture.getvalue()
 
 
-def plot(result: Result, name: str | None = None) -> Figure:
+def plot(result: ResultData, name: str | None = None) -> Figure:
     """One of the result's plots, by default its first."""
     plots = every_plot(result)
     chosen = [candidate for candidate in plots if name in (None, candidate.name)]

@@ -7,7 +7,7 @@ from datetime import date, datetime
 
 import msgspec
 
-from tapsplit_analysis.results import Row
+from tapsplit_analysis.result_data import Row
 
 NOTHING = "-"
 _SIGNIFICANT_DIGITS = 4

@@ -13,25 +13,25 @@ from tapsplit_analysis.render.bars import Scale
 from tapsplit_analysis.render.glossary import GLOSSARY
 from tapsplit_analysis.render.outline import DECISIONS, Section, outline
 from tapsplit_analysis.render.plots import Plot, Subplot
-from tapsplit_analysis.results import Result
+from tapsplit_analysis.result_data import ResultData
 
 TEMPLATES = Path(__file__).with_name("templates")
 STYLESHEET = TEMPLATES / "result.css"
 
 
-def page(result: Result) -> str:
+def page(result: ResultData) -> str:
     """The whole result as one file that loads nothing else."""
     return Rendering(result).page()
 
 
-def notebook(result: Result) -> str:
+def notebook(result: ResultData) -> str:
     return Rendering(result).render("result_notebook.html")
 
 
 class Rendering:
     """A result's HTML. Each plot is drawn once, however many times it is shown."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: ResultData) -> None:
         self.result, self.sections = result, outline(result)
         self._drawn: dict[int, Markup] = {}
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tapsplit_analysis.render import comparisons, figures, plots
 from tapsplit_analysis.render.comparisons import ComparisonTable
 from tapsplit_analysis.render.plots import Plot
-from tapsplit_analysis.results import Check, Effect, Result, Row, Verdict
+from tapsplit_analysis.result_data import Check, Effect, ResultData, Row, Verdict
 
 DECISIONS = {
     "ship": "Ship",
@@ -83,7 +83,7 @@ class Section:
     blocks: list[Block] = field(default_factory=list)
 
 
-def outline(result: Result) -> list[Section]:
+def outline(result: ResultData) -> list[Section]:
     """The sections that have something to show. The summary always comes first."""
     summary, segments, time, _, details, checks = sections = [
         Section("summary", "Summary"),
@@ -165,7 +165,7 @@ def grid(
     )
 
 
-def _by_day(result: Result, effects: list[Effect]) -> list[Figure]:
+def _by_day(result: ResultData, effects: list[Effect]) -> list[Figure]:
     part = replace(result, effects=effects)
     return [
         Figure([plots.over_time(part, window)], list(days))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tapsplit_analysis.render import comparisons, figures
-from tapsplit_analysis.results import Chart, Effect, Result, Row
+from tapsplit_analysis.result_data import Chart, Effect, ResultData, Row
 
 WINDOWS = {
     "cumulative": ("Cumulative effect", "day"),
@@ -45,21 +45,21 @@ class Plot:
     panels: list[Subplot]
 
 
-def every_plot(result: Result) -> list[Plot]:
+def every_plot(result: ResultData) -> list[Plot]:
     plots = [overall(result), segments(result), *(over_time(result, window) for window in WINDOWS)]
     plots += [declared(result, chart) for chart in result.charts]
     return [plot for plot in plots if plot.panels]
 
 
-def overall(result: Result) -> Plot:
+def overall(result: ResultData) -> Plot:
     return Plot("effects", "Effects", _intervals(comparisons.overall(result)))
 
 
-def segments(result: Result) -> Plot:
+def segments(result: ResultData) -> Plot:
     return Plot("segments", "Effects by segment", _intervals(comparisons.by_segment(result)))
 
 
-def over_time(result: Result, window: str) -> Plot:
+def over_time(result: ResultData, window: str) -> Plot:
     title, days = WINDOWS[window]
     panels = [
         _effects_panel(name, "lines", days, [(series(e), e.day, e) for e in effects])
@@ -70,7 +70,7 @@ def over_time(result: Result, window: str) -> Plot:
     return Plot(window, title, [panel for panel in panels if panel.series])
 
 
-def declared(result: Result, chart: Chart) -> Plot:
+def declared(result: ResultData, chart: Chart) -> Plot:
     table = result.tables[chart.table]
     x, y = chart.x, chart.y
     rows = [row for row in table.rows if _is_drawable(row.get(x)) and _is_drawable(row.get(y))]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from tapsplit_analysis.render.figures import column_names
-from tapsplit_analysis.results import Row
+from tapsplit_analysis.result_data import Row
 from tapsplit_protocol.text import spreadsheet_text
 
 

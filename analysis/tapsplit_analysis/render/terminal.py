@@ -24,7 +24,7 @@ from tapsplit_analysis.render.outline import (
     facts,
     outline,
 )
-from tapsplit_analysis.results import Result
+from tapsplit_analysis.result_data import ResultData
 from tapsplit_protocol.text import printable
 
 _DECISION_STYLES = {"ship": "green", "do_not_ship": "red", "withheld": "yellow"}
@@ -74,13 +74,13 @@ class _Table:
 _Part = RenderableType | _Table
 
 
-def as_text(result: Result, width: int = 100, *, full: bool = False) -> str:
+def as_text(result: ResultData, width: int = 100, *, full: bool = False) -> str:
     text = io.StringIO()
     print_result(Console(file=text, width=width, color_system=None, force_jupyter=False), result, full=full)
     return text.getvalue()
 
 
-def print_result(console: Console, result: Result, *, full: bool = False) -> None:
+def print_result(console: Console, result: ResultData, *, full: bool = False) -> None:
     sections = {
         section.name: [b for b in section.blocks if not (isinstance(b, ComparisonTable) and b.is_excerpt)]
         for section in outline(result)
