@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, assert_never
 
 from msgspec import Struct
 
@@ -165,11 +165,17 @@ def _failure(rule: Rule, values: Mapping[str, Scalar]) -> str:
     name, value = rule.attribute, values.get(rule.attribute)
     if not as_text(value):
         return f"The attribute {name} is missing"
-    if isinstance(rule, Present):
-        return f"{name} is {quoted(value)}, and must be missing"
+    match rule:
+        case Present():
+            return f"{name} is {quoted(value)}, and must be missing"
+        case OneOf():
+            wanted = _listed(rule)
+        case Compare():
+            wanted = f"be {rule.operator} {rule.bound}"
+        case _:
+            assert_never(rule)
     if (is_version(name) or isinstance(rule, Compare)) and rank(name, value) is None:
         return f"{name} is {quoted(value)}, which is not a {'version' if is_version(name) else 'number'}"
-    wanted = _listed(rule) if isinstance(rule, OneOf) else f"be {rule.operator} {rule.bound}"
     return f"{name} is {quoted(value)}, and must {wanted}"
 
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, assert_never, final
 
 from msgspec import Meta
 
@@ -78,6 +78,7 @@ class Condition:
         return self.holds(attributes.get(self.attribute))
 
 
+@final
 @dataclass(frozen=True)
 class OneOf(Condition):
     # Each value's `identity`.
@@ -101,6 +102,7 @@ class OneOf(Condition):
         return listed != self.negated
 
 
+@final
 @dataclass(frozen=True)
 class Compare(Condition):
     operator: str
@@ -115,6 +117,7 @@ class Compare(Condition):
         return found is not None and _COMPARE[self.operator](found, self.bound_rank)
 
 
+@final
 @dataclass(frozen=True)
 class Present(Condition):
     negated: bool = False
@@ -139,6 +142,8 @@ class AnyOf:
         return any(rule.matches(attributes) for rule in self.rules)
 
 
+# Code that treats these kinds differently ends its `match` with `assert_never`, so that a new kind fails
+# type checking there. They are final, because a subclass would pass for its parent.
 Leaf = OneOf | Compare | Present
 Rule = Leaf | AllOf | AnyOf
 
@@ -174,6 +179,8 @@ def negation(rule: Rule) -> Rule:
             return replace(rule, negated=not rule.negated)
         case Compare(attribute, comparison, bound):
             return Compare(attribute, _OPPOSITE[comparison], bound)
+        case _:
+            assert_never(rule)
 
 
 def parse_rule(source: object, audiences: Mapping[str, Rule] | None = None, path: FieldPath = ()) -> Rule:

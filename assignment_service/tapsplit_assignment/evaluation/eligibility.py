@@ -9,7 +9,7 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, assert_never
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from tapsplit_protocol.rules import (
     AnyOf,
     Compare,
     OneOf,
+    Present,
     Rule,
     as_text,
     identity,
@@ -34,8 +35,19 @@ _MAX_CACHED_LENGTH = 64
 class _Attribute:
     def __init__(self, name: str, tests: dict[Rule, int], all_bits: int) -> None:
         self._name, self._tests, self._all_bits = name, tests, all_bits
-        conditions = {leaf for test in tests for leaf in leaves(test)}
-        lists = [leaf for leaf in conditions if isinstance(leaf, OneOf)]
+        lists: list[OneOf] = []
+        bounds: set[Any] = set()
+        # Values of one class share a mask, so `_class_of` must tell apart all values that a condition does.
+        for leaf in {leaf for test in tests for leaf in leaves(test)}:
+            match leaf:
+                case OneOf():
+                    lists.append(leaf)
+                case Compare():
+                    bounds.add(leaf.bound_rank)
+                case Present():
+                    pass  # A missing value always has a class of its own.
+                case _:
+                    assert_never(leaf)
         naming: dict[Any, tuple[int, ...]] = {}
         for number, listed in enumerate(lists):
             shared = {value: (*naming[value], number) for value in naming.keys() & listed.values}
@@ -45,7 +57,6 @@ class _Attribute:
         self._decimals = frozenset().union(*(listed.decimals for listed in lists))
         self._is_version = is_version(name)
         # Each bound and the very next value, so that one search tells below, at and above apart.
-        bounds: set[Any] = {leaf.bound_rank for leaf in conditions if isinstance(leaf, Compare)}
         past = [bound + "\0" if self._is_version else math.nextafter(bound, math.inf) for bound in bounds]
         self._edges = sorted([*bounds, *past])
         self._only_ranges = not (lists or self._is_version)

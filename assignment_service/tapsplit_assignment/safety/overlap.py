@@ -6,10 +6,11 @@ each bound, any other, and none. Trying those is a proof.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import assert_never
 
-from tapsplit_protocol.rules import AllOf, AnyOf, Compare, Leaf, OneOf, Rule, is_version, leaves
+from tapsplit_protocol.rules import AllOf, AnyOf, Compare, Leaf, OneOf, Present, Rule, is_version, leaves
 from tapsplit_protocol.versions import parse_version
 
 # Past this many trials the answer is "it could", which is the careful one for both questions.
@@ -68,7 +69,7 @@ def _is_possible(goals: list[_Goal]) -> bool:
 
 
 def _values_to_try(attribute: str, conditions: set[Leaf]) -> list[object]:
-    if is_version(attribute) or any(isinstance(leaf, Compare) for leaf in conditions):
+    if is_version(attribute) or not all(isinstance(leaf, OneOf | Present) for leaf in conditions):
         return [None, _UNLISTED, *(value for leaf in conditions for value in _telling_values(leaf))]
     lists = [leaf for leaf in conditions if isinstance(leaf, OneOf)]
     decimals = (number for leaf in lists for number in leaf.decimals)
@@ -88,20 +89,28 @@ def _one_of_each_kind(lists: frozenset[frozenset[str]]) -> list[str]:
     return [next(iter(kind)) for kind in kinds]
 
 
-def _telling_values(leaf: Leaf) -> Iterator[object]:
-    if is_version(leaf.attribute):
-        yield _LOWEST_VERSION
-        texts = (
-            [leaf.bound] if isinstance(leaf, Compare) else leaf.as_typed if isinstance(leaf, OneOf) else []
-        )
-        for numbers, prerelease in filter(None, map(parse_version, texts)):
-            release = f"{numbers}-{prerelease}" if prerelease else numbers
-            padding = ".0" * (14 - numbers.count("."))
-            yield from (release, f"{release}.0" if prerelease else f"{numbers}{padding}.1-0")
-    elif isinstance(leaf, Compare):
-        bound = float(leaf.bound)
-        # The leading + spells the bound in a way that no list does.
-        yield from (math.nextafter(bound, -math.inf), f"{bound:+}", math.nextafter(bound, math.inf))
-    elif isinstance(leaf, OneOf):
-        yield from leaf.values
-        yield from leaf.decimals
+def _telling_values(leaf: Leaf) -> Iterable[object]:
+    """The values at which the condition's answer may change."""
+    has_versions = is_version(leaf.attribute)
+    match leaf:
+        case OneOf():
+            return _versions_around(leaf.as_typed) if has_versions else [*leaf.values, *leaf.decimals]
+        case Compare():
+            return _versions_around([leaf.bound]) if has_versions else _numbers_around(float(leaf.bound))
+        case Present():
+            return [_LOWEST_VERSION] if has_versions else []
+        case _:
+            assert_never(leaf)
+
+
+def _versions_around(texts: Iterable[str]) -> Iterator[str]:
+    yield _LOWEST_VERSION
+    for numbers, prerelease in filter(None, map(parse_version, texts)):
+        release = f"{numbers}-{prerelease}" if prerelease else numbers
+        padding = ".0" * (14 - numbers.count("."))
+        yield from (release, f"{release}.0" if prerelease else f"{numbers}{padding}.1-0")
+
+
+def _numbers_around(bound: float) -> list[object]:
+    # The leading + spells the bound in a way that no list does.
+    return [math.nextafter(bound, -math.inf), f"{bound:+}", math.nextafter(bound, math.inf)]
