@@ -10,26 +10,32 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from granian import _signals
+from granian.rsgi.impl import AsyncIORSGIApp
 
 from tapsplit.server.http import threads
 from tapsplit.server.http.batch_worker import BatchWorker
 from tapsplit.server.http.events import MAX_WAITING_BYTES
 from tapsplit.server.http.http_errors import HttpError
-from tapsplit.server.processes import scheduling
+from tapsplit.server.processes import granian_patches, scheduling
 from tapsplit_protocol.limits import MAX_BATCH_BYTES
 from tests.support.pipeline import batch, metric
-from tests.support.server import ADMIN_TOKEN, Server, define
+from tests.support.server import ADMIN_TOKEN, KEYS, Server, define, with_untested_granian
 from tests.support.waiting import wait_until
 
 FETCH = b'{"ids": {"user_id": "u1"}}'
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
+@pytest.fixture(scope="module", params=["patched", "unpatched"])
+def server(request, tmp_path_factory):
     data = tmp_path_factory.mktemp("store")
     define(data)
-    with Server(data, "--no-consumer") as running:
+    is_unpatched = request.param == "unpatched"
+    env = with_untested_granian(tmp_path_factory.mktemp("packages")) if is_unpatched else KEYS
+    with Server(data, "--no-consumer", env=env) as running:
+        assert ("has not been tested with granian" in running.output()) == is_unpatched
         yield running
+        assert "Traceback" not in running.output()
 
 
 def begun(server, route, *headers, **options):
@@ -68,6 +74,18 @@ def test_flask_gets_the_path_the_query_and_a_long_body_as_they_were_sent(server)
     server.admin.post("/api/audiences", json=audience, params={"message": "é &"}).raise_for_status()
     assert server.admin.get("/api/audiences/listed").json() == audience
     assert server.admin.get("/api/revisions").json()["revisions"][0]["message"] == "é &"
+
+
+def test_a_body_in_chunks_is_read_whole(server):
+    reply = server.client.post("/v1/assignments", content=iter([FETCH[:9], FETCH[9:]]))
+    assert reply.json()["assignments"] == server.fetch().json()["assignments"] != {}
+
+
+def test_an_untested_granian_is_left_as_it_is(monkeypatch):
+    before = AsyncIORSGIApp.on_request, _signals.set_loop_signals
+    monkeypatch.setattr(granian_patches, "TESTED_VERSIONS", ("0.0.0",))
+    granian_patches.patch_granian(print)
+    assert (AsyncIORSGIApp.on_request, _signals.set_loop_signals) == before
 
 
 def test_a_header_with_underscores_cannot_pass_for_a_proxys(server):

@@ -17,7 +17,16 @@ from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tests.support import cli
 from tests.support.pipeline import batch, metric, rows
-from tests.support.server import ADMIN_TOKEN, CLIENT_KEY, Server, bearer, define, samples
+from tests.support.server import (
+    ADMIN_TOKEN,
+    CLIENT_KEY,
+    KEYS,
+    Server,
+    bearer,
+    define,
+    samples,
+    with_untested_granian,
+)
 from tests.support.waiting import listening, wait_until
 
 
@@ -101,15 +110,22 @@ def press_ctrl_c(pid, times=1):
 
 
 @pytest.mark.parametrize(
-    "stop",
-    [lambda pid: os.kill(pid, signal.SIGTERM), press_ctrl_c, lambda pid: press_ctrl_c(pid, 4)],
-    ids=["SIGTERM", "Ctrl-C", "impatient Ctrl-C"],
+    ("stop", "is_patched"),
+    [
+        pytest.param(lambda pid: os.kill(pid, signal.SIGTERM), True, id="SIGTERM"),
+        pytest.param(lambda pid: os.killpg(pid, signal.SIGHUP), True, id="SIGHUP"),
+        pytest.param(press_ctrl_c, True, id="Ctrl-C"),
+        pytest.param(lambda pid: press_ctrl_c(pid, 4), True, id="impatient Ctrl-C"),
+        pytest.param(lambda pid: os.kill(pid, signal.SIGTERM), False, id="SIGTERM, unpatched"),
+        pytest.param(lambda pid: press_ctrl_c(pid, 4), False, id="impatient Ctrl-C, unpatched"),
+    ],
 )
-def test_stopping_answers_the_request_in_hand_and_stores_everything(data, stop):
+def test_stopping_answers_the_request_in_hand_and_stores_everything(data, stop, is_patched, tmp_path_factory):
+    env = KEYS if is_patched else with_untested_granian(tmp_path_factory.mktemp("packages"))
     define(data)
     body = batch(metric())
     head = (f"Content-Length: {len(body)}", "Expect: 100-continue")
-    with Server(data) as server, server.begin_post("/v1/events", *head) as slow:
+    with Server(data, env=env) as server, server.begin_post("/v1/events", *head) as slow:
         assert b"100 Continue" in slow.recv(100)
         server.fetch()
         stop(server.process.pid)

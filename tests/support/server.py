@@ -40,6 +40,13 @@ def in_process(data, clock=time.time, sink=None, **options):
         yield app
 
 
+def with_untested_granian(folder):
+    """The environment in which a server finds the installed granian under a version that it does not know."""
+    (package := folder / "granian-3.99.0.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: granian\nVersion: 3.99.0\n")
+    return KEYS | {"PYTHONPATH": str(folder)}
+
+
 class Command:
     """A `tapsplit` command that keeps running, in a process group of its own."""
 

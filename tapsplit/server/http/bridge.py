@@ -3,30 +3,47 @@
 import io
 import logging
 import sys
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 from wsgiref.types import WSGIApplication, WSGIEnvironment
 
-from granian.rsgi import HTTPProtocol, Scope
-from werkzeug.test import run_wsgi_app
+from granian.rsgi import Scope
 
-from tapsplit.server.http.http_errors import server_fault
+from tapsplit.server.http.exchanges import Exchange
+from tapsplit.server.http.http_errors import Headers, Reply, server_fault
 
 log = logging.getLogger(__name__)
 
 _UNPREFIXED = {"content-type": "CONTENT_TYPE", "content-length": "CONTENT_LENGTH"}
 
 
-def run_wsgi(app: WSGIApplication, protocol: HTTPProtocol, scope: Scope) -> None:
+def run_wsgi(app: WSGIApplication, exchange: Exchange, scope: Scope) -> None:
     try:
-        body, status, headers = run_wsgi_app(app, _environ(protocol, scope), buffered=True)
-        protocol.write_bytes(int(status[:3]), list(headers), b"".join(body))
+        exchange.write_bytes(*_whole_reply(app, _environ(exchange, scope)))
     except Exception:
         log.exception("A reply could not be sent.")
-        protocol.write_bytes(*server_fault().reply)
+        exchange.write_bytes(*server_fault().reply)
 
 
-def _environ(protocol: HTTPProtocol, scope: Scope) -> WSGIEnvironment:
+def _whole_reply(app: WSGIApplication, environ: WSGIEnvironment) -> Reply:
+    heads: list[tuple[int, Headers]] = []
+    chunks: list[bytes] = []
+
+    def start_response(status: str, headers: Headers, exc_info: object = None) -> Callable[[bytes], None]:
+        heads.append((int(status[:3]), headers))
+        return chunks.append
+
+    body = app(environ, start_response)
+    try:
+        chunks.extend(body)
+    finally:
+        if hasattr(body, "close"):
+            body.close()
+    return *heads[-1], b"".join(chunks)
+
+
+def _environ(exchange: Exchange, scope: Scope) -> WSGIEnvironment:
     host, _, port = scope.server.rpartition(":")
     environ: WSGIEnvironment = {
         "REQUEST_METHOD": scope.method,
@@ -38,7 +55,7 @@ def _environ(protocol: HTTPProtocol, scope: Scope) -> WSGIEnvironment:
         "SERVER_PROTOCOL": f"HTTP/{scope.http_version}",
         "wsgi.version": (1, 0),
         "wsgi.url_scheme": scope.scheme,
-        "wsgi.input": _Body(protocol),
+        "wsgi.input": _Body(exchange),
         "wsgi.errors": sys.stderr,
     }
     for name, value in scope.headers.items():
@@ -54,8 +71,8 @@ def _as_wsgi(text: str) -> str:
 
 
 class _Body(io.RawIOBase):
-    def __init__(self, protocol: HTTPProtocol) -> None:
-        self._reader = protocol.reader()
+    def __init__(self, exchange: Exchange) -> None:
+        self._reader = exchange.reader()
         self._unread, self._has_ended = memoryview(b""), False
 
     def readinto(self, buffer: Any) -> int:

@@ -4,10 +4,11 @@ The client routes are answered on that thread, since handing the GIL between thr
 It must never wait: granian calls back once a body has arrived, and all I/O is done on other threads.
 """
 
-from granian.rsgi import HTTPProtocol, Scope
+from granian.rsgi import Scope
 
 from tapsplit.server.http.bridge import run_wsgi
 from tapsplit.server.http.calls import Call
+from tapsplit.server.http.exchanges import Exchange
 from tapsplit.server.http.http_errors import HttpError
 from tapsplit.server.http.middleware import Middleware
 from tapsplit.server.http.threads import Threads
@@ -20,29 +21,29 @@ class Gateway:
     def close(self) -> None:
         self._threads.close()
 
-    def on_request(self, protocol: HTTPProtocol, scope: Scope) -> None:
+    def on_request(self, exchange: Exchange, scope: Scope) -> None:
         path = scope.path
         route = self._app.route_for(path)
         if route is None:
             try:
-                self._threads.run(run_wsgi, self._app, protocol, scope)
+                self._threads.run(run_wsgi, self._app, exchange, scope)
             except HttpError as http_error:
-                protocol.write_bytes(*http_error.reply)
+                exchange.write_bytes(*http_error.reply)
             return
-        call = Call(route, path, scope.headers.get, protocol.write_bytes)
+        call = Call(route, path, scope.headers.get, exchange.write_bytes)
         if not call.wants_body(scope.method):
             return
         if call.length is None:
-            _Chunks(protocol, call, route.max_bytes).read_on()
+            _Chunks(exchange, call, route.max_bytes).read_on()
         else:
-            protocol.read(call.take_body, call.lose_body)
+            exchange.read(call.take_body, call.lose_body)
 
 
 class _Chunks:
     """Gathers a body of unknown length, until it ends or passes the limit."""
 
-    def __init__(self, protocol: HTTPProtocol, call: Call, limit: int) -> None:
-        self._reader, self._call, self._limit, self._body = protocol.reader(), call, limit, bytearray()
+    def __init__(self, exchange: Exchange, call: Call, limit: int) -> None:
+        self._reader, self._call, self._limit, self._body = exchange.reader(), call, limit, bytearray()
 
     def read_on(self) -> None:
         self._reader.read(self._take, self._call.lose_body)

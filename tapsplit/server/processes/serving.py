@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from granian.constants import HTTPModes, Interfaces, Loops
 from granian.http import HTTP1Settings
 from granian.log import LogLevels
-from granian.server.mp import MPServer
+from granian.server import MPServer
 
 from tapsplit.server.http.threads import WAITING_REQUESTS
 from tapsplit.server.monitoring.logs import log_config
@@ -54,7 +54,7 @@ def serve(options: ServeOptions) -> None:
     )
     server = _granian(options)
     # granian takes SIGHUP for a reload, and so would outlive the terminal that started it.
-    on_hangup = signal.getsignal(signal.SIGHUP) or server.signal_handler_interrupt
+    on_hangup = signal.getsignal(signal.SIGHUP) or (lambda *_: signal.raise_signal(signal.SIGTERM))
     server.on_startup(lambda: signal.signal(signal.SIGHUP, on_hangup))
     with WorkerRegistry.enter(options.folder) as registry, Supervisor(options, registry, state):
         threading.Thread(target=_greet, args=(options, registry, state.url, keys), daemon=True).start()

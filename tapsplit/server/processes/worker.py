@@ -5,16 +5,15 @@ import logging
 import signal
 import sys
 import threading
-from asyncio import AbstractEventLoop
 from contextlib import ExitStack
+from typing import Any
 
-from granian import _signals
-from granian._granian import WorkerSignal
-from granian.rsgi import HTTPProtocol, Scope
-from granian.rsgi.impl import AsyncIORSGIApp
+from granian.rsgi import Scope
 
+from tapsplit.server.http.exchanges import Exchange, serve_on_asyncio
 from tapsplit.server.monitoring.worker_registry import WorkerRegistry
 from tapsplit.server.processes.garbage import collect_garbage_seldom
+from tapsplit.server.processes.granian_patches import patch_granian
 from tapsplit.server.processes.options import ServeOptions
 from tapsplit.server.processes.orphans import end_with_parent
 from tapsplit.server.processes.scheduling import give_way, stop_giving_way
@@ -38,7 +37,6 @@ class Worker:
         from tapsplit.server.http.gateway import Gateway
 
         end_with_parent(grace_seconds=5)
-        _signals.set_loop_signals = _stop_at_first_signal
         self._opened = ExitStack()
         try:
             sink = _open_sink(options, self._opened)
@@ -52,9 +50,7 @@ class Worker:
         self._opened.callback(services(app).close)
         self._gateway = Gateway(app.wsgi_app)  # type: ignore[arg-type]
         self._opened.callback(self._gateway.close)
-        # granian would hand each request to an asyncio task on another thread, which costs 40% of the rate.
-        # It has no setting for this, and so its version is held to one minor release.
-        AsyncIORSGIApp.on_request = self._on_request  # type: ignore[method-assign, assignment]
+        patch_granian(self._on_request)
         self._gives_way = False
         threading.Thread(
             target=watch_for_stalls, args=(options.port, MAX_REQUEST_SECONDS), daemon=True
@@ -66,30 +62,24 @@ class Worker:
 
     def __rsgi_init__(self) -> None:
         """Called just before granian starts its threads."""
+        # Ctrl-C reaches the whole process group, and the main process then stops its workers itself.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         self._gives_way = give_way()
 
-    def _on_request(self, protocol: HTTPProtocol, scope: Scope) -> None:
+    async def __rsgi__(self, scope: Scope, protocol: Any) -> None:
+        """A patched granian skips this, and calls `_on_request` itself."""
+        await serve_on_asyncio(self._on_request, scope, protocol)
+
+    def _on_request(self, exchange: Exchange, scope: Scope) -> None:
         if self._gives_way:
             # This thread inherited the policy, and would pass it on to Flask's threads and their processes.
             self._gives_way = False
             stop_giving_way()
-        self._gateway.on_request(protocol, scope)
+        self._gateway.on_request(exchange, scope)
 
     def __rsgi_del__(self) -> None:
         """Called once the last request is answered."""
         self._opened.close()
-
-
-def _stop_at_first_signal(loop: AbstractEventLoop) -> WorkerSignal:
-    """At a later signal granian would drop the requests in hand, and it has no setting for this.
-
-    Ctrl-C and systemd signal the whole group, and the main process then passes the signal on as well.
-    """
-    stop = WorkerSignal()
-    unused = iter([stop.set])
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, lambda: next(unused, lambda: None)())
-    return stop
 
 
 def _open_sink(options: ServeOptions, opened: ExitStack) -> EventSink:
