@@ -93,7 +93,8 @@ def _end_with_parent() -> None:
 if __name__ == "__main__":
     root, name, descriptor = sys.argv[1:]
     logging.config.dictConfig(log_config())
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Ctrl-C reaches the whole process group. The server would replace this runner while it was stopping.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.nice(_NICENESS[cast(QueueName, name)])
     threading.Thread(target=_end_with_parent, daemon=True).start()
     serve(JobStore(DataFolder.open(root)), cast(QueueName, name), int(descriptor))
