@@ -1,5 +1,6 @@
 """Events that go from a back end through a real broker and the real consumer into the warehouse."""
 
+import signal
 import subprocess
 import sys
 import threading
@@ -82,6 +83,30 @@ def test_events_wait_for_a_missing_topic_and_batches_split_to_fit(log, server, t
     make_topic(log)
     deliver(backend)
     assert rows(consumed(log, tmp_path, 100), "SELECT count(*), sum(value) FROM events") == [(100, 4950)]
+
+
+def test_closing_while_the_broker_hangs_loses_nothing_and_leaves_no_thread(
+    log,
+    kafka_broker,  # noqa: F811
+    server,
+    tmp_path,
+):
+    make_topic(log)
+    threads = set(threading.enumerate())
+    backend = backend_on(log, server, tmp_path / "sdk")
+    backend.track("before", ids={"user_id": "u1"})
+    wait_until(lambda: backend.flush(60), "the broker to take the events")
+    kafka_broker.process.send_signal(signal.SIGSTOP)
+    try:
+        backend.track("unconfirmed", ids={"user_id": "u1"})
+        assert not backend.close(0.5)
+        assert "tapsplit-kafka-close" in {thread.name for thread in threading.enumerate()}
+        wait_until(lambda: set(threading.enumerate()) <= threads, "the producer's threads to end")
+    finally:
+        kafka_broker.process.send_signal(signal.SIGCONT)
+    deliver(backend_on(log, server, tmp_path / "sdk"))
+    names = rows(consumed(log, tmp_path, 2), "SELECT name FROM events ORDER BY 1")
+    assert names == [("before",), ("unconfirmed",)]
 
 
 def test_a_forked_child_and_an_exit_without_close_both_deliver(log, tmp_path):

@@ -56,7 +56,7 @@ class KafkaTransport:
 
     def close(self) -> None:
         if producer := self._producer.take():
-            producer.close(timeout=0)
+            producer.close_without_waiting()
 
     def _produce(self, producer: Any, batch: Batch) -> Any:
         ids, now = _context.decode(batch.context).ids, self._clock()

@@ -1,8 +1,11 @@
 """kafka-python's producer, made fit to sit behind a queue that keeps the events until they are confirmed."""
 
+from contextlib import suppress
+from threading import Thread
 from typing import Any
 
 from kafka import KafkaProducer
+from kafka.errors import KafkaTimeoutError
 from kafka.net.compat import KafkaNetClient
 
 DEFAULTS = {
@@ -39,8 +42,14 @@ class BatchProducer(KafkaProducer):  # type: ignore[misc]
                 networks.pop().close()
             raise
 
-    def flush(self, timeout: float | None = None) -> None:
-        """Does nothing: `close` calls this first, and would stop at its time-out with the producer open."""
+    def close_without_waiting(self) -> None:
+        try:
+            self.close(timeout=0)
+        except KafkaTimeoutError:
+            # Records are unconfirmed, and the producer is still open. They expire at `delivery_timeout_ms`.
+            # No thread can start while Python exits, and then nothing needs closing.
+            with suppress(RuntimeError):
+                Thread(target=self.close, name="tapsplit-kafka-close", daemon=True).start()
 
     def close(self, timeout: float | None = None, null_logger: bool = False) -> None:
         # Only kafka-python's own exit hook and finaliser set `null_logger`. That hook would run
