@@ -61,7 +61,7 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Funnel:
+class ExposureFunnel:
     """How many units of each variant were assigned, and how many of those were exposed."""
 
     rows: list[Row]
@@ -73,7 +73,7 @@ class Facts:
     facts: dict[str, str]
 
 
-Block = Verdicts | Checks | ComparisonTable | Grid | Figure | Funnel | Facts
+Block = Verdicts | Checks | ComparisonTable | Grid | Figure | ExposureFunnel | Facts
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def outline(result: ResultData) -> list[Section]:
             drawn = [plot for plot in drawn if plot.panels]
             home = summary if table.headline else named[_MODULES.get(name, "details")]
             if name == "units" and all(row.get("exposed") is not None for row in table.rows):
-                home.blocks.append(Funnel(table.rows, block))
+                home.blocks.append(ExposureFunnel(table.rows, block))
             else:
                 home.blocks.append(Figure(drawn, [block], table.note) if drawn else block)
 

@@ -16,9 +16,9 @@ from tapsplit_analysis.render.outline import (
     DECISIONS,
     Block,
     Checks,
+    ExposureFunnel,
     Facts,
     Figure,
-    Funnel,
     Grid,
     Verdicts,
     facts,
@@ -139,7 +139,7 @@ def _render(block: Block, width: int) -> Iterator[list[_Part]]:
             yield from _comparison(block, width)
         case Grid():
             yield from _grid(block, width)
-        case Funnel():
+        case ExposureFunnel():
             yield from _grid(block.table, width)
         case Figure():
             for table in block.tables:
