@@ -206,7 +206,7 @@ def _reject_arrivals(rejects: Sequence[Reject]) -> Arrivals:
 
 
 def _record_lost_frames(transaction: Transaction, segment: str) -> None:
-    message = f"Records in the log's segment {segment} were damaged before they could be stored."
+    message = f"Records in the log's segment {segment} were damaged or deleted before they could be stored."
     day = utc(opened_at(segment) or transaction.now).date()
     transaction.record_loss(Loss(cause="damage", message=message, days=((day, day),)))
 

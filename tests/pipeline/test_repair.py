@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shutil
 from datetime import date
 from functools import partial
@@ -328,3 +329,29 @@ def test_damage_in_the_log_is_a_loss(pipeline):
     found = repair(pipeline.folder, pipeline.clock)
     assert (found.problems, [segment.name in loss.message for loss in found.losses]) == ([], [True])
     assert pipeline.column("SELECT name FROM events") == ["sound"]
+
+
+def delete_logs(pipeline):
+    shutil.rmtree(pipeline.folder.log)
+
+
+@pytest.mark.parametrize("later", [[], ["later"]])
+def test_a_segment_that_is_deleted_while_open_loses_nothing(pipeline, later):
+    pipeline.post(metric("before"))
+    delete_logs(pipeline)
+    for name in later:
+        pipeline.post(metric(name))
+    pipeline.sink.close()
+    assert pipeline.column("SELECT name FROM events ORDER BY 1") == ["before", *later]
+    assert verify(pipeline.folder, pipeline.clock).losses == []
+
+
+@pytest.mark.parametrize("kept_bytes", [None, 0, 30])
+def test_an_unread_segment_that_is_deleted_or_shortened_is_recorded_as_lost(pipeline, kept_bytes):
+    pipeline.post(metric())
+    pipeline.sink.close()
+    [segment] = pipeline.folder.log.glob("*.log")
+    delete_logs(pipeline) if kept_bytes is None else os.truncate(segment, kept_bytes)
+    assert f"log/{segment.name} is missing or cut short." in verify(pipeline.folder, pipeline.clock).problems
+    found = verify(pipeline.folder, pipeline.clock, repair=True)
+    assert ([segment.name in loss.message for loss in found.losses], found.problems) == ([True], [])

@@ -4,13 +4,14 @@ import logging
 import os
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from threading import Event, Lock, Thread
 from typing import Self
 
 from tapsplit_pipeline.log.frames import frame, new_name
 from tapsplit_pipeline.log.record_buffer import EMPTY_GROUP, RecordBuffer, encode_record
+from tapsplit_pipeline.log.segment_markers import OpenMarker
 from tapsplit_protocol.disk import lock, sync
 from tapsplit_protocol.records import LogRecord, LogUnavailable
 
@@ -25,11 +26,16 @@ _log = logging.getLogger(__name__)
 class _Segment:
     """Its writer keeps it locked, which tells the reader that more may come."""
 
-    def __init__(self, folder: Path, fsync: bool) -> None:
+    def __init__(self, folder: Path, fsync: bool, is_marked: bool) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path = folder / new_name()
-        self._file = self._path.open("xb", buffering=0)
+        self._file = self._path.open("x+b", buffering=0)
         lock(self._file)
+        try:
+            self._marker = OpenMarker(self._path) if is_marked else None
+        except OSError:
+            self._file.close()
+            raise
         self._fsync, self._syncing = fsync, Lock()
         self._written = self._synced = 0
         self._opened_at = time.monotonic()
@@ -38,7 +44,11 @@ class _Segment:
     @property
     def is_due(self) -> bool:
         is_old = time.monotonic() - self._opened_at > _SEGMENT_SECONDS
-        return is_old or self._written >= _SEGMENT_BYTES or self.fault is not None
+        return is_old or self._written >= _SEGMENT_BYTES or self.fault is not None or self._is_deleted
+
+    @property
+    def _is_deleted(self) -> bool:
+        return not os.fstat(self._file.fileno()).st_nlink
 
     def write(self, frames: bytes) -> int:
         rest = memoryview(frames)
@@ -69,18 +79,34 @@ class _Segment:
         # Whoever still waits for a sync gets its failure too.
         with suppress(OSError):
             self.sync_through(self._written)
-            if not self._written:
-                self._path.unlink()
+        # If this fails, the marker stays, and the reader records the loss.
+        with suppress(OSError):
+            if self._written and self._is_deleted:
+                self._save_again()
+            if not self._written or self._is_deleted:
+                if self._marker:
+                    self._marker.remove()
+                self._path.unlink(missing_ok=True)
+        if self._marker:
+            self._marker.close(self._written)
         self._file.close()
+
+    def _save_again(self) -> None:
+        """Someone has deleted the segment, whose records the open file still has."""
+        _log.warning("The log's segment %s was deleted while open, and is written again.", self._path.name)
+        self._file.seek(0)
+        with closing(_Segment(self._path.parent, self._fsync, self._marker is not None)) as copy:
+            copy.sync_through(copy.write(self._file.readall()))
 
 
 class FileSink:
     """An `EventSink`. Without `fsync`, records survive a killed process but not a power cut."""
 
-    def __init__(self, folder: Path, *, fsync: bool = True, journal: bool = True) -> None:
+    def __init__(self, folder: Path, *, fsync: bool = True, is_spool: bool = False) -> None:
+        """A spool's records come from another sink's journal, and erasure may shorten its segments."""
         self.healthy = True
-        self._folder, self._fsync = folder, fsync
-        self._buffer = RecordBuffer(journal_folder=folder if journal else None)
+        self._folder, self._fsync, self._is_spool = folder, fsync, is_spool
+        self._buffer = RecordBuffer(journal_folder=None if is_spool else folder)
         self.enqueue = self._buffer.add
         self._segment: _Segment | None = None
         self._writing, self._flushing, self._closed = Lock(), Lock(), Event()
@@ -118,7 +144,7 @@ class FileSink:
         self.healthy = True
 
     def flush(self) -> None:
-        """Writes what was noted so far, or raises `LogUnavailable`."""
+        """Writes what was enqueued so far, or raises `LogUnavailable`."""
         with self._flushing, self._buffer.taken() as payloads:
             # An empty group tells whether a failed disk is back, as an unready server gets no traffic.
             if payloads or not self.healthy:
@@ -144,7 +170,7 @@ class FileSink:
     def _write(self, frames: bytes) -> tuple[_Segment, int]:
         with self._writing:
             self._roll_if_due()
-            self._segment = self._segment or _Segment(self._folder, self._fsync)
+            self._segment = self._segment or _Segment(self._folder, self._fsync, not self._is_spool)
             try:
                 return self._segment, self._segment.write(frames)
             except OSError:

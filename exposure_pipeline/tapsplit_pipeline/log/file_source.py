@@ -11,6 +11,7 @@ import msgspec
 
 from tapsplit_pipeline.log.frames import SEGMENT_SUFFIX, Damaged, read_frames
 from tapsplit_pipeline.log.journal import abandoned_bytes, recover_journals
+from tapsplit_pipeline.log.segment_markers import incomplete_segments, marker_of
 from tapsplit_pipeline.log.source import Entry
 from tapsplit_protocol.disk import try_lock
 from tapsplit_protocol.records import LogUnavailable
@@ -27,11 +28,27 @@ def segments(folder: Path) -> list[Path]:
 
 
 def backlog_bytes(folder: Path) -> int:
-    committed, total = _read_offsets(folder), abandoned_bytes(folder)
+    committed = _read_offsets(folder)
+    # A lost segment counts until the reader has reported it.
+    total = abandoned_bytes(folder) + len(_lost(folder, committed))
     for path in segments(folder):
         with suppress(FileNotFoundError):
             total += max(0, path.stat().st_size - committed.get(path.name, 0))
     return total
+
+
+def lost_segments(folder: Path) -> list[Path]:
+    """Those that were deleted or shortened before all of their records were stored."""
+    return _lost(folder, _read_offsets(folder))
+
+
+def _lost(folder: Path, offsets: dict[str, int]) -> list[Path]:
+    return [path for path, size in incomplete_segments(folder) if _is_unread(path, size, offsets)]
+
+
+def _is_unread(segment: Path, size: int, offsets: dict[str, int]) -> bool:
+    """A writer that was killed leaves no size, so its segment may have held anything."""
+    return not size or offsets.get(segment.name, 0) < size
 
 
 def damaged_segments(folder: Path) -> list[Path]:
@@ -97,6 +114,7 @@ class FileSource:
         try:
             while self._finished:
                 path = self._finished.pop()
+                marker_of(path).unlink(missing_ok=True)
                 path.unlink(missing_ok=True)
                 self._offsets.pop(path.name, None)
             temporary = self._folder / f"{_OFFSETS}.draft"
@@ -140,10 +158,15 @@ class FileSource:
                             if room <= 0:
                                 break
             is_new = not status.st_size and time.time() - status.st_mtime < _EMPTY_SECONDS
-            if is_closed and offset >= status.st_size and not is_new:
+            if is_closed and offset >= status.st_size and (not is_new or marker_of(path).exists()):
                 finished.add(path)
             if room <= 0:
                 break
+        for path, size in incomplete_segments(self._folder):
+            if path not in self._finished and (path in finished or not path.exists()):
+                if _is_unread(path, size, offsets):
+                    entries.append((path.name, size, Damaged()))
+                finished.add(path)
         self._offsets = offsets
         self._finished |= finished
         return entries

@@ -34,7 +34,7 @@ class KafkaSink:
     def __init__(self, settings: KafkaSettings, spool: Path) -> None:
         self._producer = Producer(settings)
         self._buffer = RecordBuffer(journal_folder=spool)
-        self._spool, self._spooled = FileSink(spool, journal=False), FileSource(spool)
+        self._spool, self._spooled = FileSink(spool, is_spool=True), FileSource(spool)
         self._spool_folder = spool
         self._unsent: list[Entry] = []
         self._shipping = threading.Lock()

@@ -6,7 +6,7 @@ from itertools import count
 
 import duckdb
 
-from tapsplit_pipeline.log.file_source import damaged_segments
+from tapsplit_pipeline.log.file_source import damaged_segments, lost_segments
 from tapsplit_pipeline.warehouse.integrity.damage import content_problems, damaged_files, listed_files
 from tapsplit_pipeline.warehouse.manifest import Manifest, ManifestUnreadable, manifest_path, read_manifest
 from tapsplit_protocol.folder import DataFolder
@@ -28,7 +28,7 @@ def check_the_rest(folder: DataFolder) -> dict[str, str]:
     problems = {
         f"{folder.log.name}/{path.name}": "has bytes that do not match their checksum"
         for path in damaged_segments(folder.log)
-    }
+    } | {f"{folder.log.name}/{path.name}": "is missing or cut short" for path in lost_segments(folder.log)}
     try:
         is_published = read_manifest(folder).published_at is not None
     except ManifestUnreadable as error:
