@@ -47,6 +47,11 @@ class PastRevisions:
         """The first change after a restore skips many numbers, which leaves a gap."""
         return not self.has(revision) and revision > 0 and (self._is_copy or revision < self._numbers[-1])
 
+    def running_before(self, revision: int) -> int | None:
+        place = bisect_right(self._numbers, revision - 1)
+        before = self._numbers[place - 1]
+        return before if place and self.serving(before).state == "running" else None
+
     def serving(self, revision: int | None) -> Serving:
         if revision is None:
             running = (each for each in map(self.serving, self._numbers) if each.state == "running")

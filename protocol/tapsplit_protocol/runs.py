@@ -82,6 +82,9 @@ class ServingHistory(Protocol):
     def may_have_lost(self, revision: int) -> bool:
         """Whether a restore may have taken it out of the definitions."""
 
+    def running_before(self, revision: int) -> int | None:
+        """The last revision before it that the definitions have, if the experiment ran in that."""
+
     def serving(self, revision: int | None) -> Serving: ...
 
     def could_serve(self, revision: int | None, claims: Sequence[tuple[str, str]]) -> list[bool]:

@@ -18,6 +18,7 @@ _WRONG_UNIT = "the unit is not the kind of id that is randomised"
 _NO_SUCH_REVISION = "the definitions have no such revision"
 _NOT_RUNNING = "the experiment was not running"
 _NOT_ITS_VARIANT = "the revision does not give that variant to that unit"
+_NEVER_FETCHED = "the unit never fetched, and many other exposures were false"
 # Erasure takes an id out of past pins and rules, while its phone may go on using what they gave it.
 _ERASED = "erased"
 _NO_REVISION = -1
@@ -40,7 +41,7 @@ class ExposureFilter:
         self._leaves_out = False
         indexes = f"SELECT DISTINCT revision FROM {scope.engine.stored}indexes WHERE {self._in_run}"
         published = sorted(scope.engine.fetch(indexes)["revision"].to_pylist())
-        # A restore took these out of the definitions, and no revision that remains splits units as they did.
+        # A restore took these out of the definitions, and they split units in another way than their phase.
         self.lost_revisions = [each for each in published if not history.has(each) and self._differs(each)]
         self._has_its_variant = sql.one_of("variant", (each.key for each in run.experiment.variants))
         self._named = scope.engine.fetch(
@@ -84,14 +85,11 @@ class ExposureFilter:
         suspects = f"SELECT 1 AS found FROM {name}_doubted WHERE reason IS NOT NULL OR {needs_fetch} LIMIT 1"
         if not refused and not len(engine.fetch(suspects)):
             return False
-        engine.keep(
-            f"{name}_invalid", self._invalid(self._scope.filters.listed(_CLAIM, refused), needs_fetch)
-        )
-        found = engine.fetch(
-            f"SELECT reason, count(*) AS exposures, count(DISTINCT unit_key) AS units FROM {name}_invalid "
-            "GROUP BY reason ORDER BY exposures DESC, reason"
-        ).to_pylist()
-        self.invalid, self._leaves_out = [row for row in found if row["reason"] != _ERASED], bool(found)
+        is_refused = self._scope.filters.listed(_CLAIM, refused)
+        self._keep_invalid(is_refused, needs_fetch, trusts_unfetched=True)
+        # Whatever made up so many exposures also guessed the right variant for others.
+        if self.invalid and self._has_made_up_ids():
+            self._keep_invalid(is_refused, needs_fetch, trusts_unfetched=False)
         return self._leaves_out
 
     def checks(self, exposed_units: int) -> Iterator[Check]:
@@ -102,7 +100,8 @@ class ExposureFilter:
         reasons = listed(f"{row['exposures']:,} because {row['reason']}" for row in self.invalid)
         message = f"Left out {counted(exposures, 'exposure')} that could not have been served: {reasons}."
         remedy = (
-            " Anyone can post events with an app's key, so consider `trusted_only` metrics. "
+            " Anyone can post events with an app's key. Exclude the app version that sent these, "
+            "and judge by `trusted_only` metrics. "
             "Exposures to variants that another tool chose must be imported."
         )
         yield Check(name="valid_exposures", passed=passed, message=message + remedy * (not passed))
@@ -110,6 +109,28 @@ class ExposureFilter:
     def tables(self) -> dict[str, Table]:
         table = Table(title="Exposures that could not have been served", rows=self.invalid, headline=True)
         return {"invalid_exposures": table} if self.invalid else {}
+
+    def _keep_invalid(self, is_refused: str, needs_fetch: str, *, trusts_unfetched: bool) -> None:
+        engine, table = self._scope.engine, f"{self._name}_invalid"
+        engine.keep(table, self._invalid(is_refused, needs_fetch, trusts_unfetched))
+        found = engine.fetch(
+            f"SELECT reason, count(*) AS exposures, count(DISTINCT unit_key) AS units FROM {table} "
+            "GROUP BY reason ORDER BY exposures DESC, reason"
+        ).to_pylist()
+        self.invalid, self._leaves_out = [row for row in found if row["reason"] != _ERASED], bool(found)
+
+    def _has_made_up_ids(self) -> bool:
+        """Whether many units with a false exposure never fetched, in a run whose fetches are recorded."""
+        engine = self._scope.engine
+        made_up, exposed = (
+            engine.fetch(f"SELECT count(DISTINCT unit_key) AS units FROM {rows}")["units"][0].as_py()
+            for rows in (
+                f"{self._name}_invalid WHERE fetches = 0",
+                f"exposures WHERE {self._in_run} AND {self._until}",
+            )
+        )
+        a_fetch = f"SELECT 1 AS found FROM assignment_log WHERE {self._in_run} LIMIT 1"
+        return bool(made_up > _TOLERATED_SHARE * exposed and len(engine.fetch(a_fetch)))
 
     def _is_sound(self, named: Row) -> bool:
         """Whether all the exposures that name a revision are free of the faults that need no evaluator."""
@@ -125,7 +146,9 @@ class ExposureFilter:
             f"AND revision = {lost_revision} ORDER BY unit_key LIMIT {_SAMPLED_FETCHES}"
         )
         rows = (row for row in sample.to_pylist() if row["unit_id"] not in self._run.testers)
-        served = self._history.could_serve(lost_revision, [(row["unit_id"], row["variant"]) for row in rows])
+        # Its units are counted in the phase before it, so a later revision's split is no match.
+        alike = self._history.running_before(lost_revision)
+        served = self._history.could_serve(alike, [(row["unit_id"], row["variant"]) for row in rows])
         return served.count(False) > _TOLERATED_SHARE * len(served)
 
     @property
@@ -190,7 +213,7 @@ class ExposureFilter:
             )
         return refused
 
-    def _invalid(self, is_refused: str, needs_fetch: str) -> str:
+    def _invalid(self, is_refused: str, needs_fetch: str, trusts_unfetched: bool) -> str:
         """A record of the fetch outranks the evaluator, since a server may lag or its revision be lost.
 
         Where several variants were possible, as with no revision or a sticky one, the unit's fetches decide.
@@ -206,11 +229,16 @@ class ExposureFilter:
         is_contradicted = f"{needs_fetch} AND fetches > 0 AND alike = 0"
         erased = f"""SELECT DISTINCT id_key AS erased_key FROM {self._scope.engine.stored}forgotten
             WHERE id_name = {sql.literal(self._run.experiment.unit)} AND "until" IS NOT NULL"""
+        is_false = f"reason IS NOT NULL OR {is_refused} OR ({is_contradicted})"
+        is_unfetched = "FALSE" if trusts_unfetched else "fetches = 0"
         reason = sql.first_true(
-            [("erased_key IS NOT NULL", sql.literal(_ERASED))],
-            f"coalesce(reason, {sql.literal(_NOT_ITS_VARIANT)})",
+            [
+                ("erased_key IS NOT NULL", sql.literal(_ERASED)),
+                (is_false, f"coalesce(reason, {sql.literal(_NOT_ITS_VARIANT)})"),
+            ],
+            sql.literal(_NEVER_FETCHED),
         )
-        return f"""SELECT row_key, unit_key, {reason} AS reason FROM (
+        return f"""SELECT row_key, unit_key, fetches, {reason} AS reason FROM (
             SELECT row_key, unit_key, unit_id, variant, claimed, reason, count(fetcher) AS fetches,
                 count(CASE WHEN given = variant THEN 1 END) AS alike,
                 count(CASE WHEN {is_its_fetch} THEN 1 END) AS vouching
@@ -218,4 +246,4 @@ class ExposureFilter:
             GROUP BY row_key, unit_key, unit_id, variant, claimed, reason
         ) AS compared LEFT JOIN ({erased}) AS erased ON unit_key = erased_key
         WHERE reason = {sql.literal(_WRONG_UNIT)}
-            OR (vouching = 0 AND (reason IS NOT NULL OR {is_refused} OR ({is_contradicted})))"""
+            OR (vouching = 0 AND ({is_false} OR {is_unfetched}))"""

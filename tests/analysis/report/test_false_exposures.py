@@ -55,6 +55,16 @@ def test_a_variant_that_the_hash_does_not_give(live, names_revision):
     assert message.startswith("Left out 61 exposures")
 
 
+def test_made_up_ids_that_hash_to_the_claimed_variant_are_left_out_with_the_rest(live):
+    revision = live.apply()
+    before = honest(live)
+    for unit in STRANGERS:
+        live.claim(unit, "a", revision)
+    rows = assert_unmoved(live, before, len(STRANGERS)).rows("invalid_exposures")
+    lucky = sum(bucketed(unit) == "a" for unit in STRANGERS)
+    assert [row["units"] for row in rows if "never fetched" in row["reason"]] == [lucky]
+
+
 def test_an_aa_test_does_not_ship(live):
     draft, running = live.apply(status="draft"), live.apply()
     live.on_day(1)
@@ -232,6 +242,21 @@ def test_units_that_a_lost_revision_enrolled_are_left_out_and_earlier_ones_stay(
     after = live.report()
     assert (invalid(after), sizes(after)) == (1, sizes(before))
     assert "the 60 units that it enrolled" in check(after, "known_revisions").message
+
+
+def test_a_lost_change_of_weights_that_is_made_again_is_not_set_against_the_old_weights(live, tmp_path):
+    live.apply(sticky=True)
+    live.drain()
+    back_up(live.folder, tmp_path / "restored", live.clock)
+    restored = Live(tmp_path / "restored")
+    restored.sink.enqueue(IndexRecord(2, [IndexEntry("test", 1, "user_id", ("a", "b"))]))
+    before = honest(restored)
+    for unit in users(300, "x"):
+        restored.fetch(str("ab".index(bucketed(unit, 0.1))), {"user_id": unit}, revision=2)
+    restored.apply(sticky=True, weights=(1, 9))
+    after = restored.report()
+    restored.close()
+    assert (sizes(after), failed(after) - failed(before)) == (sizes(before), {"known_revisions"})
 
 
 def test_a_lost_revision_that_split_units_alike_costs_no_unit(live):

@@ -136,7 +136,8 @@ def build_panels(
 def _within_data(day: Integers, usable: Flags) -> Flags:
     days, counts = np.unique(day[usable], return_counts=True)
     usual = counts @ counts.astype(float) / counts.sum()
-    full = days[counts >= min(max(_STRAY_BELOW * usual, 2), usual)]
+    # One row alone is stray too, unless days with so few are usual.
+    full = days[counts >= max(_STRAY_BELOW * usual, min(2, usual / 5))]
     busiest = days[np.argmax(counts)]
     full = full[np.abs(full - busiest) < _MAX_DAYS]
     within: Flags = (day >= full[0]) & (day <= full[-1])

@@ -49,10 +49,10 @@ def test_sequential_needs_no_placebo_when_updating_is_random_and_its_errors_are_
     errors = []
     for seed in range(200):
         random, units, days = np.random.default_rng(seed), 3000, 15
-        usage_feature = random.beta(2, 2, units)
-        day, unit = np.nonzero(random.random((days, units)) < usage_feature)
+        activity = random.beta(2, 2, units)
+        day, unit = np.nonzero(random.random((days, units)) < activity)
         updated = day >= 9 + random.geometric(0.3, units)[unit]
-        plain = random.gamma(2, 1 + usage_feature[unit])
+        plain = random.gamma(2, 1 + activity[unit])
         table = {"unit_id": unit, "date": np.datetime64("2026-01-01") + day, "y": plain * (1 + 0.2 * updated)}
         table["app_version"] = pa.array(["1.0", "2.0"]).take(updated.astype(int))
         (panel,), _ = build_panels(pa.table(table), ["y"], [])
