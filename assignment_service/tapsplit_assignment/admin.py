@@ -16,7 +16,7 @@ from tapsplit_assignment.run_history import utc
 from tapsplit_assignment.safety import stale
 from tapsplit_assignment.safety.faults import Fault
 from tapsplit_assignment.safety.review import Edits, review
-from tapsplit_assignment.safety.side_effects import names_only_a_state, side_effects
+from tapsplit_assignment.safety.side_effects import names_only_a_state, narrows_in_passing, side_effects
 from tapsplit_protocol.definitions import KINDS, Definitions, Kind, singular
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.experiments import Experiment, Status
@@ -224,6 +224,10 @@ class Admin:
             raise InvalidDefinitions(_issue(fault, proposal) for fault in reviewed.faults)
         impacts = proposal.impacts + reviewed.impacts
         if not proposal.sets_state:
+            if narrows_in_passing(reading, current, reviewed.edits, restoring=proposal.restoring):
+                impacts = [
+                    replace(each, needs_force=True) if each.ends_measurement else each for each in impacts
+                ]
             impacts[:0] = side_effects(reading, current, reviewed.edits, now, restoring=proposal.restoring)
         outcome = Outcome(
             revision=reading.revision(),

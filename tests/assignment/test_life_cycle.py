@@ -88,12 +88,10 @@ def test_a_change_that_moves_nobody_keeps_the_phase(lab, change):
     ("change", "leaving"),
     [({"traffic": 20}, 0.6), ({"traffic": {"ios": 50}}, 1), ({"targeting": {"country": "DE"}}, None)],
 )
-def test_sending_units_away_needs_force_and_ends_the_phase(lab, change, leaving):
+def test_sending_units_away_needs_no_force_but_ends_the_phase(lab, change, leaving):
     lab.apply(experiment(traffic=50))
     when = lab.clock.advance()
-    with pytest.raises(NeedsForce, match="leave the experiment"):
-        lab.apply(experiment(**{"traffic": 50} | change))
-    (impact,) = lab.apply(experiment(**{"traffic": 50} | change), force=True).impacts
+    (impact,) = lab.apply(experiment(**{"traffic": 50} | change)).impacts
     assert (impact.switch_share, impact.leave_share, impact.ends_measurement) == (0, leaving, True)
     assert phases(lab) == [(0, 2, when), (2, None, None)]
 
@@ -102,9 +100,7 @@ def test_narrowing_an_audience_ends_the_phase_of_its_experiments(lab):
     audience = {"key": "eu", "targeting": {"country": ["DE", "FR"]}}
     lab.apply(experiment(targeting={"audience": "eu"}), experiment("other"), audiences=[audience])
     when = lab.clock.advance()
-    with pytest.raises(NeedsForce, match="feed: Enrolled units that are no longer targeted"):
-        lab.apply(audiences=[audience | {"targeting": {"country": "DE"}}])
-    lab.apply(audiences=[audience | {"targeting": {"country": "DE"}}], force=True)
+    lab.apply(audiences=[audience | {"targeting": {"country": "DE"}}])
     assert (phases(lab), phases(lab, "other")) == ([(0, 2, when), (2, None, None)], [(0, None, None)])
 
 

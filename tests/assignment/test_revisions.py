@@ -110,7 +110,7 @@ def test_a_file_that_caught_up_with_a_start_does_not_undo_a_later_pause(lab):
 def test_a_file_that_caught_up_with_a_ramp_does_not_undo_a_later_one(lab):
     lab.apply(experiment(traffic=10))
     for traffic in (50, 5):
-        lab.admin.update("experiments", "feed", {"traffic": traffic}, force=True)
+        lab.admin.update("experiments", "feed", {"traffic": traffic})
     with pytest.raises(NeedsForce, match="undo a change to traffic"):
         lab.apply(experiment(traffic=50))
     assert lab.apply(experiment(traffic=20)).applied

@@ -26,7 +26,7 @@ def test_no_change_in_a_layer_moves_anyone_in_its_other_experiments(lab):
         status = draw.choice(["running"] * 4 + ["finished"])
         others = sum(share for name, share in traffic.items() if name != key)
         try:
-            lab.apply(layered(key, percent, status=status))
+            lab.apply(layered(key, percent, status=status), force=True)
         except InvalidDefinitions:
             assert others + percent > 100
             refused += 1

@@ -105,7 +105,7 @@ class Transition:
             notes.append(
                 "A variant's parameters change, so its results will mix the two. A restart avoids that."
             )
-        self._report(felt, notes, ends_measurement=ends, needs_force=ends)
+        self._report(felt, notes, ends_measurement=ends, needs_force=bool(felt.switch_share or felt.holdouts))
 
         history = replace(history, drifted=remembers and (history.drifted or moved.moves_unless_sticky))
         if not remembers:

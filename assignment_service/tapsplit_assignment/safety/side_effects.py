@@ -15,6 +15,7 @@ from tapsplit_protocol.definitions import KINDS, Definitions, Kind
 from tapsplit_protocol.experiments import Experiment, Holdout
 
 _STATUS_FIELDS = frozenset({"status", "rollout"})
+_ENROLMENT_FIELDS = frozenset({"traffic", "targeting", "layer", "percent"})
 _STOPPED = ("paused", "finished", "rolled_out")
 
 
@@ -37,6 +38,28 @@ def side_effects(
                 notes.append(_stop(new, earlier(), now, restoring=restoring, only_pauses=only_pauses))
                 notes.append(_reverted(old, new, earlier, now))
         yield from (Impact(experiment=key, needs_force=True, notes=[note]) for note in notes if note)
+
+
+def narrows_in_passing(
+    reading: ReadTransaction, current: Definitions, edits: Edits, *, restoring: bool
+) -> bool:
+    """Whether an earlier traffic or targeting comes back along with other changes, as from an old copy."""
+    changed, reverts = set[str](), False
+    for (kind, key), new in edits.items():
+        if (old := current.by_key(kind).get(key)) is None or new is None:
+            changed.add("key")
+            continue
+        names = {
+            name for name in new.__struct_fields__ if not is_same(getattr(old, name), getattr(new, name))
+        }
+        changed |= names
+        reverts |= any(
+            is_same(getattr(version.definition, name), getattr(new, name))
+            for name in names & _ENROLMENT_FIELDS
+            for version in reading.versions(kind, key)
+            if version.definition
+        )
+    return reverts and (restoring or not changed <= _ENROLMENT_FIELDS)
 
 
 def names_only_a_state(fields: dict[str, Any], stored: Any) -> bool:
