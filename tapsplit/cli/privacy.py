@@ -130,6 +130,9 @@ def _describe(done: "Erasure", dry_run: bool, many: bool) -> Iterator[str]:
     else:
         ids = "those ids" if many else "that id"
         yield f"No {'readable' if done.unfinished else 'stored'} row has {ids}."
+    if many and counts and done.not_found:
+        named = [" ".join(f"{kind}={value}" for kind, value in ids.items()) for ids in done.not_found]
+        yield f"No row was found for {len(named):,} of them, so check the spelling: {_some(named)}."
     yield from _links(done.linked, done.not_followed)
     if done.undefined_experiments:
         yield (
@@ -164,6 +167,8 @@ def _links(followed: list[tuple[str, str]], unfollowed: "list[Unfollowed]") -> I
     for reason, why in _REASONS.items():
         if some := [(each.kind, each.value) for each in unfollowed if each.reason == reason]:
             yield f"Not followed, since {why}: {_ids(some)}."
+    if some := [(each.kind, each.value) for each in unfollowed if each.reason == "named_but_shared"]:
+        yield f"Other users have sent these too, so only their signed-out rows are included: {_ids(some)}."
 
 
 def _ids(ids: Iterable[tuple[str, str]]) -> str:

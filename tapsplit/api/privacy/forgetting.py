@@ -16,7 +16,7 @@ from tapsplit_pipeline.log.journal import recover_journals
 from tapsplit_pipeline.log.spool_erasure import copy_to_log
 from tapsplit_pipeline.warehouse.integrity.damage import usable_manifest
 from tapsplit_pipeline.warehouse.privacy.erasure import ACTIVITY, Progress, erase_rows, undefined_experiments
-from tapsplit_pipeline.warehouse.privacy.identity import NamedId, Unfollowed
+from tapsplit_pipeline.warehouse.privacy.identity import Unfollowed
 from tapsplit_pipeline.warehouse.privacy.set_aside_erasure import unreadable_files
 from tapsplit_pipeline.warehouse.publisher import Clock, maintenance_lock
 from tapsplit_pipeline.warehouse.transaction import utc
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 _LOG_WAIT_SECONDS = 120
 _SPOOL_WAIT_SECONDS = 10
 _CONSUMER_WAIT_SECONDS = 15
+
+_Ids = Sequence[Mapping[str, str]]
 
 
 class Erasure(msgspec.Struct, kw_only=True):
@@ -47,6 +49,8 @@ class Erasure(msgspec.Struct, kw_only=True):
     still_named_in: list[str]
     # Damaged files that had been set aside, from which one person could not be taken out.
     deleted_files: list[str]
+    # The ids of each person of whom no row was found.
+    not_found: list[dict[str, str]]
     in_kafka: bool = False
     warnings: list[str] = []
     # Each place that may still hold the people, or bring them back. Empty if the erasure is complete.
@@ -55,7 +59,7 @@ class Erasure(msgspec.Struct, kw_only=True):
 
 def forget(
     folder: DataFolder,
-    people: Sequence[Mapping[str, str]],
+    people: _Ids,
     *,
     follow: Collection[str] = (),
     kafka: "KafkaSettings | None" = None,
@@ -66,7 +70,7 @@ def forget(
     """Erases people, each given by their ids. Once that is recorded, any later command finishes it."""
     named = named_ids(people)
     if dry_run:
-        return _preview(folder, named, follow, clock, on_progress)
+        return _preview(folder, people, follow, clock, on_progress)
     with maintenance_lock(folder):
         replay, until = Replay(folder, clock), utc(clock())
         has_earlier_work = replay.has_work
@@ -75,7 +79,7 @@ def forget(
         found = find_people(folder, clock, named, until, follow)
         replay.record(found.tombstones)
         applied = replay.apply(() if has_earlier_work else found.files, on_progress)
-        done = _outcome(folder, clock, found, applied)
+        done = _outcome(folder, clock, people, found, applied)
     done.unfinished += unfinished
     _check_copies(folder, replay.log, done)
     _record_in_kafka(folder, kafka, done)
@@ -83,15 +87,15 @@ def forget(
 
 
 def _preview(
-    folder: DataFolder, named: list[NamedId], follow: Collection[str], clock: Clock, on_progress: Progress
+    folder: DataFolder, people: _Ids, follow: Collection[str], clock: Clock, on_progress: Progress
 ) -> Erasure:
     catch_up(folder, clock)
     with maintenance_lock(folder):
-        found, applied = find_people(folder, clock, named, utc(clock()), follow), Applied()
+        found, applied = find_people(folder, clock, named_ids(people), utc(clock()), follow), Applied()
         applied.rows = erase_rows(folder, clock, found.tombstones, dry_run=True, on_progress=on_progress)
         applied.deleted_files = unreadable_files(folder)
         applied.definitions = scrub_definitions(folder, clock, found.tombstones, [], dry_run=True)
-        done = _outcome(folder, clock, found, applied)
+        done = _outcome(folder, clock, people, found, applied)
     done.warnings = [
         f"The file {name} {problem}, so its rows are not counted."
         for name, problem in usable_manifest(folder)[1].items()
@@ -99,7 +103,7 @@ def _preview(
     return done
 
 
-def _outcome(folder: DataFolder, clock: Clock, found: People, applied: Applied) -> Erasure:
+def _outcome(folder: DataFolder, clock: Clock, people: _Ids, found: People, applied: Applied) -> Erasure:
     return Erasure(
         rows={table: applied.rows[table] for table in ACTIVITY},
         linked=found.followed,
@@ -109,6 +113,7 @@ def _outcome(folder: DataFolder, clock: Clock, found: People, applied: Applied) 
         removed_from=applied.definitions.changed,
         still_named_in=applied.definitions.in_parameters,
         deleted_files=list(map(str, applied.deleted_files)),
+        not_found=[dict(ids) for ids in people if found.found.isdisjoint(ids.items())],
         unfinished=applied.unfinished,
     )
 
@@ -138,6 +143,12 @@ def _store_logs(folder: DataFolder, clock: Clock) -> list[str]:
 
 def _check_copies(folder: DataFolder, log: ErasureLog, done: Erasure) -> None:
     done.warnings += log.warnings
+    done.warnings += [
+        f"This store comes from a backup, so the erasure is also in {path}. The original's other backups "
+        "will apply it when they are restored. If this was only a trial, delete that file."
+        for path in log.paths.of_backups
+        if path not in log.failures
+    ]
     if problem := missing_log(folder):
         (done.unfinished if log.paths.chosen else done.warnings).append(problem)
     elif log.paths.chosen in log.failures:

@@ -22,6 +22,8 @@ class People:
     tombstones: pa.Table
     followed: list[tuple[str, str]]
     unfollowed: list[Unfollowed]
+    # The kinds and values of their ids that rows carry.
+    found: set[tuple[str, str]]
     # The files that were searched.
     files: set[str]
 
@@ -50,7 +52,9 @@ def find_people(
         linker = Linker(database, folder, manifest, follow)
         linker.start_from_names(named, until)
         linker.follow()
-        return People(linker.tombstones(), linker.followed(), linker.unfollowed(), manifest.data_files())
+        return People(
+            linker.tombstones(), linker.followed(), linker.unfollowed(), linker.found(), manifest.data_files()
+        )
 
     return on_sound_files(folder, clock, find)
 

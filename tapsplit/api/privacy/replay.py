@@ -115,6 +115,8 @@ class Replay:
             if (had_work or done.rows.total() or done.definitions.changed) and not self._must_wait(damaged):
                 self._maintenance.sweep(grace=None)
             if had_work or done.rows.total():
+                # A file that a job removes meanwhile must not stop this. The second pass raises errors.
+                shutil.rmtree(folder.cache, ignore_errors=True)
                 with suppress(FileNotFoundError):
                     shutil.rmtree(folder.cache)
         self._save_position(damaged)

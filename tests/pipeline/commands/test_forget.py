@@ -58,7 +58,7 @@ main()
 
 
 def spool(pipeline, *users):
-    with FileSink(pipeline.folder.spool, fsync=False) as sink:
+    with FileSink(pipeline.folder.spool, fsync=False, is_spool=True) as sink:
         for user in users:
             sink.enqueue(FetchRecord(pipeline.now, 1, {"user_id": user}, {}, ""))
 
@@ -221,6 +221,21 @@ def test_a_file_that_is_damaged_after_an_erasure_stays_set_aside(pipeline):
     (pipeline.folder.parquet / read_manifest(pipeline.folder).files["forgotten"][0].name).unlink()
     command(pipeline.folder, "verify", "--repair")
     assert (pipeline.folder.set_aside / path.name).exists()
+
+
+def test_a_file_says_who_was_not_found_and_what_a_shared_device_loses(pipeline, tmp_path):
+    for user in ("ann", "bob", "carol"):
+        send(pipeline, user, user_id=user, device_id="tablet")
+    send(pipeline, "signed out", device_id="tablet")
+    close_log(pipeline)
+    requests = tmp_path / "requests.csv"
+    requests.write_text("user_id,device_id\nann,tablet\nCAROL,\n")
+    assert command(pipeline.folder, "forget", "--file", requests).splitlines()[1:4] == [
+        "Erased rows: 2 in events.",
+        "No row was found for 1 of them, so check the spelling: user_id=CAROL.",
+        "Other users have sent these too, so only their signed-out rows are included: device_id=tablet.",
+    ]
+    assert names(pipeline) == {"bob", "carol"}
 
 
 def test_a_file_of_people_is_erased_in_one_pass(pipeline, tmp_path):

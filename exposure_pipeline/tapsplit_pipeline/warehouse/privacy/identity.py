@@ -22,7 +22,9 @@ from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.id_kinds import DEVICE_ID, USER_ID, id_key, is_per_visit, is_personal
 
-Reason = Literal["placeholder", "group_kind", "user", "other_user", "other_people", "shared_before"]
+Reason = Literal[
+    "placeholder", "group_kind", "user", "other_user", "other_people", "shared_before", "named_but_shared"
+]
 
 
 class NamedId(Struct, frozen=True, gc=False):
@@ -134,7 +136,7 @@ class Linker:
         found = self._database.sql(
             f"""SELECT * EXCLUDE is_followed FROM owned WHERE is_followed OR NOT {only_new}
             UNION ALL BY NAME SELECT id_name, id_key, true AS linked FROM judged
-            WHERE reason IN ('other_user', 'other_people')"""
+            WHERE reason IN ('other_user', 'other_people', 'named_but_shared')"""
         ).to_arrow_table()
         keys = pc.coalesce(found["sticky_key"], sticky_keys(found["value"]))
         return (
@@ -153,6 +155,11 @@ class Linker:
     def unfollowed(self) -> list[Unfollowed]:
         query = "SELECT id_name, value, reason FROM judged WHERE reason IS NOT NULL AND value IS NOT NULL"
         return [Unfollowed(*row) for row in self._database.execute(f"{query} ORDER BY ALL").fetchall()]
+
+    def found(self) -> set[tuple[str, str]]:
+        """The kind and value of each of the people's ids that some row carries."""
+        query = "SELECT DISTINCT id_name, seen.value FROM seen SEMI JOIN owned USING (id_name, id_key)"
+        return set(self._database.execute(query).fetchall())
 
     def is_stored(self, kind: str, value: str) -> bool:
         return any(
@@ -223,7 +230,7 @@ class Linker:
                 where = f"WHERE id_name = {literal(kind)} AND id_key = {key}"
                 self._database.execute(
                     f"""UPDATE owned SET linked = true {where};
-                    UPDATE judged SET reason = 'other_user', value = {literal(value)} {where}"""
+                    UPDATE judged SET reason = 'named_but_shared', value = {literal(value)} {where}"""
                 )
 
     def _listed(self, kinds: Iterable[str]) -> str:
