@@ -56,6 +56,10 @@ class DataFolder:
         require_locks()
         folder = cls.at(path)
         if not folder.settings_file.exists():
+            if folder.definitions.exists() and any(folder.parquet.glob("*.parquet")):
+                raise TapsplitError(
+                    f"{folder.settings_file} is missing. Put store.json back, such as from a backup."
+                )
             if not create:
                 raise TapsplitError(
                     f"There is no Tapsplit store in {folder.root}. Name one with --data, "

@@ -78,13 +78,18 @@ def _global_options(
 def main() -> None:
     try:
         app(prog_name="tapsplit")
-    except (TapsplitError, OSError) as error:
+    except Exception as error:
+        from tapsplit_protocol.reserve import is_disk_full
         from tapsplit_protocol.text import printable
 
+        if not (isinstance(error, TapsplitError | OSError) or is_disk_full(error)):
+            raise
         sys.exit("\n".join(map(printable, f"Error: {_message(error)}".split("\n"))))
 
 
 def _message(error: Exception) -> str:
+    if not isinstance(error, TapsplitError | OSError):
+        return f"The disk is full. {_REMEDIES[errno.ENOSPC]} {error}"
     if not (isinstance(error, OSError) and error.filename and error.errno in _REMEDIES):
         return str(error)
     return f"{error.filename}: {error.strerror}. {_REMEDIES[error.errno]}"

@@ -61,6 +61,8 @@ def _verification_lines(folder: "DataFolder", found: "Verification") -> Iterator
                 f"To bring the rows back, import them again, or copy a backup's Parquet files into "
                 f"{folder.parquet} and repair again. To go on without them, add --accept-losses."
             )
+        if any(not loss.table for loss in found.losses):
+            yield "Rows that were never stored cannot be counted. Once they are back, accept the loss."
     if not found.problems:
         yield f"No file is damaged. Checked {found.files:,} files ({decimal(found.bytes)})."
     elif not found.repairs:

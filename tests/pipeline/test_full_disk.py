@@ -12,6 +12,8 @@ from tapsplit_pipeline.warehouse.maintenance import Maintenance
 from tests.faults.disk import Disk
 from tests.support import cli
 from tests.support.pipeline import Pipeline, metric, rows
+from tests.support.server import Server, define
+from tests.support.waiting import wait_until
 
 ROWS = 200_000
 
@@ -45,3 +47,19 @@ def test_retention_frees_space_on_a_full_disk(tmp_path, days_in_a_file):
             pipeline.drain()
         counts = rows(pipeline.folder, "SELECT name, count(*) FROM events GROUP BY 1 ORDER BY 1")
         assert counts == [("open", ROWS), ("waiting", 1)]
+
+
+def test_commands_that_need_space_say_so_and_a_server_shows_up_once_there_is_some(tmp_path):
+    with Disk(tmp_path / "disk", 32) as disk:
+        if not disk.is_mounted:
+            pytest.skip("a small file system cannot be mounted here")
+        define(data := disk.path / "store")
+        with Server(data) as server:
+            server.post_events([metric()])
+            server.stop()
+            with disk.full([]) as fill:
+                fill()
+                assert "space" in cli.error("forget", "u1", "--data", data)
+                fill()
+                server.start()
+            wait_until(lambda: cli.json_output("status", "--data", data)["servers"], "the server to show up")

@@ -10,7 +10,7 @@ from tapsplit.server.monitoring.counts import ROUTES, RouteCounter
 from tapsplit.server.monitoring.health import HealthChecker, server_problems
 from tapsplit.server.monitoring.problems import ProblemLog, Problems
 from tapsplit.server.monitoring.worker_registry import (
-    NOTE_SECONDS,
+    STATE_SECONDS,
     Readiness,
     ServerState,
     WorkerRegistry,
@@ -117,7 +117,7 @@ class Monitor:
         )
 
     def _share_often(self) -> None:
-        while not self._stop.wait(NOTE_SECONDS):
+        while not self._stop.wait(STATE_SECONDS):
             self.share()
             # Under `tapsplit serve`, the main process logs for all workers.
             if not self._registry:

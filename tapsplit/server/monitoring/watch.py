@@ -10,7 +10,12 @@ from typing import TYPE_CHECKING
 
 from tapsplit.server.monitoring.health import HealthChecker
 from tapsplit.server.monitoring.problems import ProblemLog
-from tapsplit.server.monitoring.worker_registry import NOTE_SECONDS, ConsumerState, KafkaState, WorkerRegistry
+from tapsplit.server.monitoring.worker_registry import (
+    STATE_SECONDS,
+    ConsumerState,
+    KafkaState,
+    WorkerRegistry,
+)
 from tapsplit_protocol.folder import DataFolder
 
 if TYPE_CHECKING:
@@ -23,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def repeating(name: str, task: Callable[[], None], seconds: float = NOTE_SECONDS) -> Iterator[None]:
+def repeating(name: str, task: Callable[[], None], seconds: float = STATE_SECONDS) -> Iterator[None]:
     """Runs a task now and then until the block ends, which does not wait for one that hangs on Kafka."""
     stop = threading.Event()
 

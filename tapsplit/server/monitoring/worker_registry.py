@@ -21,10 +21,10 @@ from tapsplit.server.monitoring.problems import Problems
 from tapsplit_protocol.disk import locked, require_locks
 from tapsplit_protocol.folder import DataFolder
 
-NOTE_SECONDS = 1.0
-STALE_SECONDS = 10 * NOTE_SECONDS
+STATE_SECONDS = 1.0
+STALE_SECONDS = 10 * STATE_SECONDS
 # State files are padded to this, so that on a full disk the next one fits where the last one was.
-_NOTE_BYTES = 16 << 10
+_STATE_BYTES = 16 << 10
 
 Role = Literal["server", "consumer"]
 
@@ -124,7 +124,7 @@ class WorkerRegistry:
         """If this returns false, the last state stays."""
         name = {ServerState: "server", ConsumerState: "consumer"}.get(type(state), f"worker-{state.pid}")
         temporary, path = self.path / f"{name}.draft", self.path / f"{name}.json"
-        encoded = msgspec.json.encode(state).ljust(_NOTE_BYTES)
+        encoded = msgspec.json.encode(state).ljust(_STATE_BYTES)
         with suppress(OSError):
             temporary.write_bytes(encoded)
             temporary.replace(path)

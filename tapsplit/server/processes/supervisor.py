@@ -43,7 +43,7 @@ class Supervisor:
         self._recording, self._stop = threading.Lock(), threading.Event()
         self._keeper = threading.Thread(target=self._keep_consumer, name="consumer-keeper")
         self._watching, self._health, self._log = ExitStack(), HealthChecker(options.folder), ProblemLog()
-        self._deaths = [-math.inf, -math.inf]
+        self._deaths, self._is_recorded = [-math.inf, -math.inf], False
         self._jobs = JobClient(
             JobStore(options.folder), DefinitionRepository(options.folder.definitions), time.time
         )
@@ -72,7 +72,7 @@ class Supervisor:
     def _record(self, **changes: object) -> None:
         with self._recording:
             self._state = structs.replace(self._state, **changes)
-            self._registry.write(self._state)
+            self._is_recorded = self._registry.write(self._state)
 
     def _wait_until(self, condition: Callable[[], bool]) -> bool:
         """False if the server stops first."""
@@ -128,7 +128,7 @@ class Supervisor:
 
     def _log_problems(self) -> None:
         is_crashing = time.monotonic() - self._deaths[0] < _CRASH_LOOP_SECONDS
-        if is_crashing != self._state.consumer_crashing:
+        if is_crashing != self._state.consumer_crashing or not self._is_recorded:
             self._record(consumer_crashing=is_crashing)
         self._log.update(self._health.problems() | server_problems(self._state, self._registry.workers()))
 

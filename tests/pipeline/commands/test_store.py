@@ -128,3 +128,12 @@ def test_a_folder_with_a_cache_of_its_own_is_not_made_a_store(tmp_path):
     (tmp_path / "cache" / "mine").touch()
     with pytest.raises(TapsplitError, match="already holds cache/"):
         DataFolder.open(tmp_path, create=True)
+
+
+def test_a_store_that_has_lost_its_settings_says_so(pipeline, admin):
+    admin.apply({"experiments": [FEED]})
+    pipeline.post(metric())
+    pipeline.drain()
+    pipeline.folder.settings_file.unlink()
+    with pytest.raises(TapsplitError, match=r"store\.json is missing"):
+        command(pipeline.folder, "verify", "--repair")
