@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from tapsplit_analysis.results import Chart, Result, Row, Table
+from tapsplit_analysis.warehouse.unit_events import with_owners
 from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_assignment.targeting import rule_of
 from tapsplit_protocol.folder import DataFolder
 from tapsplit_protocol.rules import leaves
-from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES, KEY_COLUMNS
+from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -70,7 +71,7 @@ def reach(warehouse: Warehouse, unit: str, targeting: object = None) -> Row:
     rule = rule_of(targeting or {}, DefinitionRepository(warehouse.folder.definitions).current())
     names = sorted({leaf.attribute for leaf in leaves(rule)})
     values: dict[str, object] = {"since": warehouse.ago(days=RECENT_DAYS)}
-    unit_id, known = _id_column(unit, values), ["NULL"]
+    known = ["NULL"]
     for index, name in enumerate(names):
         if name in CONTEXT_ATTRIBUTES:
             known.append(f"to_json({name})")
@@ -81,7 +82,7 @@ def reach(warehouse: Warehouse, unit: str, targeting: object = None) -> Row:
     groups = warehouse.rows(
         f"""SELECT context, count(*) AS units FROM (
             SELECT arg_max(json_array({", ".join(known)}), (platform IS NOT NULL, time)) AS context
-            FROM events WHERE time >= $since AND {unit_id} IS NOT NULL GROUP BY {unit_id}
+            FROM {with_owners(unit)} WHERE time >= $since AND owner IS NOT NULL GROUP BY owner
         ) GROUP BY context""",
         **values,
     )
@@ -96,7 +97,7 @@ def reach(warehouse: Warehouse, unit: str, targeting: object = None) -> Row:
 def user(warehouse: Warehouse, unit: str, unit_id: str) -> Row:
     """A unit's latest events and exposures, and the ids and attributes that its app last sent."""
     values: dict[str, object] = {"id": unit_id}
-    mine = f"FROM events WHERE {_id_column(unit, values)} = $id"
+    mine = f"FROM (SELECT * FROM {with_owners(unit)} WHERE owner_id = $id)"
     events = warehouse.rows(
         f"""SELECT time, name AS event, value, platform, app_version, properties {mine}
         ORDER BY time DESC LIMIT {_MAX_ROWS}""",
@@ -151,14 +152,6 @@ def volume(warehouse: Warehouse) -> Result:
         },
         charts=[Chart(title=title, kind="lines", table="arrivals", x="hour", y="arrived", panel="kind")],
     )
-
-
-def _id_column(unit: str, values: dict[str, Any]) -> str:
-    """SQL for a unit's id in `events`. It adds what it binds to `values`."""
-    if unit in KEY_COLUMNS:
-        return unit
-    values["unit"] = _pointer(unit)
-    return "json_extract_string(ids, $unit)"
 
 
 def _pointer(name: str) -> str:

@@ -113,11 +113,11 @@ def with_caps(scope: QueryScope, metric: ResolvedMetric, windows: MeasurementWin
     metric = replace(metric, parts=tuple(with_caps(scope, part, windows) for part in metric.parts))
     if (percentile := metric.definition.cap_percentile) is None:
         return metric
-    query = ValueQuery(scope, [metric])
+    query = ValueQuery(scope, [metric], windows)
     if metric.caps_events:
-        values = query.observations(metric, windows.query())
+        values = query.observations(metric)
     else:
-        values = query.units(windows.query(), {"observed": query.variables(metric, adjusted=False)[0]})
+        values = query.units({"observed": query.variables(metric, adjusted=False)[0]})
     found = scope.engine.fetch(
         f"SELECT quantile_cont(abs(observed), {sql.number(percentile / 100)}) AS cap "
         f"FROM ({values}) AS uncapped WHERE observed <> 0"

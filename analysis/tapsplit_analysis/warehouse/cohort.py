@@ -173,13 +173,13 @@ class Cohort:
             "entered_in": f"coalesce(context, arg_min(context, {order}))",
             "texts": f"CASE WHEN context IS NOT NULL THEN [{', '.join(self.texts)}] END",
         }
-        rows = f"({marked}) AS marked WHERE phase IS NOT NULL"
+        rows = f"(SELECT * FROM ({marked}) AS marked WHERE phase IS NOT NULL) AS in_phases"
         return f"""(SELECT {sql.select_list(columns)}\nFROM {rows}
             GROUP BY GROUPING SETS ((unit), (context, {", ".join(self.texts)}))
         ) AS firsts LEFT JOIN (
             SELECT unit AS exposed_unit, min(t) AS exposed, arg_min(context, t) AS exposed_in,
                 min(arm) AS lowest_arm, max(arm) AS highest_arm, min(revision) AS first_revision
-            FROM {rows} AND is_exposure = 1 AND arm IS NOT NULL GROUP BY unit
+            FROM {rows} WHERE is_exposure = 1 AND arm IS NOT NULL GROUP BY unit
         ) AS first_uses ON unit = exposed_unit"""
 
     def _least(self, entry: str, is_open: str) -> str:
@@ -232,8 +232,7 @@ class Cohort:
         return sql.lookup(phase, self._phase_ends, until) if self._phase_ends else str(until)
 
     def _busier_than(self, events: int) -> str:
-        owner, day = sql.event_key(self.scope.unit), self.scope.day(sql.TIME)
         return (
-            f"SELECT {owner} FROM {self.scope.events()} AND {owner} IS NOT NULL "
-            f"GROUP BY {owner}, {day} HAVING count(*) > {events}"
+            f"SELECT owner FROM {self.scope.events()} WHERE owner IS NOT NULL "
+            f"GROUP BY owner, {self.scope.day('t')} HAVING count(*) > {events}"
         )

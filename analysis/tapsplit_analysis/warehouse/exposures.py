@@ -71,8 +71,10 @@ class ExposureFilter:
         time = sql.first_true(
             [(f"{early} AND {sql.TIME} < since - {CLOCK_SKEW}", arrival), (early, "since")], sql.TIME
         )
-        valid = f" AND {_ROW_KEY} NOT IN (SELECT row_key FROM {self._name}_invalid)"
-        return f"SELECT {columns}, {time} AS t FROM {self._exposures}{valid * self._leaves_out}"
+        valid = (
+            f"{_ROW_KEY} NOT IN (SELECT row_key FROM {self._name}_invalid)" if self._leaves_out else "TRUE"
+        )
+        return f"SELECT {columns}, {time} AS t FROM {self._exposures} WHERE {valid}"
 
     def find_invalid(self, doubted_units: str) -> bool:
         """`doubted_units` is a query of the keys of the units that no fetch vouches for."""
@@ -153,14 +155,15 @@ class ExposureFilter:
 
     @property
     def _exposures(self) -> str:
-        """A FROM clause that ends in a condition. `since` and `state` are null for an unknown revision."""
+        """A FROM clause. `since` and `state` are null for an unknown revision."""
         rows = [
             f"({revision}, CAST({sql.to_micros(each.since)} AS BIGINT), '{each.state}')"
             for revision, each in self._serving.items()
         ] or [f"({_NO_REVISION}, CAST(NULL AS BIGINT), CAST(NULL AS VARCHAR))"]
         return (
-            f"exposures LEFT JOIN (VALUES {', '.join(rows)}) AS serving(served_by, since, state) "
-            f"ON coalesce(revision, {_NO_REVISION}) = served_by WHERE {self._in_run} AND {self._until}"
+            f"(SELECT * FROM exposures LEFT JOIN (VALUES {', '.join(rows)}) "
+            f"AS serving(served_by, since, state) ON coalesce(revision, {_NO_REVISION}) = served_by "
+            f"WHERE {self._in_run} AND {self._until}) AS in_run"
         )
 
     def _doubted(self, doubted_units: str) -> str:
@@ -171,17 +174,17 @@ class ExposureFilter:
         else:
             is_its_unit = f"unit_id = other_ids[{sql.literal(experiment.unit)}]"
         of_other_units = (
-            f"{self._scope.engine.stored}exposures WHERE {self._in_experiment} "
-            f"AND other_ids IS NOT NULL AND NOT coalesce({is_its_unit}, FALSE)"
+            f"SELECT {_ROW_KEY} AS row_key FROM {self._scope.engine.stored}exposures "
+            f"WHERE {self._in_experiment} AND other_ids IS NOT NULL AND NOT coalesce({is_its_unit}, FALSE)"
         )
         faults = [
             ("state IS NULL", _NO_SUCH_REVISION),
             (f"state <> 'running' OR {arrived} < since - {CLOCK_SKEW}", _NOT_RUNNING),
             (f"NOT {self._has_its_variant}", _NOT_ITS_VARIANT),
         ]
-        has_other_units = len(self._scope.engine.fetch(f"SELECT 1 AS found FROM {of_other_units} LIMIT 1"))
+        has_other_units = len(self._scope.engine.fetch(f"{of_other_units} LIMIT 1"))
         if has_other_units:
-            faults.insert(0, (f"{_ROW_KEY} IN (SELECT {_ROW_KEY} FROM {of_other_units})", _WRONG_UNIT))
+            faults.insert(0, (f"{_ROW_KEY} IN ({of_other_units})", _WRONG_UNIT))
         reason = sql.first_true((fault, sql.literal(reason)) for fault, reason in faults)
         # Usually no row has a reason, and the engine can then skip all but the doubted units.
         is_sound = not has_other_units and all(map(self._is_sound, self._named))
@@ -191,7 +194,8 @@ class ExposureFilter:
         return f"""SELECT * FROM (
             SELECT {_ROW_KEY} AS row_key, unit_key, unit_id, variant, {arrived} AS arrived,
                 coalesce(revision, {_NO_REVISION}) AS claimed, {reason} AS reason
-            FROM {self._exposures} AND {_IS_POSTED} AND coalesce(state, '') <> 'rolled_out' AND NOT {testers}
+            FROM {self._exposures}
+            WHERE {_IS_POSTED} AND coalesce(state, '') <> 'rolled_out' AND NOT {testers}
         ) AS posted WHERE {has_reason}unit_key IN ({doubted_units})"""
 
     def _refused(self) -> list[str]:

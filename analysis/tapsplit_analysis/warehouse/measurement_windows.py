@@ -25,27 +25,34 @@ class MeasurementWindows:
     size: int
     # Whether a unit may have several.
     overlap: bool = False
+    # Whether each holds only the calendar day that `entry` gives.
+    are_days: bool = False
 
-    def query(
-        self, dimensions: Sequence[Dimension] = (), shape: Sequence[int] = (), within: str = "TRUE"
-    ) -> str:
+    def query(self) -> str:
+        columns = {
+            "unit": "unit",
+            "cell": f"CAST({self.entry} AS INTEGER)",
+            "anchor": self.anchor,
+            "opens": self.opens,
+            "closes": self.closes,
+        }
+        return f"SELECT {sql.select_list(columns)}\nFROM {self.source} WHERE {self.condition}"
+
+    def by(self, dimensions: Sequence[Dimension], shape: Sequence[int]) -> "MeasurementWindows":
+        """With a cell for each entry and each combination of levels."""
         terms = [
             f"({self.levels[dimension.name]}) * {math.prod(shape[axis + 1 :])}"
             for axis, dimension in enumerate(dimensions)
             if len(dimension.labels) > 1
         ]
-        columns = {
-            "unit": "unit",
-            "cell": f"CAST({' + '.join([*terms, self.entry])} AS INTEGER)",
-            "anchor": self.anchor,
-            "opens": self.opens,
-            "closes": self.closes,
-        }
-        return f"SELECT {sql.select_list(columns)}\nFROM {self.source} WHERE {self.condition} AND {within}"
+        return replace(self, entry=" + ".join([*terms, self.entry]))
+
+    def where(self, condition: str) -> "MeasurementWindows":
+        return replace(self, condition=f"{self.condition} AND ({condition})")
 
     def between(self, opens: str, closes: str) -> "MeasurementWindows":
         """With other ends, and only those windows that are then not empty."""
-        return replace(self, opens=opens, closes=closes, condition=f"{self.condition} AND {opens} < {closes}")
+        return replace(self, opens=opens, closes=closes).where(f"{opens} < {closes}")
 
     def up_to_each(self, name: str, ends: Sequence[int]) -> "MeasurementWindows":
         """A span for each unit and each of the moments that comes after it opens."""

@@ -7,6 +7,7 @@ from tapsplit_analysis.experiments.aggregates import MAX_LEVELS, TRIGGER, Dimens
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.cohort import COUNTED, Cohort
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
+from tapsplit_analysis.warehouse.unit_events import join_to_units
 from tapsplit_protocol.errors import UnknownName
 from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES
 
@@ -131,13 +132,12 @@ def keep_prior_activity(cohort: Cohort) -> str:
     start = f"entered - {_ACTIVITY_DAYS * sql.DAY}"
     # So few days cannot share a remainder, so each has a bit of its own.
     day_bit = sql.bit(f"(({scope.day(sql.TIME)}) % 32 + 32) % 32")
+    units = f"SELECT unit, entered FROM {cohort.name}"
+    rows = join_to_units(scope.events(_ACTIVITY_DAYS), units, {"day_bit": day_bit})
     scope.engine.keep(
         "activity",
         f"""SELECT unit, {level} AS level FROM (
-            SELECT unit, bit_count(bit_or(day_bit)) AS active_days FROM (
-                SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t, {day_bit} AS day_bit
-                FROM {scope.events(_ACTIVITY_DAYS)}
-            ) AS happenings JOIN {cohort.name} ON unit = owner
+            SELECT unit, bit_count(bit_or(day_bit)) AS active_days FROM {rows}
             WHERE t < entered - {_SAME_SESSION} AND t >= {start} GROUP BY unit
         ) AS counted""",
     )

@@ -6,6 +6,8 @@ from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.calendar import Calendar
 from tapsplit_analysis.warehouse.engines import Engine
 from tapsplit_analysis.warehouse.filters import Filters
+from tapsplit_analysis.warehouse.unit_events import with_owners
+from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.tables import KEY_COLUMNS
 
 # Before this, a time is a fault. It also keeps arithmetic on dates within range.
@@ -76,11 +78,20 @@ class QueryScope:
         # The offset of a day before 1970 is not exact.
         return range(self.calendar.day(first) - 1, self.calendar.day(max(first, last)) + 2)
 
+    def end_day(self) -> int:
+        """The day after the last whole one that has events."""
+        if self.last_event is None:
+            raise TapsplitError(
+                "The warehouse has no events yet. Send some from the app, or use `tapsplit import`."
+            )
+        return min(self.calendar.day(self.last_event) + 1, self.calendar.day(self.until))
+
     def events(self, lookback_days: int = 0, names: list[str] | None = None) -> str:
-        """A FROM clause that ends in a condition."""
+        """A FROM clause of the events in its time, with the columns that `with_owners` adds."""
         named = "" if names is None else f" AND {sql.is_among('name', names)}"
         end = None if (self.newest_event or 0) < self.until else self.until
-        return f"events WHERE {sql.during(self.first - lookback_days * sql.DAY, end)}{named}"
+        during = sql.during(self.first - lookback_days * sql.DAY, end)
+        return with_owners(self.unit, f"(SELECT * FROM events WHERE {during}{named}) AS events")
 
 
 def _latest(engine: Engine, column: str, count: int, condition: str = "TRUE") -> list[int]:

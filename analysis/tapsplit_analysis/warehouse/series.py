@@ -7,6 +7,7 @@ import numpy as np
 
 from tapsplit_analysis.stats.arrays import Ints
 from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.slices import Slice
 from tapsplit_analysis.warehouse.stored_units import StoredUnits
 from tapsplit_analysis.warehouse.values import ValueQuery
 
@@ -78,7 +79,7 @@ class SoFar(EachPeriod):
     def _last_period(self) -> str:
         return str(self.periods - 1)
 
-    def _active(self, query: ValueQuery, windows: str, columns: dict[str, str], events: str) -> str:
+    def _active(self, query: ValueQuery, columns: dict[str, str], part: Slice) -> str:
         """A unit's running totals stand until the next period in which it has events."""
         keys = {"slot": query.slot("cell"), "period": f"greatest({self.period_of('t')}, {self.first})"}
         over = "OVER (PARTITION BY unit, slot ORDER BY period"
@@ -90,7 +91,7 @@ class SoFar(EachPeriod):
         selected = sql.select_list(
             {name: name for name in (*query.span_columns, *keys)} | {"last_period": last, **running}
         )
-        totals = f"SELECT {selected}\nFROM ({query.totals(windows, events, keys)}) AS each_period"
+        totals = f"SELECT {selected}\nFROM ({query.totals(keys, part)}) AS each_period"
         cell = f"slot + {self._entries * query.kinds} * {self._stretch('period', 'last_period')}"
         return query.select(totals, {"cell": cell, **columns})
 
@@ -108,16 +109,14 @@ class EarlyLessLate(StoredUnits):
     def _rows_for_each_span(self) -> int:
         return 3 * self.early_days
 
-    def _active(self, query: ValueQuery, windows: str, columns: dict[str, str], events: str) -> str:
+    def _active(self, query: ValueQuery, columns: dict[str, str], part: Slice) -> str:
         keys = {
             "slot": query.slot("cell"),
             "period": days_since_anchor("t"),
             "early": f"{self.early_days} - {days_since_anchor('opens')}",
             "late": f"{days_since_anchor('closes')} - {self.early_days}",
         }
-        days = query.select(
-            query.totals(windows, events, keys), {key: key for key in ("unit", *keys)} | columns
-        )
+        days = query.select(query.totals(keys, part), {key: key for key in ("unit", *keys)} | columns)
         is_early = f"period < {self.early_days}"
         differences = {
             name: f"sum(CASE WHEN {is_early} THEN {name} ELSE 0 END) / early "

@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tapsplit_analysis.warehouse.scope import QueryScope
-from tapsplit_protocol.tables import KEY_COLUMNS
 
 _KEYS = 2**63
 # What is held in memory at once. A unit may have a row for each period, or each name that it has events of.
@@ -19,6 +18,9 @@ class Slice(NamedTuple):
 
     units: str
     events: str
+
+
+EVERYONE = Slice("TRUE", "TRUE")
 
 
 class Slices(NamedTuple):
@@ -42,8 +44,7 @@ def slice_units(scope: QueryScope, units: int, max_rows_each: int = 1) -> Slices
 
 def key_ranges(scope: QueryScope, count: int) -> list[Slice]:
     if count <= 1:
-        return [Slice("TRUE", "TRUE")]
+        return [EVERYONE]
     edges = [-_KEYS + 1, *(_KEYS * index // count for index in range(1, count)), _KEYS]
     ranges = [f"BETWEEN {low} AND {high - 1}" for low, high in pairwise(edges)]
-    key = KEY_COLUMNS.get(scope.unit)
-    return [Slice(f"unit_key {within}", f"{key} {within}" if key else "TRUE") for within in ranges]
+    return [Slice(f"unit_key {within}", f"owner {within}" if scope.is_keyed else "TRUE") for within in ranges]

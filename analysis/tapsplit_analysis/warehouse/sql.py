@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from tapsplit_protocol.errors import TapsplitError
 from tapsplit_protocol.limits import MAX_EVENT_VALUE
-from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES, KEY_COLUMNS, TRUSTED_SOURCES
+from tapsplit_protocol.tables import CONTEXT_ATTRIBUTES, TRUSTED_SOURCES
 
 HOUR = 3600 * 10**6
 DAY = 24 * HOUR
@@ -77,24 +77,6 @@ def event_value(property_name: str | None) -> str:
         return '"value"'
     raw = f"TRY_CAST({json_text('properties', property_name)} AS DOUBLE)"
     return f"CASE WHEN abs({raw}) <= {number(MAX_EVENT_VALUE)} THEN {raw} END"
-
-
-def event_unit(unit: str) -> str:
-    """The text of an event's id of this kind."""
-    if unit in KEY_COLUMNS:
-        return unit
-    sent = json_text("ids", unit)
-    return f"coalesce({sent}, {unit})" if unit in ("session_id", "event_id") else sent
-
-
-def event_key(unit: str) -> str:
-    """What joins an event to its unit: a 64-bit key where there is one, and otherwise the text."""
-    return KEY_COLUMNS.get(unit) or event_unit(unit)
-
-
-def has_several(unit: str) -> str:
-    """An aggregate that is 1 if the events are of more than one unit. It is cheaper than a count."""
-    return f"CASE WHEN min({event_key(unit)}) <> max({event_key(unit)}) THEN 1 ELSE 0 END"
 
 
 def bit(place: str) -> str:

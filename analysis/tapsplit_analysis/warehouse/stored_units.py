@@ -1,10 +1,11 @@
-"""A population in the warehouse, summarised by cell."""
+"""A population in the warehouse, as a table of units or summarised by cell."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from tapsplit_analysis.experiments.aggregates import Cells, Dimension, cell_shape
 from tapsplit_analysis.experiments.design import Design, Measure
@@ -16,8 +17,19 @@ from tapsplit_analysis.warehouse.aggregates import fetch_cells, fetch_quantiles,
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_analysis.warehouse.passes import Pass, plan_passes
 from tapsplit_analysis.warehouse.scope import QueryScope
-from tapsplit_analysis.warehouse.slices import slice_units
+from tapsplit_analysis.warehouse.slices import Slice, slice_units
 from tapsplit_analysis.warehouse.values import ValueQuery, window_closed
+
+
+@dataclass(frozen=True)
+class UnitTable:
+    """A row for each span, in the order of `unit`."""
+
+    unit: pa.ChunkedArray
+    cell: Ints
+    anchor: Ints
+    # Each metric's variables.
+    values: dict[str, list[pa.ChunkedArray]]
 
 
 @dataclass(frozen=True)
@@ -37,23 +49,25 @@ class StoredUnits:
                 moments[key] = _with_zeros(active, np.searchsorted(ids, cells), measured[key])
         return Cells(ids, counts, {key: moments[key] for key in by_key})
 
-    def values(
-        self, measures: Sequence[Measure], dimensions: Sequence[Dimension] = ()
-    ) -> tuple[list[str], dict[str, list[str]]]:
-        """Queries that between them give a row for each span, and the columns of each metric's variables."""
-        query = ValueQuery(self.scope, [self.metrics[measure.key] for measure in measures])
+    def table(self, measures: Sequence[Measure] = (), dimensions: Sequence[Dimension] = ()) -> UnitTable:
+        query = self._query([measure.key for measure in measures], dimensions)
         columns, names = self._columns(query, measures)
-        return [
-            query.units(self._windows(dimensions, units), columns, events)
-            for units, events in slice_units(self.scope, self.windows.size).each
-        ], names
+        queries = [query.units(columns, part) for part in slice_units(self.scope, self.windows.size).each]
+        rows = pa.concat_tables(map(self.scope.engine.fetch, queries)).sort_by("unit")
+        values = {key: [rows[name] for name in own] for key, own in names.items()}
+        return UnitTable(rows["unit"], rows["cell"].to_numpy(), rows["anchor"].to_numpy(), values)
+
+    def labels(self, dimension: Dimension) -> pa.Array:
+        """Each unit's level as text, in the order of `table`."""
+        texts = [", ".join(filter(None, label.values())) or None for label in dimension.labels]
+        return pa.array(texts, pa.string()).take(self.table((), [dimension]).cell // self.design.weights.size)
+
+    def observations(self, key: str, dimensions: Sequence[Dimension] = ()) -> str:
+        return self._query([key], dimensions).observations(self.metrics[key], self._event_cell)
 
     def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> list[Cells]:
-        metric, shape = self.metrics[measure.key], cell_shape(dimensions, self.design)
-        observations = ValueQuery(self.scope, [metric]).observations(
-            metric, self._windows(dimensions), self._event_cell
-        )
-        self.scope.engine.keep("observations", observations)
+        self.scope.engine.keep("observations", self.observations(measure.key, dimensions))
+        shape = cell_shape(dimensions, self.design)
         entries, found = self.design.weights.size, []
         for axis in range(len(dimensions)):
             level = f"CAST(floor(cell / {math.prod(shape[axis + 1 :])}) AS INTEGER) % {shape[axis]}"
@@ -61,8 +75,13 @@ class StoredUnits:
             found.append(fetch_quantiles(self.scope, rows, measure))
         return found
 
-    def _windows(self, dimensions: Sequence[Dimension], within: str = "TRUE") -> str:
-        return self.windows.query(dimensions, cell_shape(dimensions, self.design), within)
+    def _windows(self, dimensions: Sequence[Dimension]) -> MeasurementWindows:
+        return self.windows.by(dimensions, cell_shape(dimensions, self.design))
+
+    def _query(
+        self, keys: Sequence[str], dimensions: Sequence[Dimension], by_name: bool = False
+    ) -> ValueQuery:
+        return ValueQuery(self.scope, [self.metrics[key] for key in keys], self._windows(dimensions), by_name)
 
     def _count(
         self, measures: Sequence[Measure], dimensions: Sequence[Dimension]
@@ -75,7 +94,7 @@ class StoredUnits:
         counts = {name: f"count_if({each})" if each != "TRUE" else "count(*)" for each, name in names.items()}
         found = self.scope.engine.fetch(
             f"SELECT {self._span_cell} AS counted_cell, {sql.select_list(counts)}\n"
-            f"FROM ({self._windows(dimensions)}) AS windows GROUP BY counted_cell"
+            f"FROM ({self._windows(dimensions).query()}) AS windows GROUP BY counted_cell"
         )
         rows, cells = self._spread(floats(found, "counted_cell").astype(np.int64))
         ids, places = np.unique(cells, return_inverse=True)
@@ -88,18 +107,11 @@ class StoredUnits:
         self, batch: Pass, measures: Mapping[str, Measure], dimensions: Sequence[Dimension]
     ) -> Iterator[tuple[str, Ints, Moments]]:
         """Each metric's cells, which may repeat, and its moments among the units with events."""
-        query = ValueQuery(self.scope, [self.metrics[key] for key in batch.keys], batch.by_name, self.windows)
+        query = self._query(batch.keys, dimensions, batch.by_name)
         columns, names = self._columns(query, [measures[key] for key in batch.keys])
         slices = slice_units(self.scope, self.windows.size, query.kinds * self._rows_for_each_span)
-        found = fetch_cells(
-            self.scope,
-            [
-                self._active(query, self._windows(dimensions, units), columns, events)
-                for units, events in slices.each
-            ],
-            names,
-            slices.at_once,
-        )
+        queries = [self._active(query, columns, part) for part in slices.each]
+        found = fetch_cells(self.scope, queries, names, slices.at_once)
         cells, kinds = np.divmod(found.ids, query.kinds)
         for key in batch.keys:
             own = np.flatnonzero(kinds == query.kind_of(self.metrics[key]))
@@ -138,11 +150,9 @@ class StoredUnits:
     def _event_cell(self) -> str:
         return "cell"
 
-    def _active(self, query: ValueQuery, windows: str, columns: dict[str, str], events: str) -> str:
+    def _active(self, query: ValueQuery, columns: dict[str, str], part: Slice) -> str:
         """Rows of `columns`, and of a `cell` that is the true one × the number of kinds + the kind."""
-        totals = query.totals(
-            windows, events, {"slot": query.slot(self._event_cell)}, in_time=self._needs_time_join
-        )
+        totals = query.totals({"slot": query.slot(self._event_cell)}, part, in_time=self._needs_time_join)
         return query.select(totals, {"cell": "slot", **columns})
 
     def _spread(self, cells: Ints) -> tuple[Ints, Ints]:

@@ -4,13 +4,15 @@ It reads windows: rows of `unit`, `cell`, `anchor` (when the unit entered), and 
 time to measure). A unit may have several windows, each in a different cell.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from tapsplit_analysis.metrics.base import ResolvedMetric
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_analysis.warehouse.scope import QueryScope
+from tapsplit_analysis.warehouse.slices import EVERYONE, Slice
 from tapsplit_analysis.warehouse.totals import Events, SharedColumns
+from tapsplit_analysis.warehouse.unit_events import join_to_units
 
 
 class ValueQuery:
@@ -19,22 +21,20 @@ class ValueQuery:
     def __init__(
         self,
         scope: QueryScope,
-        metrics: Sequence[ResolvedMetric],
+        metrics: Iterable[ResolvedMetric],
+        windows: MeasurementWindows,
         by_name: bool = False,
-        windows: MeasurementWindows | None = None,
     ) -> None:
-        """With `by_name`, each metric reads one event, and a span has a row of `totals` for each `kind`.
-
-        Knowing the `windows` beforehand skips redundant timestamp filters.
-        """
-        self._scope, self._by_name = scope, by_name
-        self._opens = "anchor" if windows and windows.opens == windows.anchor else "opens"
-        self._until_close = [] if windows and windows.closes == str(scope.until) else ["t < closes"]
+        """With `by_name`, each metric reads one event, and a span has a row of `totals` for each `kind`."""
+        self._scope, self._windows, self._by_name = scope, windows, by_name
+        # These skip redundant columns and timestamp filters.
+        self._opens = "anchor" if windows.opens == windows.anchor else "opens"
+        self._until_close = "" if windows.closes == str(scope.until) else " AND t < closes"
         read = dict.fromkeys(name for metric in metrics for name in metric.events_read)
         self._names, self._reads_any_event = [name for name in read if name], None in read
         self.kinds = len(read) if by_name else 1
         self.columns = SharedColumns(has_one_name=by_name or len(read) == 1)
-        self._events = Events(scope, self.columns).where(self._since(self._opens))
+        self._events = Events(scope, self.columns).where(f"t >= {self._opens}{self._until_close}")
         self._lookback_days = 0
         self._needs_times = False
 
@@ -61,15 +61,14 @@ class ValueQuery:
     def span_columns(self) -> list[str]:
         return ["unit", *(["anchor", "opens", "closes"] if self._needs_times else [])]
 
-    def units(self, windows: str, columns: dict[str, str], events: str = "TRUE") -> str:
-        """A row for each span: `unit`, `cell`, and `columns` made of `variables`."""
-        keys = {"cell": "cell"}
-        totals = self.totals(windows, events, keys, "RIGHT JOIN") if self.columns.of_unit else windows
-        return self.select(totals, {"unit": "unit", **keys, **columns})
+    def units(self, columns: dict[str, str], part: Slice = EVERYONE) -> str:
+        """A row for each span: `unit`, `cell`, `anchor`, and `columns` made of `variables`."""
+        keys = {name: name for name in ("unit", "cell", "anchor")}
+        if not self.columns.of_unit:
+            return self.select(self._windows.where(part.units).query(), keys | columns)
+        return self.select(self.totals(keys, part, "RIGHT JOIN"), keys | columns)
 
-    def totals(
-        self, windows: str, events: str, keys: dict[str, str], join: str = "JOIN", in_time: bool = True
-    ) -> str:
+    def totals(self, keys: dict[str, str], part: Slice, join: str = "JOIN", in_time: bool = True) -> str:
         """What `variables` are made of, for each `unit` that has events and each value of `keys`.
 
         Without `in_time`, events outside a span join it too, and add nothing. The join is then quicker.
@@ -77,7 +76,7 @@ class ValueQuery:
         grouped = {name: name for name in self.span_columns} | keys
         selected = sql.select_list(grouped | {name: total for total, name in self.columns.of_unit.items()})
         start = f"anchor - {self._lookback_days * sql.DAY}" if self._lookback_days else self._opens
-        rows = self._joined(windows, events, join, self._since(start) if in_time else "TRUE")
+        rows = self._joined(part, join, f"t >= {start}{self._until_close}" if in_time else "TRUE")
         return f"SELECT {selected}\nFROM {rows}\nGROUP BY {', '.join(grouped)}"
 
     def select(self, totals: str, columns: dict[str, str]) -> str:
@@ -85,27 +84,22 @@ class ValueQuery:
             totals = f"SELECT *, {step} AS {name} FROM ({totals}) AS earlier_steps"
         return f"SELECT {sql.select_list(columns)}\nFROM ({totals}) AS totals"
 
-    def observations(self, metric: ResolvedMetric, windows: str, cell: str = "cell") -> str:
+    def observations(self, metric: ResolvedMetric, cell: str = "cell") -> str:
         """A row for each of a metric's event values: `unit`, `cell` and `observed`."""
         value, counted = metric.event_value(self._events), metric.select(self._events)
         return (
-            f"SELECT unit, {cell} AS cell, {value} AS observed FROM {self._joined(windows)}\n"
+            f"SELECT unit, {cell} AS cell, {value} AS observed FROM {self._joined()}\n"
             f"WHERE {counted.flag} = 1 AND {value} IS NOT NULL AND {window_closed(self._scope, metric)}"
         )
 
-    def _joined(self, windows: str, events: str = "TRUE", join: str = "JOIN", on: str = "TRUE") -> str:
-        """The windows are on the right, which is the side that DuckDB holds in memory."""
-        columns = {"owner": sql.event_key(self._scope.unit), "t": sql.TIME}
-        columns |= {"place": sql.place_among("name", self._names)} if self._by_name else {}
+    def _joined(self, part: Slice = EVERYONE, join: str = "JOIN", on: str = "TRUE") -> str:
+        if self._windows.are_days:
+            on = f"{on} AND cell = {self._events.day}"
+        columns = {"place": sql.place_among("name", self._names)} if self._by_name else {}
         columns |= {name: expression for expression, name in self.columns.of_event.items()}
-        source = self._scope.events(self._lookback_days, None if self._reads_any_event else self._names)
-        return (
-            f"(SELECT {sql.select_list(columns)}\nFROM {source} AND {events}) AS happenings\n"
-            f"{join} ({windows}) AS windows\nON unit = owner AND {on}"
-        )
-
-    def _since(self, start: str) -> str:
-        return " AND ".join([f"t >= {start}", *self._until_close])
+        events = self._scope.events(self._lookback_days, None if self._reads_any_event else self._names)
+        units = self._windows.where(part.units).query()
+        return join_to_units(events, units, columns, where=part.events, on=on, join=join)
 
 
 def window_closed(scope: QueryScope, metric: ResolvedMetric) -> str:

@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 from tapsplit_analysis.analyses.compliance.report import ComplianceColumns
 from tapsplit_analysis.analyses.release.versions import version_parts
 from tapsplit_analysis.analyses.report.study import ExperimentStudy
-from tapsplit_analysis.experiments.aggregates import Dimension, cell_shape
+from tapsplit_analysis.experiments.aggregates import cell_shape
 from tapsplit_analysis.experiments.design import Measure
 from tapsplit_analysis.stats.arrays import Floats
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
+from tapsplit_analysis.warehouse.unit_events import join_to_units
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.rules import parse_rule
 
@@ -49,19 +50,21 @@ def read_trial(
     variant = _offered_variant(variants, variant)
     measures, windows = _measures(study), study.assigned.windows
 
-    found, variables = _values(study, windows, measures)
-    phase, arm = np.unravel_index(found["cell"].to_numpy(), cell_shape([], study.design))
-    offered, when = arm == variants.index(variant), _received_day(study, windows, receipt, found["unit"])
+    stored = study.units(windows)
+    table = stored.table(measures)
+    phase, arm = np.unravel_index(table.cell, cell_shape([], study.design))
+    offered, when = arm == variants.index(variant), _received_day(study, windows, receipt, table.unit)
     columns = {
         _OFFERED: offered,
         _RECEIVED: np.isfinite(when),
         _RECEIVED_DAY: when,
         _PHASE: phase.astype(str),
     }
-    covariates = {dimension.name: _levels(study, windows, dimension) for dimension in study.assigned.segments}
-    covariates["day of entry"] = _entry_day(study, windows)
+    covariates = {dimension.name: stored.labels(dimension) for dimension in study.assigned.segments}
+    # Units that entered early have had longer both to take the offer and to add to every metric.
+    covariates["day of entry"] = pa.array((table.anchor - study.scope.first) / sql.DAY)
     for measure in measures:
-        columns[measure.key], *before = (found[name] for name in variables[measure.key])
+        columns[measure.key], *before = table.values[measure.key]
         covariates |= dict(zip(measure.covariates, before, strict=True))
     # Nobody asked for these by name, so one that says nothing is not worth a warning.
     covariates = {name: values for name, values in covariates.items() if len(pc.unique(values)) > 1}
@@ -70,9 +73,9 @@ def read_trial(
     if (taken := when[offered & np.isfinite(when)]).size:
         early_day = early_day or math.ceil(np.median(taken))
         closes = f"least({windows.closes}, {windows.anchor} + {early_day * sql.DAY})"
-        then, variables = _values(study, replace(windows, closes=closes), measures)
+        then = study.units(replace(windows, closes=closes)).table(measures)
         early = {measure.key: f"{measure.key} (early)" for measure in measures}
-        columns |= {name: then[variables[key][0]] for key, name in early.items()}
+        columns |= {name: then.values[key][0] for key, name in early.items()}
 
     trial = ComplianceColumns(
         title=f"{key}: {receipt.event or f'reaching {receipt.version}'}",
@@ -110,45 +113,17 @@ def _measures(study: ExperimentStudy) -> list[Measure]:
     return measures
 
 
-def _values(
-    study: ExperimentStudy,
-    windows: MeasurementWindows,
-    measures: Sequence[Measure],
-    dimensions: Sequence[Dimension] = (),
-) -> tuple[pa.Table, dict[str, list[str]]]:
-    queries, variables = study.units(windows).values(measures, dimensions)
-    return pa.concat_tables(map(study.scope.engine.fetch, queries)).sort_by("unit"), variables
-
-
-def _levels(study: ExperimentStudy, windows: MeasurementWindows, dimension: Dimension) -> pa.Array:
-    cells = _values(study, windows, [], [dimension])[0]["cell"].to_numpy()
-    texts = [", ".join(filter(None, label.values())) or None for label in dimension.labels]
-    return pa.array(texts, pa.string()).take(
-        np.unravel_index(cells, cell_shape([dimension], study.design))[0]
-    )
-
-
-def _entry_day(study: ExperimentStudy, windows: MeasurementWindows) -> pa.ChunkedArray:
-    """Units that entered early have had longer both to take the offer and to add to every metric."""
-    day = f"CAST(anchor - {study.scope.first} AS DOUBLE) / {sql.DAY}"
-    found = study.scope.engine.fetch(f"SELECT unit, {day} AS entry_day FROM ({windows.query()}) AS windows")
-    return found.sort_by("unit")["entry_day"]
-
-
 def _received_day(
     study: ExperimentStudy, windows: MeasurementWindows, receipt: UptakeDefinition, units: pa.ChunkedArray
 ) -> Floats:
     """1 within a day of entry, and NaN for a unit that has not received it."""
     scope = study.scope
     events = scope.events(names=[receipt.event] if receipt.event else None)
-    if receipt.version:
-        rule = parse_rule({"app_version": f">={receipt.version}"})
-        events += f" AND {scope.filters.condition(rule, sql.attribute, events)}"
-    found = scope.engine.fetch(
-        f"SELECT unit, CAST(floor(min(t - anchor) / {sql.DAY}) + 1 AS DOUBLE) AS received FROM "
-        f"(SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t FROM {events}) AS happenings\n"
-        f"JOIN ({windows.query()}) AS windows\nON unit = owner AND t >= opens AND t < closes GROUP BY unit"
-    )
+    rule = parse_rule({"app_version": f">={receipt.version}"} if receipt.version else {})
+    where = scope.filters.condition(rule, sql.attribute, events)
+    rows = join_to_units(events, windows.query(), where=where, on="t >= opens AND t < closes")
+    day = f"CAST(floor(min(t - anchor) / {sql.DAY}) + 1 AS DOUBLE)"
+    found = scope.engine.fetch(f"SELECT unit, {day} AS received FROM {rows} GROUP BY unit")
     if not found.num_rows:
         what = (
             f"the event {receipt.event!r}" if receipt.event else f"an event from {receipt.version} or later"

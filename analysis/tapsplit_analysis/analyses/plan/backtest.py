@@ -8,18 +8,20 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tapsplit_analysis.analyses.analyze.units import UnitRows
+from tapsplit_analysis.arrow import to_floats
 from tapsplit_analysis.experiments.design import Design
 from tapsplit_analysis.metrics.base import ResolvedMetric
 from tapsplit_analysis.results import Result, Row
 from tapsplit_analysis.stats.arrays import Floats, Ints
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.aggregates import floats, with_caps
-from tapsplit_analysis.warehouse.audience import active_units, unit_values
+from tapsplit_analysis.warehouse.audience import active_units
 from tapsplit_analysis.warehouse.lost_rows import LostRows, retained_from
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.slices import key_ranges
-from tapsplit_analysis.warehouse.values import ValueQuery
+from tapsplit_analysis.warehouse.stored_units import StoredUnits
+from tapsplit_analysis.warehouse.unit_events import HAS_SEVERAL_OWNERS, join_to_units
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.metrics import Exclusion
 from tapsplit_protocol.rules import AllOf, Rule, parse_rule
@@ -42,16 +44,12 @@ class PlannedAudience:
 
 def logged_days(scope: QueryScope) -> range:
     """The whole days that have events, numbered from 1970."""
-    if scope.last_event is None:
-        raise TapsplitError(
-            "The warehouse has no events yet. Send some from the app, or use `tapsplit import`."
-        )
-    end = min(scope.calendar.day(scope.last_event) + 1, scope.calendar.day(scope.until))
+    end = scope.end_day()
     first = max(scope.calendar.start(end - _MAX_SEARCH_DAYS), retained_from(scope))
     recent = replace(scope, first=first, until=scope.calendar.start(end))
     day = recent.day(sql.TIME)
     rows = scope.engine.fetch(
-        f"SELECT {day} AS logged, count(*) AS size, {sql.has_several(scope.unit)} AS is_shared "
+        f"SELECT {day} AS logged, count(*) AS size, {HAS_SEVERAL_OWNERS} AS is_shared "
         f"FROM {recent.events()} GROUP BY {day}"
     )
     if not len(rows):
@@ -77,7 +75,7 @@ class Backtest:
     def of(cls, scope: QueryScope, audience: PlannedAudience, days: range) -> "Backtest":
         start, end = scope.calendar.start(days.start), scope.calendar.start(days.stop)
         scope = replace(scope, first=start, until=end)
-        windows = active_units(scope, start, end, audience.rule)
+        windows = active_units(scope, audience.rule)
         windows = replace(windows, condition=_not_excluded(scope, audience.exclusions))
         assigned = exposed = _growth(scope, windows, days)
         if not assigned[-1]:
@@ -94,33 +92,31 @@ class Backtest:
         parts = max(
             min(math.ceil(windows.size / _ENOUGH_UNITS), _USUAL_PARTS), math.ceil(windows.size / _MAX_UNITS)
         )
-        sample = key_ranges(scope, parts)[0].units
-        return cls(
-            scope, days, replace(windows, condition=f"{windows.condition} AND {sample}"), assigned, exposed
-        )
+        sample = replace(windows.where(key_ranges(scope, parts)[0].units), size=windows.size // parts)
+        return cls(scope, days, sample, assigned, exposed)
 
     def units(self, metrics: Sequence[ResolvedMetric], day: int) -> UnitRows:
         """The exposed units, as of the end of a day, counted from 1. Later days add rows at the end."""
         end = self.scope.calendar.start(self.days.start + day)
         scope = replace(self.scope, until=end, known_until=min(end, self.scope.known_until))
-        windows = replace(
-            self.windows, condition=f"{self.windows.condition} AND entered < {end}", closes=str(end)
-        )
-        found = scope.engine.fetch(f"SELECT unit, anchor FROM ({windows.query()}) AS windows ORDER BY unit")
-        order = np.argsort(found["anchor"].to_numpy(), kind="stable")
-        metrics = [with_caps(scope, metric, windows) for metric in metrics]
-        means = [metric for metric in metrics if metric.form != "quantile"]
-        values = unit_values(scope, means, windows) if means else {}
+        windows = replace(self.windows, closes=str(end)).where(f"entered < {end}")
+        capped = {metric.key: with_caps(scope, metric, windows) for metric in metrics}
+        measures = tuple(metric.measure("primary", scope.lookback_days > 0) for metric in capped.values())
+        design = Design(variants=("everyone",), weights=np.ones((1, 1)), measures=measures)
+        stored = StoredUnits(scope, design, capped, windows)
+        table = stored.table([measure for measure in measures if measure.form != "quantile"])
+        order = np.argsort(table.anchor, kind="stable")
         observations: dict[str, tuple[Floats, Ints]] = {}
-        for metric in (metric for metric in metrics if metric.form == "quantile"):
-            rows = scope.engine.fetch(ValueQuery(scope, [metric]).observations(metric, windows.query()))
-            owners = pc.index_in(rows["unit"], found["unit"].take(order).combine_chunks())
-            observations[metric.key] = (floats(rows, "observed"), owners.to_numpy().astype(np.int64))
-        measures = tuple(metric.measure("primary", scope.lookback_days > 0) for metric in metrics)
+        for key in (key for key in capped if key not in table.values):
+            rows = scope.engine.fetch(stored.observations(key))
+            owners = pc.index_in(rows["unit"], table.unit.take(order).combine_chunks())
+            observations[key] = (floats(rows, "observed"), owners.to_numpy().astype(np.int64))
         return UnitRows(
-            design=Design(variants=("everyone",), weights=np.ones((1, 1)), measures=measures),
+            design=design,
             arms=np.zeros(len(order), dtype=np.int64),
-            values={key: [column[order] for column in columns] for key, columns in values.items()},
+            values={
+                key: [to_floats(each, np.nan)[order] for each in own] for key, own in table.values.items()
+            },
             observations=observations,
         )
 
@@ -150,30 +146,28 @@ def _growth(scope: QueryScope, windows: MeasurementWindows, days: range) -> Floa
 
 
 def _not_excluded(scope: QueryScope, exclusions: Sequence[Exclusion]) -> str:
-    owner, events, filters = sql.event_key(scope.unit), scope.events(), scope.filters
-    owners = f"SELECT {owner} FROM {events} AND {owner} IS NOT NULL"
+    events, filters = scope.events(), scope.filters
+    owners = f"SELECT owner FROM {events} WHERE owner IS NOT NULL"
     excluded = []
     for each in exclusions:
         if each.ids:
-            excluded.append(f"{owners} AND {filters.listed(sql.event_unit(scope.unit), each.ids)}")
+            excluded.append(f"{owners} AND {filters.listed('owner_id', each.ids)}")
         if each.where:
             excluded.append(
                 f"{owners} AND {filters.condition(parse_rule(each.where), sql.attribute, events)}"
             )
         if each.max_daily_events:
             excluded.append(
-                f"{owners} GROUP BY {owner}, {scope.day(sql.TIME)} HAVING count(*) > {each.max_daily_events}"
+                f"{owners} GROUP BY owner, {scope.day(sql.TIME)} HAVING count(*) > {each.max_daily_events}"
             )
     return " AND ".join(f"unit NOT IN ({query})" for query in excluded) or "TRUE"
 
 
 def _triggered(scope: QueryScope, windows: MeasurementWindows, event: str) -> MeasurementWindows:
+    units = f"SELECT unit, unit_key, entered FROM {windows.source} WHERE {windows.condition}"
+    rows = join_to_units(scope.events(names=[event]), units, on="t >= entered")
     scope.engine.keep(
-        "reached",
-        f"""SELECT unit, unit_key, min(t) AS entered FROM (
-            SELECT {sql.event_key(scope.unit)} AS owner, {sql.TIME} AS t FROM {scope.events(names=[event])}
-        ) AS happenings JOIN {windows.source} ON unit = owner
-        WHERE t >= {windows.anchor} AND {windows.condition} GROUP BY unit, unit_key""",
+        "reached", f"SELECT unit, unit_key, min(t) AS entered FROM {rows} GROUP BY unit, unit_key"
     )
     size = scope.engine.fetch("SELECT count(*) AS units FROM reached")["units"][0].as_py()
     return replace(windows, source="reached", condition="TRUE", size=size)

@@ -95,15 +95,12 @@ def _unmatched_ids(study: ExperimentStudy, whole: Breakdown) -> Check | None:
         np.nan_to_num(moments.mean[..., 0]).any() for moments in whole.moments.values()
     ):
         return None
-    is_a_units = f"{sql.event_key(scope.unit)} IN (SELECT unit FROM {cohort.name})"
-    if len(scope.engine.fetch(f"SELECT 1 AS found FROM {scope.events()} AND {is_a_units} LIMIT 1")):
+    is_a_units = f"owner IN (SELECT unit FROM {cohort.name})"
+    if len(scope.engine.fetch(f"SELECT 1 AS found FROM {scope.events()} WHERE {is_a_units} LIMIT 1")):
         return None
     sent, assigned = (
         scope.engine.fetch(f"SELECT min({column}) AS example FROM {rows}")["example"][0].as_py()
-        for column, rows in (
-            (sql.event_unit(scope.unit), scope.events()),
-            ("unit_id", cohort.assignment_rows),
-        )
+        for column, rows in (("owner_id", scope.events()), ("unit_id", cohort.assignment_rows))
     )
     if sent is None:
         return None
@@ -117,7 +114,7 @@ def _unmatched_ids(study: ExperimentStudy, whole: Breakdown) -> Check | None:
 
 def _unit_ids(study: ExperimentStudy, names: list[str]) -> Check:
     unit = study.scope.unit
-    shares = _shares(study, names, f"{sql.event_key(unit)} IS NULL")
+    shares = _shares(study, names, "owner IS NULL")
     passed = all(share <= _TOLERATED_WITHOUT_ID for share in shares.values())
     message = f"Every event has a {unit}."
     if shares:
@@ -153,7 +150,7 @@ def _shares(study: ExperimentStudy, names: list[str], fault: str) -> dict[str, f
     def counts(events: list[str], condition: str) -> dict[str, int]:
         source = study.scope.events(names=list(dict.fromkeys(events)))
         found = study.scope.engine.fetch(
-            f"SELECT name, count(*) AS n FROM {source} AND {condition} GROUP BY name"
+            f"SELECT name, count(*) AS n FROM {source} WHERE {condition} GROUP BY name"
         )
         return {row["name"]: row["n"] for row in found.to_pylist()}
 

@@ -68,27 +68,19 @@ def _columns(
     ending: str,
 ) -> dict[str, pa.ChunkedArray]:
     """In the order of `units`, with nulls for those that are not in the group."""
-    columns: dict[str, pa.ChunkedArray] = {}
+    stored, columns = study.units(group.windows), {}
+    table = stored.table(measures, [TRIGGER])
+    if not ending:
+        level, phase, arm = np.unravel_index(table.cell, cell_shape([TRIGGER], study.design))
+        columns["variant"] = pa.array(study.design.variants).take(arm)
+        columns["phase"] = pa.array([each.number for each in study.request.run.phases]).take(phase)
+        columns["triggered"] = pa.array(level == 1)
+    for measure in measures:
+        columns |= zip(_column_names(measure, ending), table.values[measure.key], strict=True)
     # A segment at a time, since crossing many could overflow a cell's number.
-    for index, dimension in enumerate([TRIGGER, *group.segments]):
-        wanted = [] if index else measures
-        queries, variables = study.units(group.windows).values(wanted, [dimension])
-        found = pa.concat_tables(map(study.scope.engine.fetch, queries))
-        level, phase, arm = np.unravel_index(found["cell"].to_numpy(), cell_shape([dimension], study.design))
-        own: dict[str, pa.Array] = {}
-        if index:
-            texts = [", ".join(filter(None, label.values())) or None for label in dimension.labels]
-            own[f"{dimension.name}{ending}"] = pa.array(texts, pa.string()).take(level)
-        elif not ending:
-            own["variant"] = pa.array(study.design.variants).take(arm)
-            own["phase"] = pa.array([each.number for each in study.request.run.phases]).take(phase)
-            own["triggered"] = pa.array(level == 1)
-        for measure in wanted:
-            for name, stored in zip(_column_names(measure, ending), variables[measure.key], strict=True):
-                own[name] = found[stored]
-        rows = pc.index_in(units, found["unit"].combine_chunks())
-        columns |= {name: pc.take(column, rows) for name, column in own.items()}
-    return columns
+    columns |= {f"{dimension.name}{ending}": stored.labels(dimension) for dimension in group.segments}
+    rows = pc.index_in(units, table.unit.combine_chunks())
+    return {name: pc.take(column, rows) for name, column in columns.items()}
 
 
 def _safe(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:

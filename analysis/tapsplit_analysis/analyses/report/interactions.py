@@ -1,6 +1,5 @@
 """Tests whether an effect depends on the variant that a unit has in another experiment."""
 
-from dataclasses import replace
 from functools import partial
 
 from tapsplit_analysis.analyses.report.coverage import lost_entries
@@ -55,5 +54,5 @@ def _by_variant_of(other: Run, study: ExperimentStudy, basis: str) -> Breakdown:
     name = f"experiment:{other.experiment.key}"
     dimension = Dimension(name, [{name: variant} for variant in (None, *cohort.variants)])
     windows = study.group(basis).joined(dimension, "other_arms").windows
-    in_both = replace(windows, condition=f"{windows.condition} AND {windows.levels[name]} > 0")
+    in_both = windows.where(f"{windows.levels[name]} > 0")
     return break_down(study.units(in_both), study.design, dimension)

@@ -25,12 +25,7 @@ def weekly_history(scope: QueryScope, metric: ResolvedMetric, weeks: int) -> Res
     """The last week ends with the latest whole day that has events."""
     if not 1 <= weeks <= _MAX_WEEKS:
         raise TapsplitError(f"--weeks must be from 1 to {_MAX_WEEKS}.")
-    if scope.last_event is None:
-        raise TapsplitError(
-            "The warehouse has no events yet. Send some from the app, or use `tapsplit import`."
-        )
-    calendar = scope.calendar
-    end_day = min(calendar.day(scope.last_event) + 1, calendar.day(scope.until))
+    calendar, end_day = scope.calendar, scope.end_day()
     measure = metric.measure("primary", adjusted=False)
     design = Design(variants=("everyone",), weights=np.ones((1, 1)), measures=(measure,))
     rows: list[Row] = []
@@ -43,7 +38,7 @@ def weekly_history(scope: QueryScope, metric: ResolvedMetric, weeks: int) -> Res
         start, end = calendar.start(first_day), calendar.start(first_day + 7)
         # A window may run on past the week in which it opened.
         week = replace(scope, first=start, until=scope.until if metric.windows else end)
-        windows = replace(active_units(week, start, end), closes=str(week.until))
+        windows = replace(active_units(replace(week, until=end)), closes=str(week.until))
         if not (windows.size or rows):
             continue
         units = StoredUnits(week, design, {metric.key: with_caps(week, metric, windows)}, windows)

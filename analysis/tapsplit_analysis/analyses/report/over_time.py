@@ -206,9 +206,7 @@ def _whole_days(
 
 def _fading(study: ExperimentStudy, windows: MeasurementWindows, split_day: int) -> Breakdown:
     split = f"{windows.anchor} + {split_day * sql.DAY}"
-    windows = replace(
-        windows, condition=f"{windows.condition} AND {windows.opens} < {split} AND {split} < {windows.closes}"
-    )
+    windows = windows.where(f"{windows.opens} < {split} AND {split} < {windows.closes}")
     return break_down(
         EarlyLessLate(study.scope, study.design, study.metrics, windows, split_day),
         study.design,
