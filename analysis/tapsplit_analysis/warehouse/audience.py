@@ -1,27 +1,52 @@
 """The units that were active in a stretch of time, outside any experiment."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.exclusions import COUNTED, at_entry, by_activity
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.slices import EVERYONE, Slice
+from tapsplit_analysis.warehouse.unit_events import join_to_units
+from tapsplit_protocol.metrics import Exclusion
 from tapsplit_protocol.rules import Rule
 
 
-def active_units(scope: QueryScope, rule: Rule | None = None) -> MeasurementWindows:
+def active_units(
+    scope: QueryScope, rule: Rule | None = None, exclusions: Sequence[Exclusion] = ()
+) -> MeasurementWindows:
     """Units with an event that meets `rule`, each measured from the first such event."""
     events = scope.events()
     wanted = "TRUE" if rule is None else scope.filters.condition(rule, sql.attribute, events)
     key = "owner" if scope.is_keyed else f"CAST(abs(hash(owner) % {2**62}) * 2 AS BIGINT)"
-    scope.engine.keep(
-        "audience",
-        f"SELECT owner AS unit, {key} AS unit_key, min(t) AS entered FROM {events} "
-        f"WHERE owner IS NOT NULL AND {wanted} GROUP BY owner",
+    mark = sql.first_true(at_entry(scope, exclusions, events, "owner_id"), COUNTED)
+    # The first event from the app stands for the first fetch, as one from a back end has no attributes.
+    # Of several at one instant, an excluded one decides.
+    order = (
+        f"2 * t + CAST({mark} = {COUNTED} AS INTEGER) + CASE WHEN platform IS NULL THEN {2**61} ELSE 0 END"
     )
-    size = scope.engine.fetch("SELECT count(*) AS units FROM audience")["units"][0].as_py()
+    firsts = (
+        f"SELECT owner AS unit, {key} AS unit_key, min(t) AS entered, "
+        f"{f'arg_min({mark}, {order})' if exclusions else COUNTED} AS mark "
+        f"FROM {events} WHERE owner IS NOT NULL AND {wanted} GROUP BY owner"
+    )
+    reason = sql.first_true(by_activity(scope, exclusions), "mark")
+    return _keep(scope, "audience", f"SELECT * FROM ({firsts}) AS firsts WHERE {reason} = {COUNTED}")
+
+
+def triggered_units(scope: QueryScope, audience: MeasurementWindows, event: str) -> MeasurementWindows:
+    """Those of `active_units` that go on to have an event, each measured from the first."""
+    rows = join_to_units(scope.events(names=[event]), f"SELECT * FROM {audience.source}", on="t >= entered")
+    return _keep(
+        scope, "reached", f"SELECT unit, unit_key, min(t) AS entered FROM {rows} GROUP BY unit, unit_key"
+    )
+
+
+def _keep(scope: QueryScope, name: str, units: str) -> MeasurementWindows:
+    scope.engine.keep(name, units)
+    size = scope.engine.fetch(f"SELECT count(*) AS units FROM {name}")["units"][0].as_py()
     return MeasurementWindows(
-        source="audience", anchor="entered", opens="entered", closes=str(scope.until), size=size
+        source=name, anchor="entered", opens="entered", closes=str(scope.until), size=size
     )
 
 

@@ -8,15 +8,21 @@ import numpy as np
 
 from tapsplit_analysis.stats.arrays import Floats
 from tapsplit_analysis.warehouse import sql
+from tapsplit_analysis.warehouse.exclusions import (
+    COUNTED,
+    LOST_REVISION,
+    TESTER,
+    TWO_VARIANTS,
+    UNKNOWN_VARIANT,
+    Reason,
+    at_entry,
+    by_activity,
+)
 from tapsplit_analysis.warehouse.exposures import ExposureFilter
 from tapsplit_analysis.warehouse.scope import EARLIEST, QueryScope
 from tapsplit_protocol.metrics import Exclusion
-from tapsplit_protocol.rules import parse_rule
 from tapsplit_protocol.runs import Run
 from tapsplit_protocol.tables import CONTEXT
-
-# These codes say why a unit is left out. Each exclusion has one from FIRST_EXCLUSION on.
-COUNTED, TESTER, UNKNOWN_VARIANT, TWO_VARIANTS, LOST_REVISION, FIRST_EXCLUSION = range(6)
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,6 @@ class Cohort:
         return [*ids, "entry", "entered", "entered_in", "exposed_in"]
 
     def _marked(self) -> str:
-        filters = self.scope.filters
         phases = [("revision IS NULL", 0)]
         for index, phase in enumerate(self.run.phases):
             end = "" if phase.end_revision is None else f" AND revision < {phase.end_revision}"
@@ -134,16 +139,8 @@ class Cohort:
             "context": f"hash({', '.join(texts.values())})",
             **texts,
         }
-        marks = [(filters.listed("unit_id", self.run.testers), TESTER)]
-        for exclusion_reason, exclusion in enumerate(self.exclusions, FIRST_EXCLUSION):
-            marks.append((filters.listed("unit_id", exclusion.ids), exclusion_reason))
-            if exclusion.where:
-                marks.append(
-                    (
-                        filters.condition(parse_rule(exclusion.where), sql.attribute, self.assignment_rows),
-                        exclusion_reason,
-                    )
-                )
+        marks: list[Reason] = [(self.scope.filters.listed("unit_id", self.run.testers), TESTER)]
+        marks += at_entry(self.scope, self.exclusions, self.assignment_rows, "unit_id")
         if self.lost_revisions:
             marks.append((sql.one_of("revision", self.lost_revisions), LOST_REVISION))
         columns["mark"] = sql.first_true(marks, COUNTED)
@@ -197,16 +194,12 @@ class Cohort:
     def _judged(self, firsts: str) -> str:
         arms = len(self.variants)
         not_offered = sql.one_of("entry", np.flatnonzero(self.weights == 0).tolist())
-        exclusion_reasons: list[tuple[str, object]] = [
+        exclusion_reasons: list[Reason] = [
             (f"mark <> {COUNTED}", "mark"),
             (f"entry IS NULL OR {not_offered}", UNKNOWN_VARIANT),
             (f"entry % {arms} + mirrored_entry % {arms} <> {arms - 1}", TWO_VARIANTS),
+            *by_activity(self.scope, self.exclusions),
         ]
-        for exclusion_reason, exclusion in enumerate(self.exclusions, FIRST_EXCLUSION):
-            if exclusion.max_daily_events:
-                exclusion_reasons.append(
-                    (f"unit IN ({self._busier_than(exclusion.max_daily_events)})", exclusion_reason)
-                )
         is_vouched_for = (
             f"lowest_arm = highest_arm AND lowest_arm = first_fetch % {arms} "
             f"AND coalesce(CAST(first_revision AS BIGINT) * {arms} + lowest_arm >= first_fetch, TRUE)"
@@ -230,9 +223,3 @@ class Cohort:
     def _end_of(self, phase: str) -> str:
         until = self.scope.until
         return sql.lookup(phase, self._phase_ends, until) if self._phase_ends else str(until)
-
-    def _busier_than(self, events: int) -> str:
-        return (
-            f"SELECT owner FROM {self.scope.events()} WHERE owner IS NOT NULL "
-            f"GROUP BY owner, {self.scope.day('t')} HAVING count(*) > {events}"
-        )

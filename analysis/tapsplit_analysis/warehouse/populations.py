@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from tapsplit_analysis.experiments.aggregates import MAX_LEVELS, TRIGGER, Dimension, crossed, fold_tail
 from tapsplit_analysis.warehouse import sql
-from tapsplit_analysis.warehouse.cohort import COUNTED, Cohort
+from tapsplit_analysis.warehouse.cohort import Cohort
+from tapsplit_analysis.warehouse.exclusions import COUNTED
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_analysis.warehouse.unit_events import join_to_units
 from tapsplit_protocol.errors import UnknownName

@@ -15,16 +15,16 @@ from tapsplit_analysis.results import Result, Row
 from tapsplit_analysis.stats.arrays import Floats, Ints
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.aggregates import floats, with_caps
-from tapsplit_analysis.warehouse.audience import active_units
+from tapsplit_analysis.warehouse.audience import active_units, triggered_units
 from tapsplit_analysis.warehouse.lost_rows import LostRows, retained_from
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.slices import key_ranges
 from tapsplit_analysis.warehouse.stored_units import StoredUnits
-from tapsplit_analysis.warehouse.unit_events import HAS_SEVERAL_OWNERS, join_to_units
+from tapsplit_analysis.warehouse.unit_events import HAS_SEVERAL_OWNERS
 from tapsplit_protocol.errors import TapsplitError, UnknownName
 from tapsplit_protocol.metrics import Exclusion
-from tapsplit_protocol.rules import AllOf, Rule, parse_rule
+from tapsplit_protocol.rules import AllOf, Rule
 
 _MAX_SEARCH_DAYS = 1000
 # A day with less than this share of a usual recent day's events holds only strays.
@@ -75,8 +75,7 @@ class Backtest:
     def of(cls, scope: QueryScope, audience: PlannedAudience, days: range) -> "Backtest":
         start, end = scope.calendar.start(days.start), scope.calendar.start(days.stop)
         scope = replace(scope, first=start, until=end)
-        windows = active_units(scope, audience.rule)
-        windows = replace(windows, condition=_not_excluded(scope, audience.exclusions))
+        windows = active_units(scope, audience.rule, audience.exclusions)
         assigned = exposed = _growth(scope, windows, days)
         if not assigned[-1]:
             raise TapsplitError(
@@ -84,7 +83,7 @@ class Backtest:
                 f"{scope.calendar.date(days[-1])}. Check the names and values of its attributes, and --unit."
             )
         if audience.trigger:
-            windows = _triggered(scope, windows, audience.trigger)
+            windows = triggered_units(scope, windows, audience.trigger)
             exposed = _growth(scope, windows, days)
             if not exposed[-1]:
                 _refuse_trigger(scope, audience.trigger)
@@ -143,34 +142,6 @@ def _growth(scope: QueryScope, windows: MeasurementWindows, days: range) -> Floa
     )
     places = floats(rows, "began").astype(np.int64) - days.start
     return np.bincount(places, floats(rows, "units"), len(days)).cumsum().astype(float)
-
-
-def _not_excluded(scope: QueryScope, exclusions: Sequence[Exclusion]) -> str:
-    events, filters = scope.events(), scope.filters
-    owners = f"SELECT owner FROM {events} WHERE owner IS NOT NULL"
-    excluded = []
-    for each in exclusions:
-        if each.ids:
-            excluded.append(f"{owners} AND {filters.listed('owner_id', each.ids)}")
-        if each.where:
-            excluded.append(
-                f"{owners} AND {filters.condition(parse_rule(each.where), sql.attribute, events)}"
-            )
-        if each.max_daily_events:
-            excluded.append(
-                f"{owners} GROUP BY owner, {scope.day(sql.TIME)} HAVING count(*) > {each.max_daily_events}"
-            )
-    return " AND ".join(f"unit NOT IN ({query})" for query in excluded) or "TRUE"
-
-
-def _triggered(scope: QueryScope, windows: MeasurementWindows, event: str) -> MeasurementWindows:
-    units = f"SELECT unit, unit_key, entered FROM {windows.source} WHERE {windows.condition}"
-    rows = join_to_units(scope.events(names=[event]), units, on="t >= entered")
-    scope.engine.keep(
-        "reached", f"SELECT unit, unit_key, min(t) AS entered FROM {rows} GROUP BY unit, unit_key"
-    )
-    size = scope.engine.fetch("SELECT count(*) AS units FROM reached")["units"][0].as_py()
-    return replace(windows, source="reached", condition="TRUE", size=size)
 
 
 def _refuse_trigger(scope: QueryScope, event: str) -> None:

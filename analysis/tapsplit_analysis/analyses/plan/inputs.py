@@ -12,6 +12,7 @@ from tapsplit_analysis.metrics.base import ResolvedMetric
 from tapsplit_analysis.metrics.registry import resolve
 from tapsplit_analysis.results import Progress, Result
 from tapsplit_analysis.warehouse.audience import active_units
+from tapsplit_analysis.warehouse.exclusions import look_up
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.trusted_sources import trusted_events
 from tapsplit_protocol.definitions import Definitions
@@ -42,12 +43,10 @@ class PlanInputs:
         return resolve(key, self.definitions.by_key("metrics"))
 
     def audience(self, rule: Rule, trigger: str | None, exclude: Sequence[str]) -> PlannedAudience:
-        exclusions = self.definitions.by_key("exclusions")
-        keys = dict.fromkeys([*self.experiment.analysis.exclusions, *exclude])
-        for key in keys:
-            if key not in exclusions:
-                raise UnknownName("exclusion", key, exclusions)
-        return PlannedAudience(rule=rule, trigger=trigger, exclusions=[exclusions[key] for key in keys])
+        exclusions = look_up(
+            [*self.experiment.analysis.exclusions, *exclude], self.definitions.by_key("exclusions")
+        )
+        return PlannedAudience(rule=rule, trigger=trigger, exclusions=exclusions)
 
     def plan(
         self,

@@ -10,7 +10,7 @@ from tapsplit_analysis.experiments.left_out import TWO_VARIANTS, LeftOut, left_o
 from tapsplit_analysis.experiments.wording import counted, listed
 from tapsplit_analysis.results import Check, Row, Table
 from tapsplit_analysis.stats.arrays import Floats, Ints
-from tapsplit_analysis.warehouse import cohort as exclusion_reasons
+from tapsplit_analysis.warehouse import exclusions
 from tapsplit_analysis.warehouse.aggregates import floats
 from tapsplit_analysis.warehouse.cohort import Cohort
 from tapsplit_analysis.warehouse.populations import text_columns
@@ -51,13 +51,13 @@ class EnrolmentCounts:
             entry,
             day,
             units,
-            exposed * (exclusion_reason == exclusion_reasons.COUNTED),
+            exposed * (exclusion_reason == exclusions.COUNTED),
             entered,
         )
 
     @property
     def counted(self) -> Floats:
-        return np.where(self.exclusion_reasons == exclusion_reasons.COUNTED, self.units, 0.0)
+        return np.where(self.exclusion_reasons == exclusions.COUNTED, self.units, 0.0)
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -97,16 +97,16 @@ class EnrolmentCounts:
 
     def left_out(self) -> Iterator[LeftOut]:
         for exclusion_reason, reason in (
-            (exclusion_reasons.UNKNOWN_VARIANT, "in a variant that was not on offer"),
-            (exclusion_reasons.TWO_VARIANTS, TWO_VARIANTS),
-            (exclusion_reasons.LOST_REVISION, "enrolled by a revision that was lost"),
+            (exclusions.UNKNOWN_VARIANT, "in a variant that was not on offer"),
+            (exclusions.TWO_VARIANTS, TWO_VARIANTS),
+            (exclusions.LOST_REVISION, "enrolled by a revision that was lost"),
         ):
             yield LeftOut(reason, None, self._with(exclusion_reason), float(self.units.sum()))
         arms = np.where(self.entries < 0, -1, self.entries % len(self.cohort.variants))
         excluded = enumerate(
-            (f"excluded: {each.key}" for each in self.cohort.exclusions), exclusion_reasons.FIRST_EXCLUSION
+            (f"excluded: {each.key}" for each in self.cohort.exclusions), exclusions.FIRST_EXCLUSION
         )
-        for exclusion_reason, reason in [(exclusion_reasons.TESTER, "testers"), *excluded]:
+        for exclusion_reason, reason in [(exclusions.TESTER, "testers"), *excluded]:
             for arm, variant in enumerate(self.cohort.variants):
                 units = self.units * (arms == arm)
                 yield LeftOut(
@@ -117,8 +117,8 @@ class EnrolmentCounts:
                 )
 
     def checks(self) -> Iterator[Check]:
-        yield two_variants_check(self._with(exclusion_reasons.TWO_VARIANTS), self.units.sum())
-        if unknown := self._with(exclusion_reasons.UNKNOWN_VARIANT):
+        yield two_variants_check(self._with(exclusions.TWO_VARIANTS), self.units.sum())
+        if unknown := self._with(exclusions.UNKNOWN_VARIANT):
             yield left_out_check(
                 "known_variants",
                 unknown,
@@ -133,7 +133,7 @@ class EnrolmentCounts:
             message = (
                 f"Servers also served revision {listed(map(str, lost))}, which the definitions no longer "
                 "have, as after a restore. It split units in another way, so this leaves out the "
-                f"{counted(self._with(exclusion_reasons.LOST_REVISION), 'unit')} that it enrolled. "
+                f"{counted(self._with(exclusions.LOST_REVISION), 'unit')} that it enrolled. "
                 "Units that entered earlier stay in their first variant, "
                 "so the effect is diluted if it moved them."
             )
@@ -173,9 +173,7 @@ class EnrolmentCounts:
     def exclusions_by_segment(self, segments: Sequence[str]) -> dict[str, Table]:
         """The segments that each exclusion takes most from, including any that it empties."""
         rows: list[Row] = []
-        for exclusion_reason, exclusion in enumerate(
-            self.cohort.exclusions, exclusion_reasons.FIRST_EXCLUSION
-        ):
+        for exclusion_reason, exclusion in enumerate(self.cohort.exclusions, exclusions.FIRST_EXCLUSION):
             for segment in segments if self._with(exclusion_reason) else ():
                 columns = text_columns(self.cohort, segment).values()
                 texts = ", ".join(columns)

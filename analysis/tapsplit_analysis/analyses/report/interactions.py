@@ -9,7 +9,8 @@ from tapsplit_analysis.experiments.aggregates import Breakdown, Dimension, break
 from tapsplit_analysis.experiments.design import CHECK_ALPHA
 from tapsplit_analysis.experiments.wording import listed
 from tapsplit_analysis.results import Check, Result
-from tapsplit_analysis.warehouse.cohort import COUNTED, Cohort
+from tapsplit_analysis.warehouse.cohort import Cohort
+from tapsplit_analysis.warehouse.exclusions import COUNTED
 from tapsplit_protocol.runs import Run
 
 

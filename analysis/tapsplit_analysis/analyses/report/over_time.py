@@ -14,7 +14,7 @@ from tapsplit_analysis.experiments.timeline import add_novelty, add_series
 from tapsplit_analysis.results import Chart, Result, Table
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.calendar import day_number
-from tapsplit_analysis.warehouse.cohort import COUNTED
+from tapsplit_analysis.warehouse.exclusions import COUNTED
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_analysis.warehouse.populations import PRIOR_ACTIVITY, PopulationQuery, keep_prior_activity
 from tapsplit_analysis.warehouse.scope import EARLIEST

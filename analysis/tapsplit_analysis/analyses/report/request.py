@@ -14,8 +14,8 @@ from tapsplit_analysis.metrics.registry import resolve
 from tapsplit_analysis.warehouse.exposures import ExposureFilter
 from tapsplit_analysis.warehouse.populations import PRIOR_ACTIVITY
 from tapsplit_analysis.warehouse.scope import QueryScope
-from tapsplit_protocol.errors import TapsplitError, UnknownName
-from tapsplit_protocol.metrics import Exclusion, Metric
+from tapsplit_protocol.errors import TapsplitError
+from tapsplit_protocol.metrics import Metric
 from tapsplit_protocol.runs import Run, ServingHistory
 from tapsplit_protocol.wire import EVENTS_DROPPED
 
@@ -79,13 +79,6 @@ class ReportOptions:
 
     def attribute_segments(self) -> list[str]:
         return [name for name in self.segment_names() if name != PRIOR_ACTIVITY.name]
-
-    def chosen_exclusions(self) -> list[Exclusion]:
-        keys = dict.fromkeys((*self.run.experiment.analysis.exclusions, *self.exclusions))
-        for key in keys:
-            if key not in self.run.exclusions:
-                raise UnknownName("exclusion", key, self.run.exclusions)
-        return [self.run.exclusions[key] for key in keys]
 
     def chosen_metrics(self, scope: QueryScope) -> list[tuple[ResolvedMetric, Role]]:
         """An experiment that lists none gets every metric, or failing that the commonest events."""

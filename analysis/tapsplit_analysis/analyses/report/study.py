@@ -16,6 +16,7 @@ from tapsplit_analysis.warehouse.aggregates import with_caps
 from tapsplit_analysis.warehouse.calendar import Calendar, day_number
 from tapsplit_analysis.warehouse.cohort import Cohort
 from tapsplit_analysis.warehouse.engines import Engine
+from tapsplit_analysis.warehouse.exclusions import look_up
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_analysis.warehouse.populations import (
     PRIOR_ACTIVITY,
@@ -139,7 +140,7 @@ def _enrolment_counts(engine: Engine, request: ReportOptions, until: int | None)
     cohort = Cohort(
         scope,
         request.run,
-        exclusions=request.chosen_exclusions(),
+        exclusions=look_up([*experiment.analysis.exclusions, *request.exclusions], request.run.exclusions),
         attributes=list(
             dict.fromkeys(part for name in request.attribute_segments() for part in crossed(name))
         ),
