@@ -1,6 +1,7 @@
 """The warehouse must give what the same data gives as a file."""
 
 import os
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -12,13 +13,19 @@ from scipy.special import expit
 import tapsplit
 from tapsplit import TapsplitError
 from tapsplit.api.causal import release_history
+from tapsplit.api.engines import open_engine
+from tapsplit_analysis.analyses.release.from_warehouse import read_unit_days
+from tapsplit_analysis.analyses.release.request import ReleaseOptions
+from tapsplit_analysis.metrics.registry import resolve
 from tapsplit_analysis.warehouse import slices
+from tapsplit_analysis.warehouse.calendar import day_number
+from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.loading import load
 from tapsplit_protocol.folder import DataFolder, Settings
 from tests.support import cli
-from tests.support.experiments import effect, failed
+from tests.support.experiments import Store, effect, event, failed, make_run
 from tests.support.releases import by_day, history, release_store
 from tests.support.spark import CLUSTER, cluster_environment
 
@@ -97,6 +104,24 @@ def test_release_takes_metrics_and_directions_from_the_definitions(store):
         by_day(result, metric=key, method="raw", recommended=False)[0] for key in ("pageviews", "capped")
     )
     assert 0.5 * whole.control_mean < capped.control_mean < 0.9 * whole.control_mean
+
+
+def test_a_cap_is_taken_over_calendar_days_when_the_clocks_change(tmp_path):
+    # New York's clocks go forward on 8 March. Each purchase is just after midnight there.
+    amounts = {day: float(day) for day in range(9, 20, 2)}
+    store = Store(
+        tmp_path, events=[event("u1", "purchase", day + 4.5 / 24, value) for day, value in amounts.items()]
+    )
+    defined = make_run([{"key": "spent", "type": "sum", "event": "purchase", "cap_percentile": 50}]).metrics
+    with open_engine(store.folder) as engine:
+        scope = QueryScope.open(engine, unit="user_id", time_zone="America/New_York", now=store.now)
+        scope = replace(scope, first=scope.calendar.start(day_number(date(2026, 3, 1))))
+        options = ReleaseOptions(version="5.0", metrics=["spent"])
+        rows = read_unit_days(scope, [resolve("spent", defined)], options).to_pydict()
+    cap = np.median(list(amounts.values()))
+    assert dict(zip(rows["date"], rows["spent"], strict=True)) == {
+        date(2026, 3, 1 + day): min(value, cap) for day, value in amounts.items()
+    }
 
 
 def test_days_follow_the_stores_time_zone(tmp_path, unit_days):

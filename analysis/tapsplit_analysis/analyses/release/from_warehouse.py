@@ -18,7 +18,6 @@ from tapsplit_analysis.warehouse.aggregates import with_caps
 from tapsplit_analysis.warehouse.audience import day_windows, unit_days
 from tapsplit_analysis.warehouse.calendar import day_number
 from tapsplit_analysis.warehouse.lost_rows import LostRows, retained_from
-from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.slices import EVERYONE, Slice, slice_units
 from tapsplit_analysis.warehouse.unit_events import HAS_SEVERAL_OWNERS
@@ -76,19 +75,9 @@ class ReleaseDays:
 
 
 def read_unit_days(scope: QueryScope, metrics: Sequence[ResolvedMetric], request: ReleaseOptions) -> pa.Table:
-    attributes = list(dict.fromkeys([*CONTEXT_COLUMNS, *request.covariates]))
-    # For a cap, days of 24 hours are near enough. Values join on the calendar's own days.
-    midnight = f"{scope.first} + CAST(active_day - {scope.calendar.day(scope.first)} AS BIGINT) * {sql.DAY}"
-    days = MeasurementWindows(
-        source=f"({unit_days(scope, {})}) AS visits",
-        anchor=midnight,
-        opens=midnight,
-        closes=f"{midnight} + {sql.DAY}",
-        entry="active_day",
-        size=0,
-    )
-    metrics = [with_caps(scope, metric, days) for metric in metrics]
-    table = _read(scope, metrics, attributes)
+    days = day_windows(scope, f"({unit_days(scope, {})}) AS visits")
+    capped = [with_caps(scope, metric, days) for metric in metrics]
+    table = _read(scope, capped, [*CONTEXT_COLUMNS, *request.covariates])
     for name in request.covariates:
         if table[name].null_count == len(table):
             raise TapsplitError(f"No event has the attribute {name!r}. Check its spelling, or leave it out.")
