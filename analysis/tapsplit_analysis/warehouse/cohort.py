@@ -1,4 +1,4 @@
-"""Finds an experiment's units: when each entered and was exposed, in which arm, and whether it counts."""
+"""Says which rows put a unit in an experiment, in which phase and arm, and whether the unit counts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ from tapsplit_protocol.tables import CONTEXT
 
 @dataclass(frozen=True)
 class Cohort:
-    """The table `name` has a row for each unit.
+    """`build_cohort` makes the table `name`, which has a row for each unit.
 
     Its columns are `unit`, `unit_key`, `entry` (phase × arms + arm), `exclusion_reason`, `entered` and
     `exposed`, and the `context` that the unit was `entered_in` and `exposed_in`. A context is a hash of
@@ -79,43 +79,10 @@ class Cohort:
     @property
     def ends(self) -> str:
         """When a unit stops being measured."""
-        return self._end_of(f"CAST(floor(entry / {len(self.variants)}) AS INTEGER)")
+        return self.end_of(f"CAST(floor(entry / {len(self.variants)}) AS INTEGER)")
 
-    def build(self) -> None:
-        engine, found = self.scope.engine, f"{self.name}_and_contexts"
-        engine.keep(found, self._judged(self._firsts(self._marked())))
-        key = "unit" if self.scope.is_keyed else "unit_key"
-        if self.exposures and self.exposures.find_invalid(f"SELECT {key} FROM {found} WHERE is_doubted"):
-            engine.keep(found, self._judged(self._firsts(self._marked())))
-        columns = {name: name for name in (*self._kept, "exclusion_reason", "exposed")}
-        columns.setdefault("unit_key", "unit")
-        engine.define(
-            self.name,
-            f"SELECT {sql.select_list(columns)} FROM {found} WHERE texts IS NULL AND entered IS NOT NULL",
-        )
-
-    def keep_contexts(self) -> None:
-        """The table `contexts` has each `context` with its `texts`."""
-        texts = {
-            text: f"coalesce(list_extract(texts, {place}), '')" for place, text in enumerate(self.texts, 1)
-        }
-        self.scope.engine.keep(
-            "contexts",
-            f"SELECT {sql.select_list({'context': 'entered_in', **texts})}\n"
-            f"FROM {self.name}_and_contexts WHERE texts IS NOT NULL",
-        )
-
-    @property
-    def _kept(self) -> list[str]:
-        """As few columns as will do, since each is held for every unit."""
-        ids = [
-            "unit",
-            *([] if self.scope.is_keyed else ["unit_key"]),
-            *(["unit_id"] if self.keeps_ids else []),
-        ]
-        return [*ids, "entry", "entered", "entered_in", "exposed_in"]
-
-    def _marked(self) -> str:
+    def marked_rows(self) -> str:
+        """A query of `assignment_rows`. The `mark` of a unit's first says whether it is left out."""
         phases = [("revision IS NULL", 0)]
         for index, phase in enumerate(self.run.phases):
             end = "" if phase.end_revision is None else f" AND revision < {phase.end_revision}"
@@ -146,80 +113,23 @@ class Cohort:
         columns["mark"] = sql.first_true(marks, COUNTED)
         return f"SELECT {sql.select_list(columns)}\nFROM {self.assignment_rows}"
 
-    def _firsts(self, marked: str) -> str:
-        """Fetches are costly to read, so one pass gives a row for each unit and one for each context."""
-        arms = len(self.variants)
-        is_open = f"t < {self._end_of('phase')}" if self._phase_ends else "TRUE"
-        # At one instant, a fetch comes before an exposure.
-        order = f"CASE WHEN {is_open} THEN 2 * t + is_exposure END"
-        # What a lost revision gave cannot be set against its weights, so it puts no unit in an arm.
-        is_known = f"NOT coalesce({sql.one_of('revision', self.lost_revisions)}, FALSE)"
-        counts = f"{is_open} AND {is_known}" if self.lost_revisions else is_open
-        is_marked = self.run.testers or self.exclusions or self.lost_revisions
-        revision_and_arm = f"CAST(coalesce(revision, 0) AS BIGINT) * {arms} + arm"
-        columns = {
-            "unit": "unit",
-            **({} if self.scope.is_keyed else {"unit_key": "min(unit_key)"}),
-            **({"unit_id": "min(unit_id)"} if self.keeps_ids else {}),
-            "entered": f"min(CASE WHEN {is_open} THEN t END)",
-            # The lowest and the highest arm of the unit's first phase.
-            "entry": self._least(f"phase * {arms} + arm", counts),
-            "mirrored_entry": self._least(f"phase * {arms} + {arms - 1} - arm", counts),
-            "mark": f"arg_min(mark, {order})" if is_marked else str(COUNTED),
-            "first_fetch": f"min(CASE WHEN is_exposure = 0 THEN {revision_and_arm} END)",
-            "entered_in": f"coalesce(context, arg_min(context, {order}))",
-            "texts": f"CASE WHEN context IS NOT NULL THEN [{', '.join(self.texts)}] END",
-        }
-        rows = f"(SELECT * FROM ({marked}) AS marked WHERE phase IS NOT NULL) AS in_phases"
-        return f"""(SELECT {sql.select_list(columns)}\nFROM {rows}
-            GROUP BY GROUPING SETS ((unit), (context, {", ".join(self.texts)}))
-        ) AS firsts LEFT JOIN (
-            SELECT unit AS exposed_unit, min(t) AS exposed, arg_min(context, t) AS exposed_in,
-                min(arm) AS lowest_arm, max(arm) AS highest_arm, min(revision) AS first_revision
-            FROM {rows} WHERE is_exposure = 1 AND arm IS NOT NULL GROUP BY unit
-        ) AS first_uses ON unit = exposed_unit"""
-
-    def _least(self, entry: str, is_open: str) -> str:
-        """A row with no revision is in the first phase, but cannot take back a unit that entered later."""
-
-        def least(value: str, rows: str = is_open) -> str:
-            return f"min(CASE WHEN {rows} THEN {value} END)"
-
-        if len(self.run.phases) == 1:
-            return least(entry)
-        revised = f"{is_open} AND revision IS NOT NULL"
-        entered_later = f"{least('phase', revised)} > 0 AND {least('t', revised)} = {least('t')}"
-        return sql.first_true([(entered_later, least(entry, revised))], least(entry))
-
-    def _judged(self, firsts: str) -> str:
-        arms = len(self.variants)
+    def exclusion_reason(self, has_two_arms: str) -> str:
         not_offered = sql.one_of("entry", np.flatnonzero(self.weights == 0).tolist())
-        exclusion_reasons: list[Reason] = [
+        reasons: list[Reason] = [
             (f"mark <> {COUNTED}", "mark"),
             (f"entry IS NULL OR {not_offered}", UNKNOWN_VARIANT),
-            (f"entry % {arms} + mirrored_entry % {arms} <> {arms - 1}", TWO_VARIANTS),
-            *by_activity(self.scope, self.exclusions),
+            (has_two_arms, TWO_VARIANTS),
         ]
-        is_vouched_for = (
-            f"lowest_arm = highest_arm AND lowest_arm = first_fetch % {arms} "
-            f"AND coalesce(CAST(first_revision AS BIGINT) * {arms} + lowest_arm >= first_fetch, TRUE)"
-        )
-        columns = {
-            **{name: name for name in (*self._kept, "texts")},
-            "is_doubted": f"lowest_arm IS NOT NULL AND NOT coalesce({is_vouched_for}, FALSE)",
-            "exclusion_reason": sql.first_true(exclusion_reasons, COUNTED),
-            "exposed": f"CASE WHEN exposed < {self.ends} THEN greatest(exposed, entered) END",
-        }
-        return f"SELECT {sql.select_list(columns)}\nFROM {firsts}"
+        return sql.first_true([*reasons, *by_activity(self.scope, self.exclusions)], COUNTED)
 
     @cached_property
-    def _phase_ends(self) -> dict[int, int]:
+    def phase_ends(self) -> dict[int, int]:
         return {
             index: min(sql.to_micros(each.measured_until), self.scope.until)
             for index, each in enumerate(self.run.phases)
             if each.measured_until
         }
 
-    def _end_of(self, phase: str) -> str:
+    def end_of(self, phase: str) -> str:
         until = self.scope.until
-        return sql.lookup(phase, self._phase_ends, until) if self._phase_ends else str(until)
+        return sql.lookup(phase, self.phase_ends, until) if self.phase_ends else str(until)

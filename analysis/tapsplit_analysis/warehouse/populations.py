@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from tapsplit_analysis.experiments.aggregates import MAX_LEVELS, TRIGGER, Dimension, crossed, fold_tail
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.cohort import Cohort
+from tapsplit_analysis.warehouse.cohort_table import keep_contexts
 from tapsplit_analysis.warehouse.exclusions import COUNTED
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
 from tapsplit_analysis.warehouse.unit_events import join_to_units
@@ -43,7 +44,7 @@ def groups(
     cohort: Cohort, names: Sequence[str], sizes: tuple[int, int], since: int | None
 ) -> list[PopulationQuery]:
     """The assigned, and then the exposed if there are any. Segments are made of the cohort's attributes."""
-    cohort.keep_contexts()
+    keep_contexts(cohort)
     found = [
         _group(cohort, names, anchor, size, since)
         for anchor, size in zip(("entered", "exposed"), sizes, strict=True)

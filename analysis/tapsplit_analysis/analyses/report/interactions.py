@@ -10,6 +10,7 @@ from tapsplit_analysis.experiments.design import CHECK_ALPHA
 from tapsplit_analysis.experiments.wording import listed
 from tapsplit_analysis.results import Check, Result
 from tapsplit_analysis.warehouse.cohort import Cohort
+from tapsplit_analysis.warehouse.cohort_table import build_cohort
 from tapsplit_analysis.warehouse.exclusions import COUNTED
 from tapsplit_protocol.runs import Run
 
@@ -46,7 +47,7 @@ def add_interactions(result: Result, study: ExperimentStudy, whole: Breakdown) -
 def _by_variant_of(other: Run, study: ExperimentStudy, basis: str) -> Breakdown:
     exposures = study.request.exposure_filter(study.scope, other, "other_exposures")
     cohort = Cohort(study.scope, other, name="other_cohort", exposures=exposures)
-    cohort.build()
+    build_cohort(cohort)
     study.scope.engine.keep(
         "other_arms",
         f"SELECT unit, entry % {len(cohort.variants)} + 1 AS level FROM {cohort.name} "

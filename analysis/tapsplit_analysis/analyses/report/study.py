@@ -15,6 +15,7 @@ from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.aggregates import with_caps
 from tapsplit_analysis.warehouse.calendar import Calendar, day_number
 from tapsplit_analysis.warehouse.cohort import Cohort
+from tapsplit_analysis.warehouse.cohort_table import build_cohort
 from tapsplit_analysis.warehouse.engines import Engine
 from tapsplit_analysis.warehouse.exclusions import look_up
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
@@ -147,7 +148,7 @@ def _enrolment_counts(engine: Engine, request: ReportOptions, until: int | None)
         keeps_ids=request.units_file is not None,
         exposures=request.exposure_filter(scope, request.run, "exposures"),
     )
-    cohort.build()
+    build_cohort(cohort)
     return EnrolmentCounts.take(cohort)
 
 
