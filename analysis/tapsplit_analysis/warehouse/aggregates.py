@@ -115,11 +115,11 @@ def with_caps(scope: QueryScope, metric: ResolvedMetric, windows: MeasurementWin
         return metric
     query = ValueQuery(scope, [metric], windows)
     if metric.caps_events:
-        values = query.observations(metric)
+        column, values = "observed", query.observations(metric)
     else:
-        values = query.units({"observed": query.variables(metric, adjusted=False)[0]})
+        column, values = query.variables(metric, adjusted=False)[0], query.units()
     found = scope.engine.fetch(
-        f"SELECT quantile_cont(abs(observed), {sql.number(percentile / 100)}) AS cap "
-        f"FROM ({values}) AS uncapped WHERE observed <> 0"
+        f"SELECT quantile_cont(abs({column}), {sql.number(percentile / 100)}) AS cap "
+        f"FROM ({values}) AS uncapped WHERE {column} <> 0"
     )
     return metric.changed(cap=found["cap"][0].as_py(), cap_percentile=None)

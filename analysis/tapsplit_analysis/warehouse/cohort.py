@@ -7,17 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tapsplit_analysis.stats.arrays import Floats
-from tapsplit_analysis.warehouse import sql
-from tapsplit_analysis.warehouse.exclusions import (
-    COUNTED,
-    LOST_REVISION,
-    TESTER,
-    TWO_VARIANTS,
-    UNKNOWN_VARIANT,
-    Reason,
-    at_entry,
-    by_activity,
-)
+from tapsplit_analysis.warehouse import exclusions, sql
 from tapsplit_analysis.warehouse.exposures import ExposureFilter
 from tapsplit_analysis.warehouse.scope import EARLIEST, QueryScope
 from tapsplit_protocol.metrics import Exclusion
@@ -106,21 +96,25 @@ class Cohort:
             "context": f"hash({', '.join(texts.values())})",
             **texts,
         }
-        marks: list[Reason] = [(self.scope.filters.listed("unit_id", self.run.testers), TESTER)]
-        marks += at_entry(self.scope, self.exclusions, self.assignment_rows, "unit_id")
+        marks: list[exclusions.Reason] = [
+            (self.scope.filters.listed("unit_id", self.run.testers), exclusions.TESTER)
+        ]
+        marks += exclusions.at_entry(self.scope, self.exclusions, self.assignment_rows, "unit_id")
         if self.lost_revisions:
-            marks.append((sql.one_of("revision", self.lost_revisions), LOST_REVISION))
-        columns["mark"] = sql.first_true(marks, COUNTED)
+            marks.append((sql.one_of("revision", self.lost_revisions), exclusions.LOST_REVISION))
+        columns["mark"] = sql.first_true(marks, exclusions.COUNTED)
         return f"SELECT {sql.select_list(columns)}\nFROM {self.assignment_rows}"
 
     def exclusion_reason(self, has_two_arms: str) -> str:
         not_offered = sql.one_of("entry", np.flatnonzero(self.weights == 0).tolist())
-        reasons: list[Reason] = [
-            (f"mark <> {COUNTED}", "mark"),
-            (f"entry IS NULL OR {not_offered}", UNKNOWN_VARIANT),
-            (has_two_arms, TWO_VARIANTS),
+        reasons: list[exclusions.Reason] = [
+            (f"mark <> {exclusions.COUNTED}", "mark"),
+            (f"entry IS NULL OR {not_offered}", exclusions.UNKNOWN_VARIANT),
+            (has_two_arms, exclusions.TWO_VARIANTS),
         ]
-        return sql.first_true([*reasons, *by_activity(self.scope, self.exclusions)], COUNTED)
+        return sql.first_true(
+            [*reasons, *exclusions.by_activity(self.scope, self.exclusions)], exclusions.COUNTED
+        )
 
     @cached_property
     def phase_ends(self) -> dict[int, int]:

@@ -32,20 +32,9 @@ class EachPeriod(StoredUnits):
         return self.periods
 
     @property
-    def _needs_time_join(self) -> bool:
-        return True
-
-    @property
     def _span_cell(self) -> str:
-        return f"cell + {self._entries} * {self._stretch(self._first_period, self._last_period)}"
-
-    @property
-    def _first_period(self) -> str:
-        return self.period_of("opens")
-
-    @property
-    def _last_period(self) -> str:
-        return self.period_of("(closes - 1)")
+        periods = self._stretch(self.period_of("opens"), self.period_of("(closes - 1)"))
+        return f"cell + {self._entries} * {periods}"
 
     @property
     def _event_cell(self) -> str:
@@ -72,14 +61,10 @@ class SoFar(EachPeriod):
     first: str
 
     @property
-    def _first_period(self) -> str:
-        return self.first
+    def _span_cell(self) -> str:
+        return f"cell + {self._entries} * {self._stretch(self.first, str(self.periods - 1))}"
 
-    @property
-    def _last_period(self) -> str:
-        return str(self.periods - 1)
-
-    def _active(self, query: ValueQuery, columns: dict[str, str], part: Slice) -> str:
+    def _active(self, query: ValueQuery, part: Slice) -> str:
         """A unit's running totals stand until the next period in which it has events."""
         keys = {"slot": query.slot("cell"), "period": f"greatest({self.period_of('t')}, {self.first})"}
         over = "OVER (PARTITION BY unit, slot ORDER BY period"
@@ -93,7 +78,7 @@ class SoFar(EachPeriod):
         )
         totals = f"SELECT {selected}\nFROM ({query.totals(keys, part)}) AS each_period"
         cell = f"slot + {self._entries * query.kinds} * {self._stretch('period', 'last_period')}"
-        return query.select(totals, {"cell": cell, **columns})
+        return query.select(totals, {"cell": cell})
 
 
 @dataclass(frozen=True)
@@ -109,19 +94,19 @@ class EarlyLessLate(StoredUnits):
     def _rows_for_each_span(self) -> int:
         return 3 * self.early_days
 
-    def _active(self, query: ValueQuery, columns: dict[str, str], part: Slice) -> str:
+    def _active(self, query: ValueQuery, part: Slice) -> str:
         keys = {
             "slot": query.slot("cell"),
             "period": days_since_anchor("t"),
             "early": f"{self.early_days} - {days_since_anchor('opens')}",
             "late": f"{days_since_anchor('closes')} - {self.early_days}",
         }
-        days = query.select(query.totals(keys, part), {key: key for key in ("unit", *keys)} | columns)
+        days = query.select(query.totals(keys, part), {key: key for key in ("unit", *keys)})
         is_early = f"period < {self.early_days}"
         differences = {
             name: f"sum(CASE WHEN {is_early} THEN {name} ELSE 0 END) / early "
             f"- sum(CASE WHEN {is_early} THEN 0 ELSE {name} END) / late"
-            for name in columns
+            for name in query.outputs.values()
         }
         selected = sql.select_list({"cell": "slot", **differences})
         return f"SELECT {selected}\nFROM ({days}) AS days GROUP BY unit, slot, early, late"

@@ -15,7 +15,7 @@ from tapsplit_analysis.stats.moments import Moments
 from tapsplit_analysis.warehouse import sql
 from tapsplit_analysis.warehouse.aggregates import fetch_cells, fetch_quantiles, floats
 from tapsplit_analysis.warehouse.measurement_windows import MeasurementWindows
-from tapsplit_analysis.warehouse.passes import Pass, plan_passes
+from tapsplit_analysis.warehouse.passes import plan_passes
 from tapsplit_analysis.warehouse.scope import QueryScope
 from tapsplit_analysis.warehouse.slices import Slice, slice_units
 from tapsplit_analysis.warehouse.values import ValueQuery, window_closed
@@ -43,16 +43,16 @@ class StoredUnits:
 
     def cells(self, measures: Sequence[Measure], dimensions: Sequence[Dimension]) -> Cells:
         ids, counts, measured = self._count(measures, dimensions)
-        by_key, moments = {measure.key: measure for measure in measures}, {}
-        for each in plan_passes({key: self.metrics[key] for key in by_key}):
-            for key, cells, active in self._measure(each, by_key, dimensions):
+        moments = {}
+        for batch in plan_passes({measure.key: self.metrics[measure.key] for measure in measures}):
+            own = [measure for measure in measures if measure.key in batch.keys]
+            for key, cells, active in self._measure(own, dimensions, batch.by_name):
                 moments[key] = _with_zeros(active, np.searchsorted(ids, cells), measured[key])
-        return Cells(ids, counts, {key: moments[key] for key in by_key})
+        return Cells(ids, counts, {measure.key: moments[measure.key] for measure in measures})
 
     def table(self, measures: Sequence[Measure] = (), dimensions: Sequence[Dimension] = ()) -> UnitTable:
-        query = self._query([measure.key for measure in measures], dimensions)
-        columns, names = self._columns(query, measures)
-        queries = [query.units(columns, part) for part in slice_units(self.scope, self.windows.size).each]
+        query, names = self._query(measures, dimensions)
+        queries = [query.units(part) for part in slice_units(self.scope, self.windows.size).each]
         rows = pa.concat_tables(map(self.scope.engine.fetch, queries)).sort_by("unit")
         values = {key: [rows[name] for name in own] for key, own in names.items()}
         return UnitTable(rows["unit"], rows["cell"].to_numpy(), rows["anchor"].to_numpy(), values)
@@ -63,7 +63,10 @@ class StoredUnits:
         return pa.array(texts, pa.string()).take(self.table((), [dimension]).cell // self.design.weights.size)
 
     def observations(self, key: str, dimensions: Sequence[Dimension] = ()) -> str:
-        return self._query([key], dimensions).observations(self.metrics[key], self._event_cell)
+        metric = self.metrics[key]
+        return ValueQuery(self.scope, [metric], self._windows(dimensions)).observations(
+            metric, self._event_cell
+        )
 
     def quantiles(self, measure: Measure, dimensions: Sequence[Dimension]) -> list[Cells]:
         self.scope.engine.keep("observations", self.observations(measure.key, dimensions))
@@ -79,19 +82,23 @@ class StoredUnits:
         return self.windows.by(dimensions, cell_shape(dimensions, self.design))
 
     def _query(
-        self, keys: Sequence[str], dimensions: Sequence[Dimension], by_name: bool = False
-    ) -> ValueQuery:
-        return ValueQuery(self.scope, [self.metrics[key] for key in keys], self._windows(dimensions), by_name)
+        self, measures: Sequence[Measure], dimensions: Sequence[Dimension], by_name: bool = False
+    ) -> tuple[ValueQuery, dict[str, list[str]]]:
+        """With the columns of each metric's variables."""
+        metrics = {each.key: self.metrics[each.key] for each in measures}
+        query = ValueQuery(self.scope, metrics.values(), self._windows(dimensions), by_name)
+        return query, {
+            each.key: query.variables(metrics[each.key], bool(each.covariates)) for each in measures
+        }
 
     def _count(
         self, measures: Sequence[Measure], dimensions: Sequence[Dimension]
     ) -> tuple[Ints, Floats, dict[str, Floats]]:
         """The cells in order, the units in each, and how many of those have a value of each metric."""
         closed = {measure.key: window_closed(self.scope, self.metrics[measure.key]) for measure in measures}
-        names = {
-            each: f"units_{index}" for index, each in enumerate(dict.fromkeys(["TRUE", *closed.values()]))
-        }
-        counts = {name: f"count_if({each})" if each != "TRUE" else "count(*)" for each, name in names.items()}
+        conditions = dict.fromkeys(["TRUE", *closed.values()])
+        names = {each: f"units_{index}" for index, each in enumerate(conditions)}
+        counts = {name: f"count_if({each})" for each, name in names.items()}
         found = self.scope.engine.fetch(
             f"SELECT {self._span_cell} AS counted_cell, {sql.select_list(counts)}\n"
             f"FROM ({self._windows(dimensions).query()}) AS windows GROUP BY counted_cell"
@@ -104,43 +111,24 @@ class StoredUnits:
         return ids, units["TRUE"], {key: units[each] for key, each in closed.items()}
 
     def _measure(
-        self, batch: Pass, measures: Mapping[str, Measure], dimensions: Sequence[Dimension]
+        self, measures: Sequence[Measure], dimensions: Sequence[Dimension], by_name: bool
     ) -> Iterator[tuple[str, Ints, Moments]]:
         """Each metric's cells, which may repeat, and its moments among the units with events."""
-        query = self._query(batch.keys, dimensions, batch.by_name)
-        columns, names = self._columns(query, [measures[key] for key in batch.keys])
+        query, names = self._query(measures, dimensions, by_name)
         slices = slice_units(self.scope, self.windows.size, query.kinds * self._rows_for_each_span)
-        queries = [self._active(query, columns, part) for part in slices.each]
+        queries = [self._active(query, part) for part in slices.each]
         found = fetch_cells(self.scope, queries, names, slices.at_once)
         cells, kinds = np.divmod(found.ids, query.kinds)
-        for key in batch.keys:
+        for key in names:
             own = np.flatnonzero(kinds == query.kind_of(self.metrics[key]))
             rows, ids = self._spread(cells[own])
             yield key, ids, found.moments[key][own[rows]]
-
-    def _columns(
-        self, query: ValueQuery, measures: Sequence[Measure]
-    ) -> tuple[dict[str, str], dict[str, list[str]]]:
-        """The SQL of each column, and the columns of each metric. Metrics with the same SQL share them."""
-        names: dict[str, str] = {}
-        variables = {
-            measure.key: [
-                names.setdefault(value, f"metric_{len(names)}")
-                for value in query.variables(self.metrics[measure.key], adjusted=bool(measure.covariates))
-            ]
-            for measure in measures
-        }
-        return {name: value for value, name in names.items()}, variables
 
     # A series puts one span in several cells, by replacing what follows.
 
     @property
     def _rows_for_each_span(self) -> int:
         return 1
-
-    @property
-    def _needs_time_join(self) -> bool:
-        return self.windows.overlap
 
     @property
     def _span_cell(self) -> str:
@@ -150,10 +138,12 @@ class StoredUnits:
     def _event_cell(self) -> str:
         return "cell"
 
-    def _active(self, query: ValueQuery, columns: dict[str, str], part: Slice) -> str:
-        """Rows of `columns`, and of a `cell` that is the true one × the number of kinds + the kind."""
-        totals = query.totals({"slot": query.slot(self._event_cell)}, part, in_time=self._needs_time_join)
-        return query.select(totals, {"cell": "slot", **columns})
+    def _active(self, query: ValueQuery, part: Slice) -> str:
+        """Rows of the variables, and of a `cell` that is the true one × the number of kinds + the kind."""
+        # An event outside a span would have no cell in a series.
+        in_time = self.windows.overlap or self._event_cell != "cell"
+        totals = query.totals({"slot": query.slot(self._event_cell)}, part, in_time=in_time)
+        return query.select(totals, {"cell": "slot"})
 
     def _spread(self, cells: Ints) -> tuple[Ints, Ints]:
         """Which of the engine's rows count, each as often as it does, and in which cells."""

@@ -37,9 +37,11 @@ class ValueQuery:
         self._events = Events(scope, self.columns).where(f"t >= {self._opens}{self._until_close}")
         self._lookback_days = 0
         self._needs_times = False
+        # The column of each variable's SQL. Metrics with the same SQL share it.
+        self.outputs: dict[str, str] = {}
 
     def variables(self, metric: ResolvedMetric, adjusted: bool) -> list[str]:
-        """The metric's value (two for a ratio), then the same before entry. Null while a window is open."""
+        """Columns of the value (two for a ratio), then the same before entry. Null in an open window."""
         values = metric.values(self._events)
         if adjusted:
             self._lookback_days = self._scope.lookback_days
@@ -48,7 +50,7 @@ class ValueQuery:
         if metric.windows:
             self._needs_times = True
             values = [f"CASE WHEN {window_closed(self._scope, metric)} THEN {value} END" for value in values]
-        return [f"CAST({value} AS DOUBLE)" for value in values]
+        return [self.outputs.setdefault(value, f"metric_{len(self.outputs)}") for value in values]
 
     def kind_of(self, metric: ResolvedMetric) -> int:
         return self._names.index(metric.event_names[0]) if self._by_name else 0
@@ -61,12 +63,11 @@ class ValueQuery:
     def span_columns(self) -> list[str]:
         return ["unit", *(["anchor", "opens", "closes"] if self._needs_times else [])]
 
-    def units(self, columns: dict[str, str], part: Slice = EVERYONE) -> str:
-        """A row for each span: `unit`, `cell`, `anchor`, and `columns` made of `variables`."""
+    def units(self, part: Slice = EVERYONE) -> str:
+        """A row for each span: `unit`, `cell`, `anchor` and the `variables`."""
         keys = {name: name for name in ("unit", "cell", "anchor")}
-        if not self.columns.of_unit:
-            return self.select(self._windows.where(part.units).query(), keys | columns)
-        return self.select(self.totals(keys, part, "RIGHT JOIN"), keys | columns)
+        windows = self._windows.where(part.units).query()
+        return self.select(self.totals(keys, part, "RIGHT JOIN") if self.outputs else windows, keys)
 
     def totals(self, keys: dict[str, str], part: Slice, join: str = "JOIN", in_time: bool = True) -> str:
         """What `variables` are made of, for each `unit` that has events and each value of `keys`.
@@ -79,7 +80,8 @@ class ValueQuery:
         rows = self._joined(part, join, f"t >= {start}{self._until_close}" if in_time else "TRUE")
         return f"SELECT {selected}\nFROM {rows}\nGROUP BY {', '.join(grouped)}"
 
-    def select(self, totals: str, columns: dict[str, str]) -> str:
+    def select(self, totals: str, keys: dict[str, str]) -> str:
+        columns = keys | {name: f"CAST({value} AS DOUBLE)" for value, name in self.outputs.items()}
         for step, name in self.columns.derived.items():
             totals = f"SELECT *, {step} AS {name} FROM ({totals}) AS earlier_steps"
         return f"SELECT {sql.select_list(columns)}\nFROM ({totals}) AS totals"

@@ -119,19 +119,19 @@ def _read(scope: QueryScope, metrics: Sequence[ResolvedMetric], attributes: Sequ
     names = dict.fromkeys(["app_version", PLATFORM, *attributes])
     context = {f"context_{index}": name for index, name in enumerate(names)}
     values = ValueQuery(scope, metrics, day_windows(scope, "visits"))
-    amounts = {f"metric_{index}": values.variables(metric, False)[0] for index, metric in enumerate(metrics)}
+    amounts = {metric.key: values.variables(metric, adjusted=False)[0] for metric in metrics}
     parts = []
     for part in _slices(scope):
         scope.engine.keep("visits", unit_days(scope, context, part))
         # The table holds only this slice's units already.
-        measured = values.units(amounts, part._replace(units="TRUE"))
+        measured = values.units(part._replace(units="TRUE"))
         joined = f" JOIN ({measured}) AS amounts ON visits.unit = amounts.unit AND active_day = cell"
-        selected = ", ".join(["visits.*", *amounts])
+        selected = ", ".join(["visits.*", *values.outputs.values()])
         found = scope.engine.fetch(f"SELECT {selected} FROM visits{joined if metrics else ''}")
         days = pc.cast(found["active_day"], pa.int32()).cast(pa.date32())
         columns = [("unit_id", found["unit"]), ("date", days)]
         columns += [(name, found[column].dictionary_encode()) for column, name in context.items()]
-        columns += [(metric.key, found[column]) for column, metric in zip(amounts, metrics, strict=True)]
+        columns += [(key, found[column]) for key, column in amounts.items()]
         parts.append(pa.table([column for _, column in columns], [name for name, _ in columns]))
     return pa.concat_tables(parts)
 

@@ -41,8 +41,7 @@ def add_surfaces(result: Result, study: ExperimentStudy, whole: Breakdown) -> No
         for surface, rule in _SURFACES.items()
     }
     split = study.measuring(
-        [replace(each, key=f"{surface} {each.key}") for each in splittable for surface in _SURFACES],
-        metrics,
+        [replace(each, key=f"{surface} {each.key}") for each in splittable for surface in _SURFACES], metrics
     )
     basis = result.about["basis"]
     measured = summarise(split.units(study.group(basis).windows), split.design).whole

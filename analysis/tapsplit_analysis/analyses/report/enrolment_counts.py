@@ -45,15 +45,8 @@ class EnrolmentCounts:
             floats(rows, name, -1).astype(np.int64) for name in ("exclusion_reason", "entry", "entry_day")
         )
         units, exposed, entered = (floats(rows, name) for name in ("units", "exposed", "first_entered"))
-        return cls(
-            cohort,
-            exclusion_reason,
-            entry,
-            day,
-            units,
-            exposed * (exclusion_reason == exclusions.COUNTED),
-            entered,
-        )
+        exposed = exposed * (exclusion_reason == exclusions.COUNTED)
+        return cls(cohort, exclusion_reason, entry, day, units, exposed, entered)
 
     @property
     def counted(self) -> Floats:
@@ -109,12 +102,8 @@ class EnrolmentCounts:
         for exclusion_reason, reason in [(exclusions.TESTER, "testers"), *excluded]:
             for arm, variant in enumerate(self.cohort.variants):
                 units = self.units * (arms == arm)
-                yield LeftOut(
-                    reason,
-                    variant,
-                    float(units[self.exclusion_reasons == exclusion_reason].sum()),
-                    float(units.sum()),
-                )
+                left_out = units[self.exclusion_reasons == exclusion_reason].sum()
+                yield LeftOut(reason, variant, float(left_out), float(units.sum()))
 
     def checks(self) -> Iterator[Check]:
         yield two_variants_check(self._with(exclusions.TWO_VARIANTS), self.units.sum())

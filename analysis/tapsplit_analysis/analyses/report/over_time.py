@@ -208,7 +208,5 @@ def _fading(study: ExperimentStudy, windows: MeasurementWindows, split_day: int)
     split = f"{windows.anchor} + {split_day * sql.DAY}"
     windows = windows.where(f"{windows.opens} < {split} AND {split} < {windows.closes}")
     return break_down(
-        EarlyLessLate(study.scope, study.design, study.metrics, windows, split_day),
-        study.design,
-        WHOLE,
+        EarlyLessLate(study.scope, study.design, study.metrics, windows, split_day), study.design, WHOLE
     )

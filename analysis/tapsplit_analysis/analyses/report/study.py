@@ -119,9 +119,7 @@ class ExperimentStudy:
         self, measures: Sequence[Measure], metrics: Mapping[str, ResolvedMetric] | None = None
     ) -> "ExperimentStudy":
         return replace(
-            self,
-            design=replace(self.design, measures=tuple(measures)),
-            metrics=metrics or self.metrics,
+            self, design=replace(self.design, measures=tuple(measures)), metrics=metrics or self.metrics
         )
 
     def group(self, population: str) -> PopulationQuery:
