@@ -1,6 +1,5 @@
 """Splits metrics between the app and the web, so that activity which only moved is not called a gain."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -36,8 +35,8 @@ def add_surfaces(result: Result, study: ExperimentStudy, whole: Breakdown) -> No
     if not splittable or not _has_both_surfaces(study):
         return
     metrics = {
-        f"{surface} {each.key}": _on_surface(study.metrics[each.key], rule)
-        for each in splittable
+        f"{surface} {metric.key}": metric.changed(where=both(_other_filters(metric), rule))
+        for metric in (study.metrics[each.key] for each in splittable)
         for surface, rule in _SURFACES.items()
     }
     split = study.measuring(
@@ -92,22 +91,16 @@ def _only_moved(measure: Measure, app: Effect, web: Effect, together: Effect) ->
 
 
 def _names_platform(metric: ResolvedMetric) -> bool:
-    return metric.splits_by_platform and any(map(_is_about_platform, _clauses(metric)))
+    return metric.splits_by_platform and _other_filters(metric) != metric.definition.where
 
 
-def _clauses(metric: ResolvedMetric) -> Iterator[dict[str, Any]]:
-    return ({name: test} for name, test in metric.definition.where.items())
-
-
-def _is_about_platform(clause: dict[str, Any]) -> bool:
-    return all(leaf.attribute == "platform" for leaf in leaves(parse_rule(clause)))
-
-
-def _on_surface(metric: ResolvedMetric, rule: dict[str, Any]) -> ResolvedMetric:
-    rest = {
-        name: test for each in _clauses(metric) if not _is_about_platform(each) for name, test in each.items()
+def _other_filters(metric: ResolvedMetric) -> dict[str, Any]:
+    """Its `where`, less the clauses that are only about the platform."""
+    return {
+        name: test
+        for name, test in metric.definition.where.items()
+        if any(leaf.attribute != "platform" for leaf in leaves(parse_rule({name: test})))
     }
-    return metric.changed(where=both(rest, rule))
 
 
 def _has_both_surfaces(study: ExperimentStudy) -> bool:
