@@ -27,7 +27,7 @@ _EXPECTED = {
 
 
 @dataclass(frozen=True)
-class Conversion:
+class CellConversion:
     """`value` is null where the cell is either missing or bad, and `missing` tells which."""
 
     value: str
@@ -88,7 +88,7 @@ class RawColumn:
             return numbers.bounded(f"{self.sql}::DOUBLE")
         return numbers.parse(self.raw_text, self.text, decimal)
 
-    def convert(self, kind: Kind, decimal: str, date_order: str | None) -> Conversion:
+    def convert(self, kind: Kind, decimal: str, date_order: str | None) -> CellConversion:
         if kind == "text":
             return self._as_text()
         if kind == "number":
@@ -105,9 +105,11 @@ class RawColumn:
             value = dates.parse_date(self.raw_text, self.text, date_order)
         else:
             value = dates.parse_time(self.raw_text, self.text, date_order)
-        return Conversion(value, self.lacks_value, f"is not {_EXPECTED[kind]}. Correct it, or leave it empty")
+        return CellConversion(
+            value, self.lacks_value, f"is not {_EXPECTED[kind]}. Correct it, or leave it empty"
+        )
 
-    def _as_text(self) -> Conversion:
+    def _as_text(self) -> CellConversion:
         """Refuses what a spreadsheet or a data frame has already spoiled by taking it for a number."""
         text = (
             f"CASE WHEN {self.text} NOT IN {_NO_TEXT} THEN {self.text} END" if self.is_written else self.text
@@ -126,6 +128,6 @@ class RawColumn:
             )
             text = f"CASE WHEN NOT ({rounded}) THEN {text} END"
         loss = "4.10 cannot be told from 4.1" if self.is_version else "its last digits may be lost"
-        return Conversion(
+        return CellConversion(
             text, self.lacks_text, f"was stored as a number, so {loss}. Store the column as text"
         )

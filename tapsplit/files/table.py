@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar
 import duckdb
 import pyarrow as pa
 
-from tapsplit.files.cells import Conversion, RawColumn
+from tapsplit.files.cells import CellConversion, RawColumn
 from tapsplit.files.clean import already_clean, has_comma, is_text
 from tapsplit.files.conventions import Survey
 from tapsplit.files.formats import read_file, read_frame
@@ -182,7 +182,7 @@ class InputTable:
             self._source = replace(self._source, cells=lambda: mended, mended=None)
             return self._copy(names, how)
 
-    def _plan(self, kinds: dict[RawColumn, Kind]) -> dict[RawColumn, Conversion]:
+    def _plan(self, kinds: dict[RawColumn, Kind]) -> dict[RawColumn, CellConversion]:
         survey = Survey(self._rows, self._refuse)
         for cells, kind in kinds.items():
             if kind == "auto":

@@ -13,7 +13,7 @@ from tapsplit_analysis.causal.estimators.heckman import selection_model
 from tapsplit_analysis.causal.estimators.registry import ESTIMATORS
 from tapsplit_analysis.causal.regression import one_thread
 from tapsplit_analysis.causal.study import Estimand, ObservationalStudy, normalised
-from tapsplit_analysis.causal.units import UnitTable
+from tapsplit_analysis.causal.units import UnitArrays
 from tapsplit_analysis.results import Chart, Check, Effect, Progress, Result, Row, Table
 from tapsplit_analysis.stats.arrays import Flags, Floats
 from tapsplit_protocol.errors import TapsplitError, UnknownName
@@ -70,7 +70,7 @@ class ObserveOptions:
 def estimate_effects(table: pa.Table, question: ObserveOptions, progress: Progress) -> Result:
     steps = 1 + len(question.metrics)
     progress("Fitting the propensity", 0, steps)
-    units = UnitTable.having(table, [question.treated])
+    units = UnitArrays.having(table, [question.treated])
     study = _study(units, question)
     overlap = Overlap.of(study)
     kept = _with_counterparts(study, overlap, question)
@@ -114,7 +114,7 @@ def estimate_effects(table: pa.Table, question: ObserveOptions, progress: Progre
     )
 
 
-def _study(units: UnitTable, question: ObserveOptions) -> ObservationalStudy:
+def _study(units: UnitArrays, question: ObserveOptions) -> ObservationalStudy:
     treated, covariates = units.two_groups(question.treated), units.covariates(question.covariates)
     design = build_design(covariates, len(units))
     study = ObservationalStudy(design, treated, question.estimand)

@@ -21,7 +21,7 @@ class Undefined(Exception):
     """A method cannot give a figure for this data. The message is the reason shown in its place."""
 
 
-class Mean(NamedTuple):
+class MeanEstimate(NamedTuple):
     value: float
     # What each independent unit adds to the mean's error. The squares sum to its variance.
     influence: Floats
@@ -39,7 +39,7 @@ class Estimate:
     degrees_of_freedom: float = inf
 
     @classmethod
-    def between(cls, treated: Mean, control: Mean, n: int, n_control: int) -> "Estimate":
+    def between(cls, treated: MeanEstimate, control: MeanEstimate, n: int, n_control: int) -> "Estimate":
         difference = treated.influence - control.influence
         lift_variance = None
         if abs(control.value) > 1e-9 * abs(treated.value):

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from tapsplit_analysis.causal.arrays import Covariate, Integers, count
 from tapsplit_analysis.causal.design import DesignMatrix
-from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
+from tapsplit_analysis.causal.estimate import Estimate, MeanEstimate, Undefined
 from tapsplit_analysis.causal.regression import NO_PENALTY, BinaryFit, LeastSquares, fit_binary
 from tapsplit_analysis.stats.arrays import Flags, Floats
 
@@ -89,7 +89,7 @@ class ObservationalStudy:
     def control_fit(self) -> LeastSquares:
         return self.regression(~self.treated)
 
-    def compare(self, treated: Mean, control: Mean) -> Estimate:
+    def compare(self, treated: MeanEstimate, control: MeanEstimate) -> Estimate:
         size = count(self.treated)
         return Estimate.between(treated, control, size, len(self.treated) - size)
 
@@ -99,7 +99,7 @@ def normalised(weights: Floats | Flags) -> Floats:
     return shares
 
 
-def weighted_mean(outcome: Floats, weights: Floats) -> Mean:
+def weighted_mean(outcome: Floats, weights: Floats) -> MeanEstimate:
     """`weights` sum to one, and are taken as known."""
     mean = float(weights @ outcome)
-    return Mean(mean, weights * (outcome - mean))
+    return MeanEstimate(mean, weights * (outcome - mean))

@@ -18,13 +18,13 @@ _MIN_IN_GROUP = 2
 
 
 @dataclass(frozen=True)
-class UnitTable:
+class UnitArrays:
     table: pa.Table
     # What was left out for missing values.
     notes: list[str]
 
     @classmethod
-    def having(cls, table: pa.Table, needed: Sequence[str]) -> "UnitTable":
+    def having(cls, table: pa.Table, needed: Sequence[str]) -> "UnitArrays":
         notes = []
         for name in needed:
             if missing := table[name].null_count:

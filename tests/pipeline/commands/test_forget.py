@@ -113,6 +113,7 @@ def test_strangers_in_the_same_city_and_the_user_with_its_number_lose_nothing(pi
     assert kept == [("city_id", "7"), ("user_id", "7"), ("device_id", "1")]
 
 
+@pytest.mark.timeout(900)
 def test_a_run_that_is_killed_at_any_step_is_finished_by_the_next(pipeline, tmp_path_factory):
     two_people(pipeline)
     spool(pipeline, "user-one", "user-two")

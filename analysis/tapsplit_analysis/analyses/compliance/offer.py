@@ -7,7 +7,7 @@ import numpy as np
 
 from tapsplit_analysis.causal.arrays import Integers, count
 from tapsplit_analysis.causal.design import DesignMatrix
-from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
+from tapsplit_analysis.causal.estimate import Estimate, MeanEstimate, Undefined
 from tapsplit_analysis.causal.estimators.outcome_models import plain_difference
 from tapsplit_analysis.causal.regression import LeastSquares
 from tapsplit_analysis.stats.arrays import Flags, Floats
@@ -63,9 +63,9 @@ class Offer:
         if (strength := offered @ uptake) < 1e-6:
             raise Undefined("The covariates leave nothing of the offer's effect on uptake.")
 
-        def mean(values: Floats) -> Mean:
+        def mean(values: Floats) -> MeanEstimate:
             value = float(offered @ values / strength)
-            return Mean(centre + value, offered * (values - value * uptake) / strength)
+            return MeanEstimate(centre + value, offered * (values - value * uptake) / strength)
 
         size = count(self.offered)
         return Estimate.between(mean(with_it), mean(without_it), size, len(self.offered) - size)

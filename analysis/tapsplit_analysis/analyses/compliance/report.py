@@ -12,7 +12,7 @@ from tapsplit_analysis.causal.arrays import categories, numbers
 from tapsplit_analysis.causal.design import build_design
 from tapsplit_analysis.causal.estimate import Answer, Undefined, adjust_recommended, attempt, effect_row
 from tapsplit_analysis.causal.regression import one_thread
-from tapsplit_analysis.causal.units import UnitTable
+from tapsplit_analysis.causal.units import UnitArrays
 from tapsplit_analysis.results import Chart, Check, Effect, Progress, Result, Row, Table
 from tapsplit_analysis.stats.arrays import Floats
 
@@ -63,7 +63,7 @@ class ComplianceColumns:
 
 @one_thread()
 def measure_compliance(table: pa.Table, trial: ComplianceColumns, progress: Progress) -> Result:
-    units = UnitTable.having(table, [trial.assigned, trial.received])
+    units = UnitArrays.having(table, [trial.assigned, trial.received])
     allocation = {trial.allocation: categories(units.table[trial.allocation])} if trial.allocation else {}
     offer = Offer(
         offered=units.two_groups(trial.assigned),

@@ -8,7 +8,7 @@ from scipy.special import expit
 from tapsplit_analysis.analyses.compliance.offer import Offer
 from tapsplit_analysis.causal.arrays import Integers, count, totals
 from tapsplit_analysis.causal.diagnostics import PROPENSITY_BINS, propensity_bin
-from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
+from tapsplit_analysis.causal.estimate import Estimate, MeanEstimate, Undefined
 from tapsplit_analysis.causal.regression import fit_binary
 from tapsplit_analysis.causal.study import weighted_mean
 from tapsplit_analysis.stats.arrays import Flags, Floats, divide
@@ -68,13 +68,15 @@ class Strata:
         )
         return Estimate.between(treated, control, count(takers), count(others))
 
-    def _mean(self, outcome: Floats, weights: Floats, target: Flags) -> Mean:
+    def _mean(self, outcome: Floats, weights: Floats, target: Flags) -> MeanEstimate:
         shares = self._totals(target) / count(target)
         sums, sizes = self._totals(weights), self._totals(weights > 0)
         expected = divide(self._totals(weights * outcome), sums, 0.0)[self.stratum]
         scale = divide(shares, sums, 0.0) * np.sqrt(divide(sizes, np.maximum(sizes - 1, 0), 0.0))
         between = weighted_mean(expected, target / count(target))
-        return Mean(between.value, between.influence + scale[self.stratum] * weights * (outcome - expected))
+        return MeanEstimate(
+            between.value, between.influence + scale[self.stratum] * weights * (outcome - expected)
+        )
 
     def _totals(self, values: Floats | Flags) -> Floats:
         return totals(self.stratum, values, PROPENSITY_BINS)

@@ -7,7 +7,7 @@ import numpy as np
 from tapsplit_analysis.analyses.release.launches import Launch
 from tapsplit_analysis.analyses.release.panel import Panel
 from tapsplit_analysis.analyses.release.plan import Plan
-from tapsplit_analysis.analyses.release.window import Window, activity
+from tapsplit_analysis.analyses.release.window import LaunchWindow, activity
 from tapsplit_analysis.causal.arrays import share, totals
 from tapsplit_analysis.results import Row, Table
 from tapsplit_analysis.stats.arrays import Floats
@@ -139,7 +139,7 @@ def new_installs(plans: Sequence[Plan], metrics: Sequence[str]) -> Table:
     return Table(title="New installs: mean on an active day", rows=rows, note=note)
 
 
-def _per_active_day(windows: Iterable[Window], metric: str, *, adopted: bool) -> float | None:
+def _per_active_day(windows: Iterable[LaunchWindow], metric: str, *, adopted: bool) -> float | None:
     sums: Floats = np.zeros(2)
     for window in windows:
         chosen = window.active & ((np.arange(window.days)[:, None] >= window.adoption) == adopted)

@@ -21,7 +21,7 @@ from tapsplit_analysis.analyses.release.methods import (
 from tapsplit_analysis.analyses.release.plan import FIRST_WEEK, Plan
 from tapsplit_analysis.analyses.release.request import ReleaseOptions
 from tapsplit_analysis.analyses.release.validation import Validation
-from tapsplit_analysis.analyses.release.window import Measure, Window
+from tapsplit_analysis.analyses.release.window import LaunchWindow, Measure
 from tapsplit_analysis.causal.estimate import Estimate, Undefined
 
 # The rival methods are tried on the first week and on this many units of each group. One that wins
@@ -62,12 +62,12 @@ def judge(
     measure: Measure,
     request: ReleaseOptions,
     rivals: Sequence[str],
-    step: Callable[[Window], None],
+    step: Callable[[LaunchWindow], None],
 ) -> PlatformEvaluation:
     days = plan.release.days
     novelty_days = min(days, max((placebo.window.days for placebo in plan.placebos), default=days))
 
-    def tried(window: Window, redrawn: Sequence[Window]) -> tuple[Trial, Trial]:
+    def tried(window: LaunchWindow, redrawn: Sequence[LaunchWindow]) -> tuple[Trial, Trial]:
         comparison = LaunchComparison(plan, window, measure)
         trial = comparison.cumulative([RAW, SEQUENTIAL], days)
         trial[MethodSetting(SEQUENTIAL)] = comparison.steadied(trial[MethodSetting(SEQUENTIAL)], redrawn)

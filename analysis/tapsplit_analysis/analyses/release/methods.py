@@ -11,7 +11,7 @@ import numpy as np
 from tapsplit_analysis.analyses.release.plan import Plan
 from tapsplit_analysis.analyses.release.pre_launch import PastAdoption, UsageHistory, context
 from tapsplit_analysis.analyses.release.sequential import PENALTY, Cohorts, follow_cohorts
-from tapsplit_analysis.analyses.release.window import Measure, Window
+from tapsplit_analysis.analyses.release.window import LaunchWindow, Measure
 from tapsplit_analysis.causal.arrays import Covariate, Integers, count
 from tapsplit_analysis.causal.design import DesignMatrix, build_design
 from tapsplit_analysis.causal.estimate import Answer, Estimate, Undefined, attempt
@@ -49,7 +49,7 @@ Trial = dict[MethodSetting, list[Answer]]
 class LaunchComparison:
     """One launch and one metric."""
 
-    def __init__(self, plan: Plan, window: Window, measure: Measure) -> None:
+    def __init__(self, plan: Plan, window: LaunchWindow, measure: Measure) -> None:
         self._plan, self._window = plan, window
         self._values = window.daily(measure)
         self._usage = UsageHistory.of(window, measure, plan.lookback)
@@ -67,7 +67,7 @@ class LaunchComparison:
                 trial.setdefault(variant, []).append(too_few or attempt(work))
         return trial
 
-    def steadied(self, answers: list[Answer], redrawn: Sequence[Window]) -> list[Answer]:
+    def steadied(self, answers: list[Answer], redrawn: Sequence[LaunchWindow]) -> list[Answer]:
         """The sequential method's answers, averaged with those from other relabellings of the first days."""
         draws = [
             follow_cohorts(window, self._values[: window.days], self._usage, self._design)

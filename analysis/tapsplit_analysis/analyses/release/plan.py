@@ -7,7 +7,7 @@ from tapsplit_analysis.analyses.release.panel import Panel
 from tapsplit_analysis.analyses.release.request import ReleaseOptions
 from tapsplit_analysis.analyses.release.staging import adoption_gap, stage_like
 from tapsplit_analysis.analyses.release.versions import same_series
-from tapsplit_analysis.analyses.release.window import ActiveUnits, Window, audience
+from tapsplit_analysis.analyses.release.window import ActiveUnits, LaunchWindow, audience
 from tapsplit_analysis.causal.estimate import Undefined
 from tapsplit_analysis.stats.arrays import Floats
 
@@ -22,10 +22,10 @@ _MAX_PAST_ADOPTIONS = 3
 
 @dataclass(frozen=True)
 class Placebo:
-    window: Window
+    window: LaunchWindow
     # Its first days again, with other adopters kept each time, if it was relabelled.
-    redrawn: list[Window]
-    new_installs: Window
+    redrawn: list[LaunchWindow]
+    new_installs: LaunchWindow
     # Its adoption against the release's, before and after it was made to look as staged.
     gap_before: float
     gap: float
@@ -44,11 +44,11 @@ class Plan:
     overtaken_by: Launch | None
 
     @property
-    def release(self) -> Window:
+    def release(self) -> LaunchWindow:
         return self.audience.known
 
     @property
-    def windows(self) -> list[Window]:
+    def windows(self) -> list[LaunchWindow]:
         return [self.release, *(placebo.window for placebo in self.placebos)]
 
     @property
@@ -56,7 +56,7 @@ class Plan:
         """How many earlier releases there are for every one of the windows."""
         return min(_MAX_PAST_ADOPTIONS, *(len(self.earlier(window)) for window in self.windows))
 
-    def earlier(self, window: Window) -> list[Launch]:
+    def earlier(self, window: LaunchWindow) -> list[Launch]:
         return [
             launch for launch in self.launches if _precedes(launch, window.launch) and launch.kind != "hotfix"
         ]

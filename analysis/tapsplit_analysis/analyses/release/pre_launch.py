@@ -9,8 +9,8 @@ from tapsplit_analysis.analyses.release.launches import Launch
 from tapsplit_analysis.analyses.release.window import (
     ACTIVE_DAYS,
     NEVER,
+    LaunchWindow,
     Measure,
-    Window,
     activity,
     daily_totals,
 )
@@ -37,7 +37,7 @@ class UsageHistory:
     total_last_week: Floats
 
     @classmethod
-    def of(cls, window: Window, measure: Measure, days: int) -> "UsageHistory":
+    def of(cls, window: LaunchWindow, measure: Measure, days: int) -> "UsageHistory":
         first = window.launch.day - days
         active, values = (
             daily_totals(window.panel, what, window.units, first, days) for what in (ACTIVE_DAYS, measure)
@@ -88,7 +88,7 @@ class UsageHistory:
         }
 
 
-def context(window: Window) -> dict[str, Covariate]:
+def context(window: LaunchWindow) -> dict[str, Covariate]:
     """OS version, country and the user's own columns, from each unit's last row before launch."""
     panel = window.panel
     last = np.zeros(panel.units, np.int64)
@@ -107,7 +107,7 @@ class PastAdoption:
     waited: Floats
 
     @classmethod
-    def of(cls, window: Window, earlier: Sequence[Launch]) -> "PastAdoption":
+    def of(cls, window: LaunchWindow, earlier: Sequence[Launch]) -> "PastAdoption":
         adopted, waited = np.zeros((2, len(earlier), len(window.units)))
         for row, launch in enumerate(reversed(earlier)):
             days = min(ADOPTION_DAYS, window.launch.day - launch.day)

@@ -20,7 +20,7 @@ from tapsplit_analysis.analyses.release.plan import Plan, make_plan
 from tapsplit_analysis.analyses.release.request import ReleaseOptions
 from tapsplit_analysis.analyses.release.verdicts import give_verdicts
 from tapsplit_analysis.analyses.release.versions import UNKNOWN
-from tapsplit_analysis.analyses.release.window import ACTIVE_DAYS, Window
+from tapsplit_analysis.analyses.release.window import ACTIVE_DAYS, LaunchWindow
 from tapsplit_analysis.causal.estimate import Undefined
 from tapsplit_analysis.causal.regression import one_thread
 from tapsplit_analysis.results import Chart, Effect, Progress, Result, Table
@@ -86,7 +86,7 @@ def measure_release(unit_days: pa.Table, request: ReleaseOptions, progress: Prog
     steps, done = (len(request.metrics) + 1) * sum(len(plan.windows) for plan in plans), count()
 
     def judged(plan: Plan, measure: str | None) -> PlatformEvaluation:
-        def step(window: Window) -> None:
+        def step(window: LaunchWindow) -> None:
             progress(
                 f"Measuring {measure or 'active days'} in {window.launch.version}{where(plan)}",
                 next(done),

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tapsplit_analysis.analyses.release.pre_launch import UsageHistory
-from tapsplit_analysis.analyses.release.window import Window
+from tapsplit_analysis.analyses.release.window import LaunchWindow
 from tapsplit_analysis.causal.arrays import Integers, totals
 from tapsplit_analysis.causal.design import DesignMatrix, build_design
-from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
+from tapsplit_analysis.causal.estimate import Estimate, MeanEstimate, Undefined
 from tapsplit_analysis.causal.regression import LeastSquares, fit_binary
 from tapsplit_analysis.stats.arrays import Floats, divide
 
@@ -52,17 +52,19 @@ class Cohorts:
         cohorts = slice(0, last_cohort + 1)
         sizes = self.sizes[cohorts].sum(axis=0)
 
-        def mean(amounts: Floats) -> Mean:
+        def mean(amounts: Floats) -> MeanEstimate:
             by_group = amounts[cohorts, days].sum(axis=(0, 1))
             value = by_group.sum() / sizes.sum()
-            return Mean(value, (by_group - value * sizes) / sizes.sum())
+            return MeanEstimate(value, (by_group - value * sizes) / sizes.sum())
 
         return Estimate.between(
             mean(self.observed), mean(self.otherwise), sizes.sum(), self.compared[last_cohort]
         )
 
 
-def follow_cohorts(window: Window, values: Floats, usage: UsageHistory, before: DesignMatrix) -> Cohorts:
+def follow_cohorts(
+    window: LaunchWindow, values: Floats, usage: UsageHistory, before: DesignMatrix
+) -> Cohorts:
     days, adoption = window.days, window.adoption
     group = np.arange(len(adoption)) % _GROUPS
     observed, otherwise, removed_error = np.zeros((3, days, days, _GROUPS))
@@ -114,7 +116,9 @@ def follow_cohorts(window: Window, values: Floats, usage: UsageHistory, before: 
     return Cohorts(observed, otherwise, sizes, compared, unmatched_from)
 
 
-def _since_launch(window: Window, values: Floats, usage: UsageHistory, day: int, units: Integers) -> Floats:
+def _since_launch(
+    window: LaunchWindow, values: Floats, usage: UsageHistory, day: int, units: Integers
+) -> Floats:
     """Standardised features that bring each unit's habits up to the eve of this day."""
     active = window.active[:day].take(units, axis=1)
     visits, total = active.sum(axis=0, dtype=float), values[:day].take(units, axis=1).sum(axis=0)

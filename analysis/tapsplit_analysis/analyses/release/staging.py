@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tapsplit_analysis.analyses.release.window import NEVER, Window
+from tapsplit_analysis.analyses.release.window import NEVER, LaunchWindow
 from tapsplit_analysis.causal.arrays import count
 from tapsplit_analysis.stats.arrays import Floats
 
@@ -16,7 +16,7 @@ _DAYS_REDRAWN = 3
 _MAX_DRAWS = 5
 
 
-def stage_like(placebo: Window, release: Window, rollout: Floats | None) -> list[Window]:
+def stage_like(placebo: LaunchWindow, release: LaunchWindow, rollout: Floats | None) -> list[LaunchWindow]:
     """`rollout` is the share of users to whom the release was offered, by day, if that is known.
 
     It applies to a placebo that went to everyone. One that was itself staged is left alone. Where
@@ -24,7 +24,7 @@ def stage_like(placebo: Window, release: Window, rollout: Floats | None) -> list
     Any windows after the first are further draws of the first days, with other adopters kept.
     """
 
-    def distance(window: Window) -> float:
+    def distance(window: LaunchWindow) -> float:
         return abs(adoption_gap(window, release))
 
     offered, curve = rollout, None
@@ -41,14 +41,14 @@ def stage_like(placebo: Window, release: Window, rollout: Floats | None) -> list
     return [staged, *(_relabel(first_days, offered, curve, turn / draws) for turn in range(1, draws))]
 
 
-def adoption_gap(placebo: Window, release: Window) -> float:
+def adoption_gap(placebo: LaunchWindow, release: LaunchWindow) -> float:
     """How much more widely the placebo was adopted, as a mean logarithm of the ratio."""
     days = min(placebo.days, release.days, _DAYS_COMPARED)
     ours, theirs = (np.maximum(window.adoption_curve()[:days], 1e-4) for window in (placebo, release))
     return float(np.log(ours / theirs).mean())
 
 
-def _relabel(placebo: Window, offered: Floats, curve: Floats | None, shift: float = 0) -> Window:
+def _relabel(placebo: LaunchWindow, offered: Floats, curve: Floats | None, shift: float = 0) -> LaunchWindow:
     """Each unit gets a place in the app store's queue, and shows as updated only once its turn has come."""
     place = (np.random.default_rng(placebo.launch.day).random(len(placebo.units)) + shift) % 1
     adoption = np.full_like(placebo.adoption, NEVER)

@@ -18,7 +18,7 @@ Measure = str | None
 
 
 @dataclass(frozen=True)
-class Window:
+class LaunchWindow:
     """Days count from 0 here. Arrays have a row for each day and a column for each of `units`."""
 
     panel: Panel
@@ -54,9 +54,9 @@ class Window:
 class ActiveUnits:
     """Everyone who was active after a launch, in the groups that are treated differently."""
 
-    known: Window
+    known: LaunchWindow
     # Without history: new installs, and the few who are back after longer than the history reaches.
-    new: Window
+    new: LaunchWindow
     testers: int
     downgraded: int
 
@@ -74,9 +74,9 @@ def audience(panel: Panel, launch: Launch, days: int, history: int) -> ActiveUni
         unit, version = panel.unit[panel.rows(launch.day + day)], panel.version[panel.rows(launch.day + day)]
         downgraded[unit[(adoption[unit] < day) & (version < launch.rank) & (version != UNKNOWN)]] = True
 
-    def window(chosen: Flags) -> Window:
+    def window(chosen: Flags) -> LaunchWindow:
         units = np.flatnonzero(chosen & active.any(axis=0))
-        return Window(panel, launch, units, active.take(units, axis=1), adoption[units])
+        return LaunchWindow(panel, launch, units, active.take(units, axis=1), adoption[units])
 
     return ActiveUnits(
         window(is_known & ~is_tester),

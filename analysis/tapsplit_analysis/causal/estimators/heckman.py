@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from tapsplit_analysis.causal.design import DesignMatrix
-from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
+from tapsplit_analysis.causal.estimate import Estimate, MeanEstimate, Undefined
 from tapsplit_analysis.causal.regression import PROBIT, BinaryFit, LeastSquares, fit_binary, gram
 from tapsplit_analysis.causal.study import ObservationalStudy, weighted_mean
 from tapsplit_analysis.results import Row
@@ -43,7 +43,7 @@ class _FirstStep:
 def heckman(study: ObservationalStudy, outcome: Floats) -> Estimate:
     first, target = _FirstStep.of(study), study.target_weights
 
-    def mean_if(group: Flags) -> Mean:
+    def mean_if(group: Flags) -> MeanEstimate:
         if np.array_equal(group, study.in_target):
             return weighted_mean(outcome, target)
         fit = first.second_step(group)
@@ -55,7 +55,7 @@ def heckman(study: ObservationalStudy, outcome: Floats) -> Estimate:
         through_residuals = group * residual * (fit.inverse @ first.matrix @ target)[-1]
         by_ratio = coefficients[-1] * (target - weights) + through_residuals
         through_probit = first.probit.influence(first.design.matrix, -first.decline * by_ratio)
-        return Mean(mean.value, mean.influence + fit.overfit * weights * residual + through_probit)
+        return MeanEstimate(mean.value, mean.influence + fit.overfit * weights * residual + through_probit)
 
     return study.compare(*map(mean_if, study.groups))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tapsplit_analysis.causal.arrays import Categories, Covariate, Integers, count, totals
-from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
+from tapsplit_analysis.causal.estimate import Estimate, MeanEstimate, Undefined
 from tapsplit_analysis.causal.estimators.outcome_models import regression_mean
 from tapsplit_analysis.causal.study import ObservationalStudy, normalised, weighted_mean
 from tapsplit_analysis.stats.arrays import Flags, Floats, divide
@@ -24,7 +24,7 @@ def matching(study: ObservationalStudy, outcome: Floats) -> Estimate:
     """
     score, subclass = np.round(study.propensity_fit.index, 9), _subclasses(study, study.groups)
 
-    def mean_if(group: Flags) -> Mean:
+    def mean_if(group: Flags) -> MeanEstimate:
         weights = study.target_weights * group
         scores, which, tied = np.unique(score[group], return_inverse=True, return_counts=True)
         seekers = np.sort(score[study.in_target & ~group])
@@ -132,10 +132,12 @@ def _subclasses(study: ObservationalStudy, groups: Sequence[Flags]) -> Integers:
 
 def _mean_by_subclass(
     study: ObservationalStudy, outcome: Floats, group: Flags, weights: Floats, subclass: Integers
-) -> Mean:
+) -> MeanEstimate:
     """A weighted mean, whose noise is judged from the spread within each subclass."""
     classes = int(subclass.max()) + 1
     sizes = totals(subclass, group, classes)
     expected = (totals(subclass, group * outcome, classes) / sizes)[subclass]
     noise = weights * (outcome - expected) * np.sqrt(sizes / (sizes - 1))[subclass]
-    return Mean(float(weights @ outcome), weighted_mean(expected, study.target_weights).influence + noise)
+    return MeanEstimate(
+        float(weights @ outcome), weighted_mean(expected, study.target_weights).influence + noise
+    )

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import boxcox, inv_boxcox
 
-from tapsplit_analysis.causal.estimate import Estimate, Mean, Undefined
+from tapsplit_analysis.causal.estimate import Estimate, MeanEstimate, Undefined
 from tapsplit_analysis.causal.regression import LeastSquares
 from tapsplit_analysis.causal.study import ObservationalStudy, normalised, weighted_mean
 from tapsplit_analysis.stats.arrays import Flags, Floats
@@ -38,8 +38,10 @@ def ols(study: ObservationalStudy, outcome: Floats) -> Estimate:
     shift = _shift(study, study.pooled_fit, outcome)
     untreated = weighted_mean(outcome - study.treated * shift.value, study.target_weights)
     treated_share = study.target_weights @ study.treated
-    control = Mean(untreated.value, untreated.influence - treated_share * shift.influence)
-    return study.compare(Mean(control.value + shift.value, control.influence + shift.influence), control)
+    control = MeanEstimate(untreated.value, untreated.influence - treated_share * shift.influence)
+    return study.compare(
+        MeanEstimate(control.value + shift.value, control.influence + shift.influence), control
+    )
 
 
 def box_cox(study: ObservationalStudy, outcome: Floats) -> Estimate:
@@ -54,13 +56,13 @@ def box_cox(study: ObservationalStudy, outcome: Floats) -> Estimate:
     transformed = boxcox(positive, power)
     shift = _shift(study, everyone, transformed)
 
-    def mean_if(treated: bool) -> Mean:
+    def mean_if(treated: bool) -> MeanEstimate:
         moves = float(treated) - study.treated
         lowest = -1 / power if power else -np.inf
         values = inv_boxcox(np.maximum(transformed + moves * shift.value, lowest + 1e-9), power)
         mean = weighted_mean(values * scale - offset, study.target_weights)
         slope = scale * study.target_weights @ (moves * np.maximum(values, 1e-3) ** (1 - power))
-        return Mean(mean.value, mean.influence + slope * shift.influence)
+        return MeanEstimate(mean.value, mean.influence + slope * shift.influence)
 
     return study.compare(mean_if(True), mean_if(False))
 
@@ -73,7 +75,9 @@ def switching(study: ObservationalStudy, outcome: Floats) -> Estimate:
     return study.compare(treated, control)
 
 
-def regression_mean(study: ObservationalStudy, outcome: Floats, target: Floats, weights: Floats) -> Mean:
+def regression_mean(
+    study: ObservationalStudy, outcome: Floats, target: Floats, weights: Floats
+) -> MeanEstimate:
     """One group's weighted regression, averaged over the target."""
     if np.array_equal(target, weights):
         return weighted_mean(outcome, weights)
@@ -82,7 +86,7 @@ def regression_mean(study: ObservationalStudy, outcome: Floats, target: Floats, 
 
 def augmented_mean(
     study: ObservationalStudy, outcome: Floats, target: Floats, weights: Floats, fit: LeastSquares
-) -> tuple[Mean, Mean]:
+) -> tuple[MeanEstimate, MeanEstimate]:
     """The target's mean prediction plus a group's weighted mean residual, and that last part alone."""
     centre = weights @ outcome
     predicted = centre + fit.predict(outcome - centre)
@@ -90,10 +94,10 @@ def augmented_mean(
     modelled, missed = weighted_mean(predicted, target), weighted_mean(residual, weights)
     through_fit = fit.unit_weights(study.design.matrix @ (target - weights)) * residual
     influence = modelled.influence + fit.overfit * (missed.influence + through_fit)
-    return Mean(modelled.value + missed.value, influence), missed
+    return MeanEstimate(modelled.value + missed.value, influence), missed
 
 
-def _shift(study: ObservationalStudy, everyone: LeastSquares, outcome: Floats) -> Mean:
+def _shift(study: ObservationalStudy, everyone: LeastSquares, outcome: Floats) -> MeanEstimate:
     """The coefficient of treatment, from what the covariates leave of it and of the outcome."""
     both = np.array([study.treated, outcome - outcome.mean()])
     treated, unexplained = both - everyone.predict(both)
@@ -101,7 +105,7 @@ def _shift(study: ObservationalStudy, everyone: LeastSquares, outcome: Floats) -
         raise Undefined("The covariates tell exactly who was treated.")
     shift = float(treated @ unexplained / variation)
     overfit = np.sqrt(len(outcome) / (everyone.spare_units - 1))
-    return Mean(shift, overfit * treated * (unexplained - shift * treated) / variation)
+    return MeanEstimate(shift, overfit * treated * (unexplained - shift * treated) / variation)
 
 
 def _likeliest_power(study: ObservationalStudy, positive: Floats) -> float:

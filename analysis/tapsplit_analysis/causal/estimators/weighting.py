@@ -1,6 +1,6 @@
 """Estimators that weight by the propensity. Their standard errors allow for its being estimated."""
 
-from tapsplit_analysis.causal.estimate import Estimate, Mean
+from tapsplit_analysis.causal.estimate import Estimate, MeanEstimate
 from tapsplit_analysis.causal.estimators.outcome_models import augmented_mean
 from tapsplit_analysis.causal.study import ObservationalStudy, weighted_mean
 from tapsplit_analysis.stats.arrays import Floats
@@ -17,14 +17,14 @@ def aipw(study: ObservationalStudy, outcome: Floats) -> Estimate:
 
 
 def _weighted(study: ObservationalStudy, outcome: Floats, *, augment: bool) -> Estimate:
-    def group_mean(is_treated: bool, weights: Floats, log_weight_slope: Floats | float) -> Mean:
+    def group_mean(is_treated: bool, weights: Floats, log_weight_slope: Floats | float) -> MeanEstimate:
         if augment:
             fit = study.treated_fit if is_treated else study.control_fit
             mean, weighted_part = augmented_mean(study, outcome, study.target_weights, weights, fit)
         else:
             mean = weighted_part = weighted_mean(outcome, weights)
         sensitivity = weighted_part.influence * log_weight_slope
-        return Mean(
+        return MeanEstimate(
             mean.value, mean.influence + study.propensity_fit.influence(study.design.matrix, sensitivity)
         )
 
