@@ -93,6 +93,7 @@ def worlds(users: int, seed: int = 1) -> tuple[World, World]:
     def world(values: Floats, kept: Flags) -> World:
         names = pa.array(list(visits)).take(step)
         columns = {
+            "user_id": pa.array(visitor[visit]).cast(pa.string()),
             "user_key": visitor[visit],
             "name": names,
             "value": values,

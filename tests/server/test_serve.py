@@ -208,5 +208,5 @@ def test_a_burst_of_signals_does_not_hang_a_worker(data):
                     with suppress(ProcessLookupError):
                         os.kill(child, signal.SIGINT)
             # A worker that hangs is killed only after 20 seconds.
-            server.process.wait(15)
+            assert server.process.wait(15) == 0
             server.start()

@@ -21,7 +21,9 @@ def release(table, **options):
 
 
 def lifts(result):
-    return [row.lift for row in by_day(result)]
+    found = [row.lift for row in by_day(result)]
+    assert found and None not in found
+    return found
 
 
 @pytest.fixture(scope="module")
