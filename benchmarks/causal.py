@@ -19,7 +19,7 @@ from scipy.special import expit
 import tapsplit
 from benchmarks.harness import duration, print_table, side_by_side
 from benchmarks.processes import in_a_fresh_process, run_command
-from tapsplit.simulation.releases import Planted, Release, SimulatedPopulation, simulate
+from tapsplit.simulation.releases import Planted, Population, Release, simulate
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.loading import load
@@ -75,7 +75,7 @@ def time_observe(rows):
 def write_history(users, folder):
     launches = {"4.8": 28, "4.9": 44, "4.10": 60, "4.11": 75, "4.12": 90, "5.0": 106}
     releases = [Release(*launch) for launch in launches.items()]
-    made = simulate(SimulatedPopulation(users=users), releases, Planted("5.0", 0.1), days=120)
+    made = simulate(Population(users=users), releases, Planted("5.0", 0.1), days=120)
     pyarrow.parquet.write_table(made.unit_days, folder / "days.parquet")
     pyarrow.csv.write_csv(made.unit_days, folder / "days.csv")
     return made.unit_days.num_rows, made.true_lift["pageviews"][-1]

@@ -13,7 +13,7 @@ import pyarrow as pa
 import tapsplit
 from benchmarks.harness import print_table
 from benchmarks.validation.other_users import Crowd, simulate_crowd
-from tapsplit.simulation.releases import Planted, Release, SimulatedPopulation, simulate
+from tapsplit.simulation.releases import Planted, Population, Release, simulate
 
 DAYS = 7
 REGULAR, IRREGULAR, SPARSE = (28, 42, 56, 70), (17, 27, 46, 57), (9, 25, 37)
@@ -33,7 +33,7 @@ class Scenario:
 def phones(
     name: str,
     effect: str,
-    population: SimulatedPopulation,
+    population: Population,
     planted: Planted,
     launches: Sequence[int],
     rollout: float,
@@ -68,14 +68,14 @@ def crowd(
 
 
 def scenarios() -> Iterator[Scenario]:
-    keen = SimulatedPopulation(keen_updating=1.2, mood=0.6, drift=-0.5, weekly_rhythm=0.5)
-    light = SimulatedPopulation(visit_level=-2, update_modes=(0.6, 0.3, 0.1), newcomers=0.25, daily_shock=0.1)
+    keen = Population(keen_updating=1.2, mood=0.6, drift=-0.5, weekly_rhythm=0.5)
+    light = Population(visit_level=-2, update_modes=(0.6, 0.3, 0.1), newcomers=0.25, daily_shock=0.1)
     for rollout in (100, 20):
-        yield phones("typical", "none", SimulatedPopulation(), Planted("5.0"), REGULAR, rollout)
+        yield phones("typical", "none", Population(), Planted("5.0"), REGULAR, rollout)
         yield phones(
             "typical",
             "+10%, +5% visits",
-            SimulatedPopulation(),
+            Population(),
             Planted("5.0", 0.1, 0.05),
             IRREGULAR,
             rollout,
@@ -87,7 +87,7 @@ def scenarios() -> Iterator[Scenario]:
         yield phones(
             "typical, 2 placebos",
             "−8% visits",
-            SimulatedPopulation(),
+            Population(),
             Planted("5.0", visits=-0.08),
             SPARSE,
             rollout,

@@ -13,7 +13,7 @@ from tapsplit_analysis.experiments.aggregates import (
     Breakdown,
     Dimension,
     ExperimentAggregates,
-    Population,
+    PopulationAggregates,
 )
 from tapsplit_analysis.experiments.conclusions import conclude
 from tapsplit_analysis.experiments.design import Design
@@ -72,7 +72,7 @@ class Runs:
             for look in np.flatnonzero(looks):
                 whole = self._breakdown(WHOLE, np.s_[run, look : look + 1])
                 yield (
-                    conclude(self.design, ExperimentAggregates(assigned=Population(whole)))
+                    conclude(self.design, ExperimentAggregates(assigned=PopulationAggregates(whole)))
                     .verdicts[0]
                     .decision
                 )

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tapsplit.simulation.releases import Planted, Release, SimulatedPopulation, simulate
+from tapsplit.simulation.releases import Planted, Population, Release, simulate
 
 LIVE_DAYS = 14
 NEW_VERSION = "5.0"
@@ -39,7 +39,7 @@ def make_world(users: int, today: date, seed: int) -> World:
     # The weekly rhythm hangs on the first day, so a fixed one gives the same world on any date.
     simulated_start = date(2026, 1, 5)
     simulation = simulate(
-        SimulatedPopulation(users=users),
+        Population(users=users),
         _RELEASES,
         Planted(NEW_VERSION, pageviews=_RELEASE_LIFT),
         days=_DAYS,

@@ -24,7 +24,7 @@ _NEVER = 10**6
 
 
 @dataclass(frozen=True)
-class SimulatedPopulation:
+class Population:
     users: int = 20_000
     android_share: float = 0.55
     # Shares of phones that update automatically, on Wi-Fi only, and by hand.
@@ -89,7 +89,7 @@ class _Users:
 
 
 def simulate(
-    population: SimulatedPopulation,
+    population: Population,
     releases: Sequence[Release],
     planted: Planted,
     *,
@@ -138,7 +138,7 @@ def simulate(
     return Simulation(_as_table(columns, users, versions, start), truth.lifts)
 
 
-def _draw_users(population: SimulatedPopulation, days: int, random: np.random.Generator) -> _Users:
+def _draw_users(population: Population, days: int, random: np.random.Generator) -> _Users:
     count = population.users
     keenness = random.normal(size=count)
     android = random.random(count) < population.android_share
@@ -161,7 +161,7 @@ def _draw_users(population: SimulatedPopulation, days: int, random: np.random.Ge
     )
 
 
-def _moods(population: SimulatedPopulation, days: int, random: np.random.Generator) -> Iterator[Floats]:
+def _moods(population: Population, days: int, random: np.random.Generator) -> Iterator[Floats]:
     memory = 0.85
     mood = random.normal(size=population.users)
     for _ in range(days):

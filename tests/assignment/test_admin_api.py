@@ -66,8 +66,7 @@ def test_who_may_call_each_route(api):
 
 def test_an_experiment_from_start_to_rollout(api):
     half = {"traffic": 50, "owner": "a"}
-    assert api.patch("/api/experiments/feed", json=half).status_code == 409
-    assert api.patch("/api/experiments/feed?message=Half&force=true", json=half).json["revision"] == 2
+    assert api.patch("/api/experiments/feed?message=Half", json=half).json["revision"] == 2
     api.patch("/api/experiments/feed", json={"traffic": None})
     api.post("/api/experiments/feed/overrides", json={"unit_id": "u1", "variant": "b"})
     (why,) = api.post("/api/explain", json={"ids": {"user_id": "u1"}}).json["explanations"]

@@ -1,12 +1,10 @@
 import pytest
 
-from tapsplit.simulation.releases import Planted, Release, SimulatedPopulation, simulate
+from tapsplit.simulation.releases import Planted, Population, Release, simulate
 
 
 def simulated(planted, seed=0, rollout=100):
-    return simulate(
-        SimulatedPopulation(users=20_000), [Release("5.0", 10, rollout)], planted, days=15, seed=seed
-    )
+    return simulate(Population(users=20_000), [Release("5.0", 10, rollout)], planted, days=15, seed=seed)
 
 
 def test_the_seed_settles_everything():

@@ -11,7 +11,7 @@ import pyarrow as pa
 from werkzeug.datastructures import MultiDict
 
 from tapsplit.console.context import console
-from tapsplit.simulation.releases import Planted, Release, SimulatedPopulation, simulate
+from tapsplit.simulation.releases import Planted, Population, Release, simulate
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.loading import load
@@ -75,7 +75,7 @@ def add_releases(folder):
     ]
     start = date.today() - timedelta(days=200)
     days = simulate(
-        SimulatedPopulation(users=3000),
+        Population(users=3000),
         releases,
         Planted("4.0"),
         days=71,

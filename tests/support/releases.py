@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from tapsplit.simulation.releases import Planted, Release, SimulatedPopulation, simulate
+from tapsplit.simulation.releases import Planted, Population, Release, simulate
 from tapsplit_assignment.admin import Admin
 from tapsplit_assignment.repository import DefinitionRepository
 from tapsplit_pipeline.warehouse.loading import load
@@ -20,7 +20,7 @@ BETTER = Planted("5.0", 0.15)
 
 @cache
 def history(users=12_000, past=PAST, last=LAST, planted=BETTER, seed=0, after=7):
-    return simulate(SimulatedPopulation(users=users), [*past, *last], planted, days=LAUNCH + after, seed=seed)
+    return simulate(Population(users=users), [*past, *last], planted, days=LAUNCH + after, seed=seed)
 
 
 def bare(simulation):

@@ -54,7 +54,7 @@ class Breakdown:
 
 
 @dataclass(frozen=True)
-class Population:
+class PopulationAggregates:
     whole: Breakdown
     segments: Sequence[Breakdown] = ()
     # The untriggered and the triggered, where that is known.
@@ -63,8 +63,8 @@ class Population:
 
 @dataclass(frozen=True, kw_only=True)
 class ExperimentAggregates:
-    assigned: Population
-    triggered: Population | None = None
+    assigned: PopulationAggregates
+    triggered: PopulationAggregates | None = None
     # Units by day of entry, stratum and arm.
     entries: Breakdown | None = None
 
@@ -82,14 +82,14 @@ class Units(Protocol):
         """By each dimension alone, since quantiles do not merge. No id may be repeated."""
 
 
-def summarise(units: Units, design: Design, dimensions: Sequence[Dimension] = ()) -> Population:
+def summarise(units: Units, design: Design, dimensions: Sequence[Dimension] = ()) -> PopulationAggregates:
     """Break a population down by each dimension, in as few passes over it as possible."""
     found = {
         breakdown.dimension.name: breakdown
         for bundle in _bundles([WHOLE, *dimensions])
         for breakdown in _by_each(units, design, bundle)
     }
-    return Population(
+    return PopulationAggregates(
         whole=found.pop(WHOLE.name), by_trigger=found.pop(TRIGGER.name, None), segments=list(found.values())
     )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tapsplit_analysis.experiments import checks, effects, segments
-from tapsplit_analysis.experiments.aggregates import ExperimentAggregates, Population
+from tapsplit_analysis.experiments.aggregates import ExperimentAggregates, PopulationAggregates
 from tapsplit_analysis.experiments.design import Design
 from tapsplit_analysis.experiments.effects import Comparison
 from tapsplit_analysis.experiments.verdicts import VerdictRules
@@ -95,7 +95,7 @@ def describe(design: Design) -> Row:
 
 
 def _estimate(
-    design: Design, aggregates: ExperimentAggregates, population: Population, name: str
+    design: Design, aggregates: ExperimentAggregates, population: PopulationAggregates, name: str
 ) -> _Estimates:
     progress = partial(effects.units_so_far, aggregates.assigned.whole)
     wholes = effects.compare(design, population.whole, name, progress)
