@@ -51,6 +51,7 @@ def _firsts(cohort: Cohort, ids: list[str]) -> str:
     order = f"CASE WHEN {is_open} THEN 2 * t + is_exposure END"
     # What a lost revision gave cannot be set against its weights, so it puts no unit in an arm.
     counts = f"{is_open} AND NOT coalesce({sql.one_of('revision', lost)}, FALSE)" if lost else is_open
+    is_checked = cohort.exposures and cohort.exposures.has_posted
     revision_and_arm = f"CAST(coalesce(revision, 0) AS BIGINT) * {arms} + arm"
     columns = {
         **{name: f"min({name})" for name in ids},
@@ -61,7 +62,7 @@ def _firsts(cohort: Cohort, ids: list[str]) -> str:
         "mark": f"arg_min(mark, {order})"
         if cohort.run.testers or cohort.exclusions or lost
         else str(COUNTED),
-        "first_fetch": f"min(CASE WHEN is_exposure = 0 THEN {revision_and_arm} END)",
+        "first_fetch": f"min(CASE WHEN is_exposure = 0 THEN {revision_and_arm} END)" if is_checked else "0",
         "entered_in": f"coalesce(context, arg_min(context, {order}))",
         "texts": f"CASE WHEN context IS NOT NULL THEN [{texts}] END",
     }

@@ -60,12 +60,19 @@ class ExposureFilter:
         believed = {*published, *self._serving} - {*self.lost_revisions, _NO_REVISION}
         self.unknown_revisions = sorted(each for each in believed if not history.has(each))
 
+    @property
+    def has_posted(self) -> bool:
+        """Otherwise every exposure was imported, and there is nothing to check."""
+        return bool(self._named)
+
     def rows(self, columns: str) -> str:
         """A query of the valid exposures, with their time `t`.
 
         A time before its revision comes from a wrong clock. The arrival takes its place, since that cannot
         move the experiment's first day, nor credit earlier events to the exposure.
         """
+        if not self.has_posted:
+            return f"SELECT {columns}, {sql.TIME} AS t FROM exposures WHERE {self._in_run} AND {self._until}"
         early = f"{_IS_POSTED} AND {sql.TIME} < since AND {sql.micros('received_at')} >= since - {CLOCK_SKEW}"
         arrival = f"greatest({sql.micros('received_at')}, since)"
         time = sql.first_true(
@@ -78,7 +85,7 @@ class ExposureFilter:
 
     def find_invalid(self, doubted_units: str) -> bool:
         """`doubted_units` is a query of the keys of the units that no fetch vouches for."""
-        if not self._named:
+        if not self.has_posted:
             return False
         engine, name = self._scope.engine, self._name
         engine.keep(f"{name}_doubted", self._doubted(doubted_units))

@@ -15,7 +15,8 @@ EARLIEST = -50 * 365 * sql.DAY
 # A phone's clock may be this far out without being corrected.
 CLOCK_SKEW = 60 * 10**6
 # Up to this many of the latest events are strays, if they come long after a much busier time.
-_MAX_STRAYS, _TIMES_COMPARED = 5, 100
+_FAR_FUTURE = 1000 * 365 * sql.DAY
+_MAX_STRAYS, _TIMES_COMPARED, _MIN_STRAY_GAP = 5, 100, 2 * sql.DAY
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,12 +45,12 @@ class QueryScope:
         present = round(now * 10**6)
         until = present + CLOCK_SKEW if until is None else min(until, present + CLOCK_SKEW)
         calendar = Calendar(time_zone)
-        times = _latest(engine, '"time"', _TIMES_COMPARED)
+        times = _latest_event_times(engine)
         newest_event, last_event = next(iter(times), None), _without_strays(times)
         known_until = min(until, present, *_latest(engine, "received_at", 1))
         goes_on = last_event is not None and last_event >= until
         if newest_event is not None and newest_event >= until:
-            last_event = _without_strays(_latest(engine, '"time"', _TIMES_COMPARED, sql.during(None, until)))
+            last_event = _without_strays(_latest_event_times(engine, until))
         if last_event is not None and not goes_on:
             # Imported history arrives long after it ends.
             known_until = min(known_until, calendar.start(calendar.day(max(last_event, EARLIEST)) + 1))
@@ -101,9 +102,23 @@ def _latest(engine: Engine, column: str, count: int, condition: str = "TRUE") ->
     return sorted(found["latest"].drop_null().to_pylist(), reverse=True)
 
 
+def _latest_event_times(engine: Engine, until: int | None = None) -> list[int]:
+    """Only the latest, if so many events are near it that it is no stray. Ranking more of them is slow."""
+    latest = _latest(engine, '"time"', 1, sql.during(None, until))
+    # Others may be outside the years that Python can write.
+    if latest and 0 < latest[0] < _FAR_FUTURE:
+        near = sql.during(latest[0] - _MIN_STRAY_GAP, until)
+        if (
+            len(engine.fetch(f"SELECT 1 AS found FROM events WHERE {near} LIMIT {_MAX_STRAYS + 1}"))
+            > _MAX_STRAYS
+        ):
+            return latest
+    return _latest(engine, '"time"', _TIMES_COMPARED, sql.during(None, until))
+
+
 def _without_strays(times: list[int]) -> int | None:
     """The latest of `times`. One wrong date must not make the data seem to run on, and so close windows."""
     for place in range(_MAX_STRAYS, 0, -1) if len(times) == _TIMES_COMPARED else ():
-        if times[place - 1] - times[place] > max(2 * sql.DAY, times[place] - times[-1]):
+        if times[place - 1] - times[place] > max(_MIN_STRAY_GAP, times[place] - times[-1]):
             return times[place]
     return next(iter(times), None)

@@ -44,11 +44,12 @@ def micros(column: str) -> str:
 def during(start: int | None, end: int | None) -> str:
     """A filter on `time` that lets an engine skip whole files."""
     bounds = [(">=", start), ("<", end)]
-    return " AND ".join(
+    conditions = [
         f""""time" {sign} TIMESTAMP '{from_micros(time).replace(tzinfo=None)}'"""
         for sign, time in bounds
         if time is not None
-    )
+    ]
+    return " AND ".join(conditions) or "TRUE"
 
 
 def json_text(column: str, name: str) -> str:
